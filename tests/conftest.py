@@ -1,0 +1,18 @@
+import os
+import tempfile
+
+from hypothesis import HealthCheck, settings
+
+settings.register_profile(
+    "seeded", derandomize=True, deadline=None, max_examples=25, database=None, suppress_health_check=list(HealthCheck)
+)
+settings.load_profile("seeded")
+
+
+def pytest_configure(config):
+    """Keep compiled code out of the user's cache, and give each test process one BLAS thread."""
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    if "WORKBENCH_CACHE" not in os.environ:
+        folder = tempfile.TemporaryDirectory()
+        config.add_cleanup(folder.cleanup)
+        os.environ["WORKBENCH_CACHE"] = folder.name

@@ -1,0 +1,26 @@
+"""Declare a plant in sympy, learn its optimal controller on compiled code, and prove where it works.
+
+Each public name is imported on first use, so that the command line starts without the numerical libraries.
+"""
+
+from importlib import import_module
+from typing import Any
+
+__version__ = "0.1.0"
+
+_PUBLIC = {
+    "errors": ["InputError"],
+    "model": ["Plant", "Problem", "t"],
+}
+_HOMES = {name: module for module, names in _PUBLIC.items() for name in names}
+__all__ = sorted(_HOMES)
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'workbench' has no attribute {name!r}")
+    return getattr(import_module(f"workbench.{_HOMES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -1,0 +1,26 @@
+"""The error for input that cannot be used, and the check of plain numeric settings."""
+
+import math
+from typing import Any
+
+
+class InputError(ValueError):
+    """Input that cannot be used. The message names the cause and the remedy."""
+
+
+def positive(value: Any, what: str) -> float:
+    """Return `value` as a float, or refuse it unless it is a finite number above zero."""
+    try:
+        number = float(value)
+    except (TypeError, ValueError):
+        number = math.nan
+    if not 0 < number < math.inf:
+        raise InputError(f"{what} must be a number above zero, and it is {value!r}.")
+    return number
+
+
+def whole(value: Any, what: str, low: int, high: int) -> int:
+    """Return `value` as an int, or refuse it unless it is a whole number from `low` to `high`."""
+    if not (hasattr(value, "__index__") and low <= value <= high):
+        raise InputError(f"{what} must be a whole number from {low} to {high}, and it is {value!r}.")
+    return int(value)

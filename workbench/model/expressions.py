@@ -1,0 +1,131 @@
+"""The expressions that a model may use, in one exact form.
+
+A float stands for its shortest decimal, so 0.1 becomes 1/10 and no later step rounds unless it says so.
+"""
+
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import sympy as sp
+from sympy.core.relational import Relational
+
+from workbench.errors import InputError
+
+t = sp.Symbol("t", real=True)
+
+FUNCTIONS = (
+    *(sp.sin, sp.cos, sp.tan, sp.asin, sp.acos, sp.atan, sp.atan2, sp.sinc),
+    *(sp.sinh, sp.cosh, sp.tanh, sp.asinh, sp.acosh, sp.atanh, sp.exp, sp.log, sp.erf),
+    *(sp.Abs, sp.sign, sp.Min, sp.Max, sp.Piecewise),
+)
+_STRUCTURE = (
+    *(sp.Symbol, sp.Rational, sp.NumberSymbol, sp.Add, sp.Mul, sp.Pow),
+    *(sp.Tuple, Relational, sp.And, sp.Or, sp.Not, sp.logic.boolalg.BooleanAtom),
+)
+_REWRITES: dict[type, Callable[..., sp.Basic]] = {
+    sp.sec: lambda a: 1 / sp.cos(a),
+    sp.csc: lambda a: 1 / sp.sin(a),
+    sp.cot: lambda a: sp.cos(a) / sp.sin(a),
+    sp.sech: lambda a: 1 / sp.cosh(a),
+    sp.csch: lambda a: 1 / sp.sinh(a),
+    sp.coth: lambda a: 1 / sp.tanh(a),
+    sp.acot: lambda a: sp.atan(1 / a),
+    sp.asec: lambda a: sp.acos(1 / a),
+    sp.acsc: lambda a: sp.asin(1 / a),
+    sp.acoth: lambda a: sp.atanh(1 / a),
+    sp.asech: lambda a: sp.acosh(1 / a),
+    sp.acsch: lambda a: sp.asinh(1 / a),
+    sp.erfc: lambda a: 1 - sp.erf(a),
+    sp.Heaviside: lambda a, at_zero: sp.Piecewise((0, a < 0), (1, a > 0), (at_zero, True)),
+    sp.ITE: lambda test, yes, no: (test & yes) | (~test & no),
+}
+
+
+def decimal(number: float) -> sp.Rational:
+    """The shortest decimal that rounds to this float, exactly."""
+    return sp.Rational(repr(float(number)))
+
+
+def substitute(expression: sp.Basic, mapping: Mapping[Any, Any]) -> sp.Basic:
+    """Like `xreplace`, but visits shared parts once and spares Min and Max their slow symbolic comparisons."""
+    done = dict(mapping)
+
+    def visit(node: sp.Basic) -> sp.Basic:
+        if node not in done:
+            arguments = tuple(visit(argument) for argument in node.args)
+            if all(new is old or new == old for new, old in zip(arguments, node.args)):
+                done[node] = node
+            elif isinstance(node, sp.Min | sp.Max) and not all(argument.is_number for argument in arguments):
+                done[node] = node.func(*arguments, evaluate=False)
+            else:
+                done[node] = node.func(*arguments)
+        return done[node]
+
+    return visit(expression)
+
+
+def parts(expression: sp.Basic) -> list[sp.Basic]:
+    """Every distinct sub-expression, each after its own parts."""
+    seen: dict[sp.Basic, None] = {}
+
+    def visit(node: sp.Basic) -> None:
+        if node not in seen:
+            for argument in node.args:
+                visit(argument)
+            seen[node] = None
+
+    visit(expression)
+    return list(seen)
+
+
+def exact(value: Any, what: str) -> sp.Expr:
+    """Read a number or a scalar expression, with every float made a rational."""
+    try:
+        expression = sp.sympify(value, strict=True)
+    except sp.SympifyError:
+        expression = None
+    if isinstance(expression, sp.MatrixBase) and expression.shape == (1, 1):
+        expression = expression[0]
+    if not isinstance(expression, sp.Expr) or expression.is_Matrix:
+        raise InputError(
+            f"{what} must be a number or one sympy expression, and it is {value!r}. "
+            "Write it with sympy symbols, without quotes."
+        )
+    return substitute(expression, {p: decimal(p) for p in parts(expression) if p.is_Float})
+
+
+def exact_number(value: Any, what: str) -> sp.Expr:
+    """Read a finite real constant, such as 0.3 or pi/2."""
+    number = exact(value, what)
+    if not (number.is_number and number.is_real):
+        raise InputError(f"{what} must be a finite real number, and it is {value}.")
+    return number
+
+
+def compilable(expression: sp.Expr, what: str) -> sp.Expr:
+    """Rewrite an expression in terms of `FUNCTIONS`, or refuse it."""
+    while rewrites := {p: _REWRITES[type(p)](*p.args) for p in parts(expression) if type(p) in _REWRITES}:
+        expression = substitute(expression, rewrites)
+    for part in parts(expression):
+        if part in (sp.nan, sp.zoo, sp.oo, -sp.oo, sp.I):
+            raise InputError(
+                f"{what} is not finite and real: it contains {part}. Look for a division by zero, or for a name such "
+                "as I that is sympy's constant and not your symbol."
+            )
+        if not isinstance(part, FUNCTIONS + _STRUCTURE):
+            raise InputError(
+                f"{what} uses {part}, and {type(part).__name__} cannot be compiled. "
+                f"Write it with arithmetic, powers, roots and {', '.join(f.__name__ for f in FUNCTIONS)}."
+            )
+    return expression
+
+
+def clip(expression: sp.Expr, low: sp.Expr, high: sp.Expr) -> sp.Expr:
+    """Max(low, Min(high, expression)), leaving out infinite limits and limits that are already applied."""
+    for function, limit in ((sp.Max, low), (sp.Min, high)):
+        if isinstance(expression, function) and limit in expression.args and len(expression.args) == 2:
+            expression = next(argument for argument in expression.args if argument != limit)
+    for function, limit in ((sp.Min, high), (sp.Max, low)):
+        if limit.is_finite:
+            expression = function(limit, expression, evaluate=expression.is_number)
+    return expression

@@ -1,0 +1,13 @@
+"""The stated size limits."""
+
+from workbench.errors import InputError
+
+MAX_STATES = 16
+MAX_INPUTS = 16
+MAX_BASIS = 1000
+
+
+def check_size(count: int, limit: int, what: str, remedy: str) -> None:
+    """Refuse more than `limit` of `what`."""
+    if count > limit:
+        raise InputError(f"There are {count} {what}, and the limit is {limit}. {remedy}")

@@ -1,0 +1,181 @@
+"""The plant: x' = f(x) + g(x) u, or the next x when it is discrete."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import sympy as sp
+
+from workbench.errors import InputError, positive
+from workbench.model import affine
+from workbench.model.equilibrium import refine, typing_error
+from workbench.model.evaluate import Precise, spread, vectorised
+from workbench.model.expressions import clip, exact_number, substitute
+from workbench.model.finite import check_finite
+from workbench.model.limits import MAX_INPUTS, MAX_STATES, check_size
+from workbench.model.names import Names, interval, listing
+from workbench.model.unit import Unit
+
+
+class Plant:
+    """A system that is affine in its inputs, on a box of states around an equilibrium.
+
+    Args:
+        dynamics: state -> its derivative, or its next value when `dt` is given.
+        inputs: the input symbols. There may be none, for a system that is only analysed.
+        domain: state -> (low, high), where the model is trusted and the states must stay.
+        parameters: symbol -> its value.
+        parameter_ranges: parameter -> (low, high), over which regions are proved.
+        dt: the sample time of a discrete plant.
+        equilibrium: state or input -> its resting value to four digits or more, zero where left out.
+        input_limits: input -> (low, high), where the actuator clips.
+
+    `states` and `inputs` are the user's own symbols. Every other attribute is exact, is ordered like them, and uses
+    the inner symbols `x` and `u`: `adopt` and `present` convert.
+    """
+
+    def __init__(
+        self,
+        dynamics: Mapping[Any, Any],
+        inputs: Sequence[Any] = (),
+        *,
+        domain: Mapping[Any, Any] | None = None,
+        parameters: Mapping[Any, Any] | None = None,
+        parameter_ranges: Mapping[Any, Any] | None = None,
+        dt: float | None = None,
+        equilibrium: Mapping[Any, Any] | None = None,
+        input_limits: Mapping[Any, Any] | None = None,
+    ) -> None:
+        self._declare(dynamics, inputs, parameters)
+        self.dt = None if dt is None else positive(dt, "dt")
+        self.parameter_ranges = self._read_ranges(parameter_ranges)
+        self.domain = self._read_domain(domain)
+        limits = self.names.table(input_limits, "input_limits", self.u)
+        self.input_limits = tuple(interval(limits.get(u, (None, None)), f"The limits of {u}", True) for u in self.u)
+
+        labels = [f"The equation of {x}" for x in self.x]
+        allowed = (*self.x, *self.u, *self.parameters)
+        self.rates = tuple(self.names.adopt(rate, label, allowed) for rate, label in zip(dynamics.values(), labels))
+        rows = [affine.split(rate, self.u, label) for rate, label in zip(self.rates, labels)]
+        self.f, self.g = sp.ImmutableMatrix(rows)[:, :1], sp.ImmutableMatrix(rows)[:, 1:]
+
+        given = self.names.table(equilibrium, "equilibrium", self.x + self.u)
+        self.typed_rest = tuple(exact_number(given.get(s, 0), f"The resting value of {s}") for s in self.x + self.u)
+        self._check_surrounded(self.typed_rest)
+        for row, label in zip(rows, labels):
+            for entry in row:
+                self.check_finite(self.nominal(entry), label)
+        self._settle()
+        self.unit = Unit(self)
+
+    def _declare(self, dynamics: Any, inputs: Any, parameters: Any) -> None:
+        if not isinstance(dynamics, Mapping) or not dynamics:
+            raise InputError("The dynamics must be a dict from each state to its derivative, such as {x: -x + u}.")
+        if not isinstance(parameters, Mapping | None):
+            raise InputError("parameters must be a dict from each symbol to its value, such as {m: 1.0}.")
+        self.states = tuple(dynamics)
+        self.inputs = tuple(sp.flatten([] if inputs is None else [inputs]))
+        check_size(len(self.states), MAX_STATES, "states", "Reduce the model, or design for its parts separately.")
+        check_size(len(self.inputs), MAX_INPUTS, "inputs", "Combine inputs that act together.")
+        parameters = parameters or {}
+        self.names = Names({"state": self.states, "input": self.inputs, "parameter": list(parameters)})
+        self.x, self.u = self.names.inner(self.states), self.names.inner(self.inputs)
+        values = zip(self.names.inner(parameters), parameters.values())
+        self.parameters = {p: exact_number(value, f"The parameter {p}") for p, value in values}
+
+    def _read_ranges(self, ranges: Any) -> dict[sp.Symbol, tuple[sp.Expr, sp.Expr]]:
+        table = self.names.table(ranges, "parameter_ranges", list(self.parameters))
+        result = {p: interval(pair, f"The range of {p}") for p, pair in table.items()}
+        for p, (low, high) in result.items():
+            if not low <= self.parameters[p] <= high:
+                raise InputError(f"The range of {p} leaves out its value, {float(self.parameters[p]):g}. Widen it.")
+        return result
+
+    def _read_domain(self, domain: Any) -> tuple[tuple[sp.Expr, sp.Expr], ...]:
+        table = self.names.table(domain, "domain", self.x)
+        if missing := [x for x in self.x if x not in table]:
+            raise InputError(
+                f"The domain gives no range for {listing(missing)}. "
+                f"Give every state one, as in domain={{{missing[0]}: (-1, 1), ...}}."
+            )
+        return tuple(interval(table[x], f"The domain of {x}") for x in self.x)
+
+    def _check_surrounded(self, rest: Sequence[sp.Expr]) -> None:
+        for symbol, (low, high), value in zip(self.x + self.u, self.domain + self.input_limits, rest):
+            if not low < value < high:
+                box = "The domain of {} does" if symbol in self.x else "The limits of {} do"
+                raise InputError(
+                    f"{box.format(symbol)} not surround the equilibrium: {symbol} = {float(value):g} is not strictly "
+                    f"inside ({float(low):g}, {float(high):g}). Widen the range, or give equilibrium={{{symbol}: ...}}."
+                )
+
+    def _settle(self) -> None:
+        """Refine the equilibrium, and note the rounding-level residual that is left there."""
+        symbols, n = self.x + self.u, len(self.x)
+        drift = [self.nominal(rate) - (x if self.dt else 0) for rate, x in zip(self.rates, self.x)]
+        low, high = np.array(self.domain, float).T
+        rest = refine(drift, symbols, self.typed_rest, (high - low) / 2)
+        self._check_surrounded(rest)
+        self.x_rest, self.u_rest = rest[:n], rest[n:]
+        self.residual = tuple(substitute(entry, dict(zip(symbols, rest))) for entry in drift)
+
+    def nominal(self, expression: sp.Expr) -> sp.Expr:
+        """An inner expression with the declared values in place of the parameters."""
+        return substitute(expression, self.parameters)
+
+    def at_rest(self, expression: sp.Expr) -> sp.Expr:
+        """The exact value of an inner expression at the equilibrium."""
+        return substitute(expression, dict(zip(self.x + self.u, self.x_rest + self.u_rest)))
+
+    def check_finite(self, expression: sp.Expr, what: str) -> None:
+        """Refuse an inner expression of the states that is infinite or undefined somewhere in the domain."""
+        check_finite(expression, what, self.x, *np.array(self.domain, float).T)
+
+    def adopt(self, expression: Any, what: str) -> sp.Expr:
+        """A user's function of the states: checked, exact, in inner symbols, and with parameter values put in."""
+        return self.nominal(self.names.adopt(expression, what, (*self.x, *self.parameters)))
+
+    def present(self, expression: sp.Expr) -> sp.Expr:
+        """An inner expression in the user's own symbols."""
+        return self.names.present(expression)
+
+    def adopt_policy(self, policy: Any, what: str = "The policy", centred: bool = True) -> tuple[sp.Expr, ...]:
+        """A user's input -> expression, as one clipped inner expression for each input.
+
+        With `centred`, it must give the resting input at the equilibrium to four digits, and is shifted to be exact.
+        """
+        table = self.names.table(policy, what, self.u)
+        if missing := [u for u in self.u if u not in table]:
+            raise InputError(f"{what} gives nothing for {listing(missing)}. Give a dict with an entry for every input.")
+        laws = [self.adopt(table[u], f"{what} for {u}") for u in self.u]
+        if centred:
+            laws = [self._centre(law, rest, f"{what} for {u}") for law, u, rest in zip(laws, self.u, self.u_rest)]
+        return self.clipped(laws)
+
+    def clipped(self, policy: Sequence[sp.Expr]) -> tuple[sp.Expr, ...]:
+        """What the actuators apply when they are asked for these inner expressions."""
+        return tuple(clip(law, *limits) for law, limits in zip(policy, self.input_limits))
+
+    def _centre(self, law: sp.Expr, rest: sp.Expr, what: str) -> sp.Expr:
+        offset = self.at_rest(law) - rest
+        if offset == 0:
+            return law
+        low, high = np.array(self.domain, float).T
+        slopes = np.nan_to_num(Precise(self.x, [law]).jacobian(self.x_rest)[0])
+        size = np.nanmax(abs(vectorised(self.x, [law - rest])(spread(low, high, 50))))
+        slack = abs(slopes) @ typing_error(self.x_rest, (high - low) / 2) + 1e-3 * abs(float(rest))
+        if not (offset.is_real and abs(float(offset)) <= slack + 1e-4 * size):
+            raise InputError(
+                f"{what} gives {sp.N(offset + rest, 6)} at the equilibrium, where the resting input is "
+                f"{float(rest):.6g}, so the plant would not stay there. Write it as the resting input plus feedback."
+            )
+        return law - offset
+
+    def __repr__(self) -> str:
+        time = f", dt={self.dt:g}" if self.dt else ""
+        return f"Plant(states=[{', '.join(map(str, self.x))}], inputs=[{', '.join(map(str, self.u))}]{time})"
+
+    def _repr_latex_(self) -> str:
+        form = "{}^+ &= {}" if self.dt else r"\dot{{{}}} &= {}"
+        rows = (form.format(sp.latex(x), sp.latex(sp.N(rate, 6))) for x, rate in zip(self.x, self.rates))
+        return r"$$\begin{aligned}" + r" \\ ".join(rows) + r"\end{aligned}$$"

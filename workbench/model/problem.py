@@ -1,0 +1,105 @@
+"""The optimal control problem: a plant and a running cost."""
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import sympy as sp
+
+from workbench.errors import InputError
+from workbench.model.cost import split_cost, without_tangent
+from workbench.model.limits import MAX_BASIS, check_size
+from workbench.model.modes import stuck_mode
+from workbench.model.plant import Plant
+from workbench.model.text import text
+
+
+class Problem:
+    """Minimise the integral, or the sum over steps, of S(x) + (u - u_rest)' R (u - u_rest).
+
+    Args:
+        plant: what is controlled.
+        cost: the running cost. R is constant and positive definite. S may be semidefinite if it sees every mode that
+            is not already stable.
+        initial_policy: input -> expression, the stabilising controller to start from. Default: LQR.
+        value_basis: expressions whose weighted sum is the value. Each is taken less its value and slope at the
+            equilibrium. Default: polynomials.
+        policy_basis: expressions whose weighted sum is each input's feedback. Each is taken less its value at the
+            equilibrium. Default: derived from the value basis.
+        exact_value: the optimal value function, where it is known, so that reports show the true error.
+
+    Expressions among the attributes are exact and in the plant's inner symbols. In unit coordinates the cost is
+    z' q z + v' r v near the origin.
+    """
+
+    def __init__(
+        self,
+        plant: Plant,
+        cost: Any,
+        *,
+        initial_policy: Mapping[Any, Any] | None = None,
+        value_basis: Sequence[Any] | None = None,
+        policy_basis: Sequence[Any] | None = None,
+        exact_value: Any = None,
+    ) -> None:
+        if not isinstance(plant, Plant):
+            raise InputError(f"A Problem needs a Plant as its first argument, and got a {type(plant).__name__}.")
+        if not plant.u:
+            raise InputError(
+                "The plant has no inputs, so there is nothing to control. Declare them with inputs=[...], "
+                "or analyse the plant alone with certify_region."
+            )
+        self.plant = plant
+        self.value_basis = self._read_basis(value_basis, "value_basis", lambda e: without_tangent(plant, e))
+        self.policy_basis = self._read_basis(policy_basis, "policy_basis", lambda e: e - plant.at_rest(e))
+        declared = plant.names.adopt(cost, "The cost", (*plant.x, *plant.u, *plant.parameters))
+        split = split_cost(plant, plant.nominal(declared))
+        self.state_cost, self.input_weight = split.state_cost, split.input_weight
+        self.q, self.r = split.q, np.array(split.input_weight, float)
+        self._check_modes()
+        self.initial_policy = None if initial_policy is None else plant.adopt_policy(initial_policy, "initial_policy")
+        for u, law in zip(plant.u, self.initial_policy or ()):
+            plant.check_finite(law, f"initial_policy for {u}")
+        self.exact_value = None if exact_value is None else plant.adopt(exact_value, "exact_value")
+
+    @property
+    def cost(self) -> sp.Expr:
+        """The whole running cost."""
+        effort = sp.Matrix(self.plant.u) - sp.Matrix(self.plant.u_rest)
+        pairs = np.ndindex(self.r.shape)
+        return self.state_cost + sp.Add(*(sp.Mul(self.input_weight[i, j], effort[i], effort[j]) for i, j in pairs))
+
+    def _read_basis(self, basis: Any, what: str, centre: Callable[[sp.Expr], sp.Expr]) -> tuple[sp.Expr, ...] | None:
+        if basis is None:
+            return None
+        if isinstance(basis, str | Mapping) or not hasattr(basis, "__len__"):
+            raise InputError(f"{what} must be a list of expressions, and it is {basis!r}.")
+        check_size(len(basis), MAX_BASIS, f"functions in {what}", "Lower the degree, or leave it out to be derived.")
+        functions = []
+        for k, item in enumerate(sorted(basis, key=sp.default_sort_key) if isinstance(basis, set) else basis):
+            label = f"{what}[{k}]"
+            function = self.plant.adopt(item, label)
+            self.plant.check_finite(function, label)
+            functions.append(centre(function))
+        if not any(function != 0 for function in functions):
+            raise InputError(f"{what} has no function that can shape the result. Add some, or leave it out.")
+        return tuple(dict.fromkeys(function for function in functions if function != 0))
+
+    def _check_modes(self) -> None:
+        plant, linear = self.plant, self.plant.unit.linearisation
+        if mode := stuck_mode(linear.a, linear.b, plant.x, plant.dt):
+            raise InputError(
+                f"The plant is not stabilisable: at the equilibrium no input reaches the {mode}, which does not decay "
+                "by itself. Add an input that acts on it, or leave that state out."
+            )
+        if mode := stuck_mode(linear.a.T, self.q, plant.x, plant.dt):
+            raise InputError(
+                f"The cost cannot see the {mode}, which does not decay by itself, so the cheapest control would leave "
+                "it alone. Add the square of one of those states to the cost."
+            )
+
+    def __repr__(self) -> str:
+        return f"Problem({self.plant!r}, cost={text(self.cost, 6)})"
+
+    def _repr_latex_(self) -> str:
+        return f"{self.plant._repr_latex_()}\n$$r = {sp.latex(sp.N(self.cost, 6))}$$"
