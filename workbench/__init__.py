@@ -11,6 +11,7 @@ __version__ = "0.1.0"
 _PUBLIC = {
     "errors": ["InputError"],
     "model": ["Plant", "Problem", "t"],
+    "experiment": ["Run", "Signal", "simulate"],
 }
 _HOMES = {name: module for module, names in _PUBLIC.items() for name in names}
 __all__ = sorted(_HOMES)

@@ -1,0 +1,138 @@
+"""Write a CasADi SX function as C in which every number is a SIMD vector, one lane for each case.
+
+A function becomes `void name(const V *in, V *out, const double *shared)`, with its inputs and outputs laid end to end.
+Its input named `SHARED` is the same for all lanes, and a nested function gets its caller's unchanged.
+"""
+
+import math
+
+import casadi as ca
+
+from workbench.codegen.toolchain import Compiler
+
+SHARED = "shared"
+
+_FORMS = {
+    ca.OP_ASSIGN: "{0}",
+    ca.OP_ADD: "{0}+{1}",
+    ca.OP_SUB: "{0}-{1}",
+    ca.OP_MUL: "{0}*{1}",
+    ca.OP_DIV: "{0}/{1}",
+    ca.OP_NEG: "-{0}",
+    ca.OP_SQ: "{0}*{0}",
+    ca.OP_TWICE: "{0}+{0}",
+    ca.OP_INV: "1.0/{0}",
+    ca.OP_LT: "TRUTH({0}<{1})",
+    ca.OP_LE: "TRUTH({0}<={1})",
+    ca.OP_EQ: "TRUTH({0}=={1})",
+    ca.OP_NE: "TRUTH({0}!={1})",
+    ca.OP_NOT: "TRUTH({0}==0.0)",
+    ca.OP_AND: "TRUTH(({0}!=0.0)&({1}!=0.0))",
+    ca.OP_OR: "TRUTH(({0}!=0.0)|({1}!=0.0))",
+    ca.OP_IF_ELSE_ZERO: "(V)((M)({0}!=0.0)&(M){1})",
+    ca.OP_FABS: "(V)((M){0}&0x7fffffffffffffffLL)",
+    ca.OP_SIGN: "PICK({0}=={0},TRUTH({0}>0.0)-TRUTH({0}<0.0),{0})",
+    ca.OP_FMIN: "PICK(({1}<{0})|({0}!={0}),{1},{0})",
+    ca.OP_FMAX: "PICK(({1}>{0})|({0}!={0}),{1},{0})",
+}
+# C library functions, by the glibc version that first had a vector form.
+_LIBRARY = {
+    (2, 22): "sin cos exp log pow",
+    (2, 35): "tan asin acos atan atan2 sinh cosh tanh asinh acosh atanh erf expm1 log1p hypot",
+    (math.inf,): "sqrt floor ceil fmod copysign",
+}
+_SINCE = {name: version for version, names in _LIBRARY.items() for name in names.split()}
+_CALLS = {getattr(ca, f"OP_{name.upper()}"): name for name in _SINCE} | {ca.OP_CONSTPOW: "pow"}
+
+
+class Source:
+    """One C file. With `exact`, it calls only the scalar C library, whose accuracy is documented."""
+
+    def __init__(self, compiler: Compiler, exact: bool) -> None:
+        self._compiler, self._exact = compiler, exact
+        self._defined: dict[object, str] = {}
+        width = compiler.width
+        self._parts = [
+            f"enum {{ W = {width} }};",
+            "typedef double V __attribute__((vector_size(8*W)));",
+            "typedef long long M __attribute__((vector_size(8*W)));",
+            f"#define ALL(x) ((V){{{','.join('x' * width)}}})",
+            "#define TRUTH(m) ((V)((M)(m)&(M)ALL(1.0)))",
+            "#define PICK(m,a,b) ((V)(((M)(m)&(M)(a))|(~(M)(m)&(M)(b))))",
+        ]
+
+    def text(self, entry: str) -> str:
+        """The whole file, ending in `entry`."""
+        return "\n".join([*self._parts, entry])
+
+    def define(self, function: ca.Function) -> str:
+        """Add a function and those that it calls, and return its C name."""
+        if hash(function) not in self._defined:
+            body = self._body(function)
+            name = self._defined[hash(function)] = f"f{len(self._defined)}"
+            head = f"void {name}(const V *restrict in, V *restrict out, const double *restrict shared)"
+            self._parts += [f"static __attribute__((noinline)) {head} {{", *body, "}"]
+        return self._defined[hash(function)]
+
+    def _body(self, function: ca.Function) -> list[str]:
+        in_at, out_at = offsets(lane_sizes(function)), offsets([function.nnz_out(k) for k in range(function.n_out())])
+        shared = [name == SHARED for name in function.name_in()]
+        nodes = function.instructions_sx()
+        held: dict[int, str] = {}  # CasADi's work slot -> the C expression that is in it now
+        lines = []
+        for k in range(function.n_instructions()):
+            code, reads, writes = (
+                function.instruction_id(k),
+                function.instruction_input(k),
+                function.instruction_output(k),
+            )
+            if code == ca.OP_INPUT:
+                held[writes[0]] = (
+                    f"ALL(shared[{reads[1]}])" if shared[reads[0]] else f"in[{in_at[reads[0]] + reads[1]}]"
+                )
+            elif code == ca.OP_CONST:
+                held[writes[0]] = f"ALL({_literal(function.instruction_constant(k))})"
+            elif code == ca.OP_OUTPUT:
+                lines.append(f"out[{out_at[writes[0]] + writes[1]}]={held[reads[0]]};")
+            elif code == ca.OP_CALL:
+                callee = nodes[k].which_function()
+                arguments = ",".join(held[slot] for slot in reads[: sum(lane_sizes(callee))])
+                lines.append(f"V r{k}[{len(writes)}]; {{V a[]={{{arguments}}}; {self.define(callee)}(a,r{k},shared);}}")
+                held |= {slot: f"r{k}[{j}]" for j, slot in enumerate(writes)}
+            else:
+                operands = [held[slot] for slot in reads]
+                form = _FORMS.get(code) or f"{self._library(_CALLS[code], len(reads))}({','.join(['{}'] * len(reads))})"
+                lines.append(f"V a{k}={form.format(*operands)};")
+                held[writes[0]] = f"a{k}"
+        return lines
+
+    def _library(self, name: str, arity: int) -> str:
+        if name not in self._defined:
+            formals = ",".join(f"V {letter}" for letter in "ab"[:arity])
+            if not self._exact and self._compiler.vector_maths >= _SINCE[name]:
+                width = self._compiler.width
+                self._defined[name] = f"_ZGV{ {2: 'b', 4: 'd', 8: 'e'}[width] }N{width}{'v' * arity}_{name}"
+                self._parts.append(f"V {self._defined[name]}({formals});")
+            else:
+                self._defined[name] = f"each_{name}"
+                call = f"__builtin_{name}({','.join(f'{letter}[l]' for letter in 'ab'[:arity])})"
+                self._parts.append(
+                    f"static V each_{name}({formals}) {{V r; for (int l=0;l<W;l++) r[l]={call}; return r;}}"
+                )
+        return self._defined[name]
+
+
+def lane_sizes(function: ca.Function) -> list[int]:
+    """The sizes of the inputs that differ from lane to lane. The shared input, if any, comes last."""
+    return [function.nnz_in(k) for k, name in enumerate(function.name_in()) if name != SHARED]
+
+
+def offsets(sizes: list[int]) -> list[int]:
+    """Where each of these blocks starts when they are laid end to end."""
+    return [sum(sizes[:k]) for k in range(len(sizes))]
+
+
+def _literal(number: float) -> str:
+    if math.isnan(number):
+        return '__builtin_nan("")'
+    return number.hex() if math.isfinite(number) else f"{'-' * (number < 0)}__builtin_inf()"

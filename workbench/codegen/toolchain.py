@@ -1,0 +1,122 @@
+"""Find the C compiler, and turn generated C into a loaded library through a cache that is keyed by content."""
+
+from __future__ import annotations
+
+import ctypes
+import hashlib
+import os
+import platform
+import shlex
+import subprocess
+import tempfile
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+
+import platformdirs
+
+from workbench import progress
+
+# No fast-math: linking with it makes the whole process flush subnormal numbers to zero.
+_FLAGS = ("-O1", "-fPIC", "-shared", "-fno-math-errno", "-w")
+_DIGEST = hashlib.sha256().digest_size
+
+
+class CompileError(Exception):
+    """The compiler could not build a library."""
+
+
+@dataclass(frozen=True)
+class Compiler:
+    """A working compiler. Its predefined macros name its version and the processor's instruction sets."""
+
+    command: tuple[str, ...]
+    macros: str
+
+    @property
+    def width(self) -> int:
+        """Doubles in one vector register."""
+        return 8 if "__AVX512F__" in self.macros else 4 if "__AVX2__" in self.macros else 2
+
+    @property
+    def vector_maths(self) -> tuple[int, ...]:
+        """The version of glibc's vector maths library, or () without one."""
+        name, version = platform.libc_ver()
+        usable = name == "glibc" and "__x86_64__" in self.macros
+        return tuple(map(int, version.split(".")[:2])) if usable else ()
+
+    def load(self, source: str, flags: tuple[str, ...] = ()) -> ctypes.CDLL:
+        """The library for this source, compiled only if the cache has no intact copy."""
+        options = (*_FLAGS, *flags, *(["-lmvec"] if self.vector_maths else []), "-lm")
+        key = hashlib.sha256(repr((self, options, source)).encode()).hexdigest()[:40]
+        return _loaded(self, source, options, cache_folder() / f"{key}.so")
+
+
+def cache_folder() -> Path:
+    """Where compiled code is kept: `WORKBENCH_CACHE`, else the user's cache folder."""
+    return Path(os.environ.get("WORKBENCH_CACHE") or platformdirs.user_cache_dir("adp-workbench")).absolute()
+
+
+def compiler() -> Compiler | None:
+    """The compiler named by `CC`, else `cc`. None, said once, if it does not work."""
+    return _probe(os.environ.get("CC") or "cc")
+
+
+@cache
+def _probe(name: str) -> Compiler | None:
+    for tuning in (["-march=native"], []):
+        with suppress(CompileError, ValueError):
+            command = (*shlex.split(name), *tuning)
+            macros = _run([*command, "-E", "-dM", "-x", "c", "-"], tempfile.gettempdir())
+            return Compiler(command, "\n".join(sorted(macros.splitlines())))
+    use_interpreter(f"No working C compiler was found (tried {name!r})")
+    return None
+
+
+@cache
+def use_interpreter(reason: str) -> None:
+    """Say once that code will be interpreted."""
+    progress.notice(f"{reason}, so CasADi's slower interpreter runs instead. Install gcc or clang, or name one in CC.")
+
+
+def _run(command: list[str], folder: str) -> str:
+    try:
+        done = subprocess.run(command, cwd=folder, input="", capture_output=True, text=True, errors="replace")
+    except OSError as error:
+        raise CompileError(str(error)) from None
+    if done.returncode:
+        raise CompileError(done.stderr.strip() or f"exit status {done.returncode}")
+    return done.stdout
+
+
+@cache
+def _loaded(compiler: Compiler, source: str, options: tuple[str, ...], path: Path) -> ctypes.CDLL:
+    """Entries end in their own checksum, as loading a damaged library would crash the process."""
+    with suppress(OSError):
+        stored = path.read_bytes()
+        if hashlib.sha256(stored[:-_DIGEST]).digest() == stored[-_DIGEST:]:
+            return ctypes.CDLL(str(path))
+    progress.report("compiling")
+    with tempfile.TemporaryDirectory(prefix="workbench-") as scratch:
+        built = Path(scratch, path.name)
+        Path(scratch, "kernel.c").write_text(source)
+        _run([*compiler.command, "kernel.c", "-o", built.name, *options], scratch)
+        try:
+            return ctypes.CDLL(str(_store(built, path)))
+        except OSError as error:
+            raise CompileError(str(error)) from None
+
+
+def _store(built: Path, path: Path) -> Path:
+    """Put a library in the cache in one step, and return where to load it from. The cache may be read-only."""
+    library = built.read_bytes()
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True, mode=0o700)
+        with tempfile.TemporaryDirectory(dir=path.parent) as staging:
+            staged = Path(staging, path.name)
+            staged.write_bytes(library + hashlib.sha256(library).digest())
+            staged.replace(path)
+    except OSError:
+        return built
+    return path

@@ -1,0 +1,123 @@
+"""The simulated rig: it runs experiments on the compiled plant, and gives back only what sensors would record."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from functools import cached_property
+
+import casadi as ca
+import numpy as np
+import sympy as sp
+
+from workbench.codegen import Flow, Graph, Integrator, Law, Status
+from workbench.codegen.schemes import System
+from workbench.experiment.signal import Signal
+from workbench.model import Plant, Problem
+
+TOLERANCE = 1e-10
+ESCAPE = 1e6
+
+_Loop = Callable[[Law, Law], tuple[Integrator, np.ndarray]]
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """The total cost from each start, infinite if it did not come to rest, and how long each run took."""
+
+    costs: np.ndarray
+    durations: np.ndarray
+
+
+class Rig:
+    """A plant to experiment on, in unit coordinates. Policies are laws from z to v, and the actuator clips.
+
+    A rig made from a Problem also meters the cost, as one more state. `seconds` counts the plant time spent in `run`.
+    It keeps no equations: a learner that holds one is model-free.
+    """
+
+    def __init__(self, model: Plant | Problem, parameters: Mapping[sp.Symbol, sp.Expr] | None = None) -> None:
+        plant = model.plant if isinstance(model, Problem) else model
+        self.dt, self.states, self.inputs = plant.dt, len(plant.x), len(plant.u)
+        self.input_low, self.input_high = plant.unit.input_low, plant.unit.input_high
+        self.seconds = 0.0
+        self._loop = _closed_loops(model, plant, {**plant.parameters, **(parameters or {})})
+
+    @cached_property
+    def _silence(self) -> Signal:
+        return Signal((sp.S.Zero,) * self.inputs)
+
+    def clip(self, inputs: np.ndarray) -> np.ndarray:
+        """What the actuators apply when asked for these inputs."""
+        return np.asarray(np.clip(inputs, self.input_low, self.input_high))
+
+    def is_compiled(self, policy: Law) -> bool:
+        """Whether experiments under this policy run as machine code."""
+        return self._loop(policy, self._silence.law)[0].compiled
+
+    def run(
+        self,
+        policy: Law,
+        starts: np.ndarray,
+        times: np.ndarray,
+        signal: Signal | None = None,
+        *,
+        pushes: np.ndarray | float = 0.0,
+        tolerance: float = TOLERANCE,
+        escape: float = ESCAPE,
+        rest: np.ndarray | float = 0.0,
+    ) -> Flow:
+        """Apply clip(policy + signal + push) from each start, where `pushes[start, k]` is held up to `times[k]`."""
+        signal = signal or self._silence
+        integrator, shared = self._loop(policy, signal.law)
+        grid, held = times, np.asarray(pushes)
+        if len(signal.switches):
+            grid = np.union1d(times, signal.breaks(times[0], times[-1]))
+            held = np.broadcast_to(held, (len(starts), len(times), self.inputs))[:, np.searchsorted(times, grid)]
+            earlier = np.append(grid[0], grid[:-1])
+            held = held + signal.level((earlier + grid) / 2)
+        flow = integrator.run(starts, grid, shared, held, tolerance=tolerance, escape=escape, rest=rest)
+        self.seconds += float((flow.stop - times[0]).sum())
+        if grid is times:
+            return flow
+        return Flow(flow.states[:, np.searchsorted(grid, times)], flow.final, flow.status, flow.stop)
+
+    def settle(self, policy: Law, starts: np.ndarray, horizon: float, tolerance: float = 1e-7) -> Outcome:
+        """Run each start until it is 10,000 times nearer to rest. One that strays 10 domains away has failed."""
+        rest = 1e-4 * np.linalg.norm(starts, axis=1) + 1e-150
+        escape = 10 * np.sqrt(self.states)
+        flow = self.run(policy, starts, np.array([0, horizon]), tolerance=tolerance, escape=escape, rest=rest)
+        return Outcome(np.where(flow.status == Status.SETTLED, flow.final[:, -1], np.inf), flow.stop)
+
+
+def _closed_loops(model: Plant | Problem, plant: Plant, parameters: Mapping[sp.Symbol, sp.Expr]) -> _Loop:
+    """The one holder of the equations. It builds an integrator for each form of policy and signal, once."""
+    unit = plant.unit
+    z, v = ca.SX.sym("z", len(unit.z)), ca.SX.sym("v", len(unit.v))
+    graph = Graph({symbol: both[k] for symbols, both in ((unit.z, z), (unit.v, v)) for k, symbol in enumerate(symbols)})
+    metered = [unit.to_unit(model.cost)] if isinstance(model, Problem) else []
+    rates, limits = graph.column([*unit.rates, *metered]), ca.SX.sym("limits", len(unit.v), 2)
+    equations = ca.Function("plant", [z, v, graph.slots], [rates])
+    bounds = np.column_stack([unit.input_low, unit.input_high])
+    constants = np.concatenate([graph.values(parameters), bounds.T.ravel()])
+    integrators: dict[tuple[str, str], Integrator] = {}
+
+    def build(policy: ca.Function, signal: ca.Function) -> Integrator:
+        time, push, total = ca.SX.sym("t"), ca.SX.sym("push", len(unit.v)), ca.SX.sym("total", len(metered))
+        weights, tones = policy.sx_in(1), ca.SX.sym("tones", signal.numel_in(1))
+        asked = policy(z, weights) + signal(time, tones) + push
+        for k in np.flatnonzero(np.isfinite(bounds).any(1)):
+            asked[k] = ca.if_else(
+                asked[k] < limits[k, 0], limits[k, 0], ca.if_else(asked[k] > limits[k, 1], limits[k, 1], asked[k])
+            )
+        rate = equations(z, asked, graph.slots)
+        if plant.dt:
+            rate += ca.vertcat(ca.SX.zeros(z.shape), total)
+        shared = ca.vertcat(graph.slots, ca.vec(limits), weights, tones)
+        return Integrator(System(time, ca.vertcat(z, total), push, shared, rate, z.numel()), plant.dt)
+
+    def loop(policy: Law, signal: Law) -> tuple[Integrator, np.ndarray]:
+        key = policy.form, signal.form
+        if key not in integrators:
+            integrators[key] = build(policy.function, signal.function)
+        return integrators[key], np.concatenate([constants, policy.weights, signal.weights])
+
+    return loop

@@ -1,0 +1,140 @@
+"""Simulate a plant from a batch of starts, in the user's own units."""
+
+from collections import Counter
+from dataclasses import dataclass
+from functools import cached_property, lru_cache
+from typing import Any
+
+import numpy as np
+
+from workbench.codegen import Law, Status
+from workbench.errors import InputError, positive
+from workbench.experiment.rig import ESCAPE, TOLERANCE, Rig
+from workbench.experiment.signal import Signal
+from workbench.model import Plant
+from workbench.model.limits import check_size
+from workbench.model.names import listing
+
+MAX_VALUES = 500_000_000
+_STATUS_NAMES = np.array([status.name.lower() for status in Status])
+
+
+@dataclass(frozen=True, repr=False, eq=False)
+class Run:
+    """Trajectories from a batch of starts.
+
+    Attributes:
+        times: the output times.
+        states: of shape (starts, times, states). They are NaN after a run's `stop_time`.
+        status: for each start, `ok`, `escaped`, `nan` (the equations have no value there) or `stalled` (the steps
+            became too short to finish, as on a sliding mode).
+        stop_time: how far each run got.
+    """
+
+    plant: Plant
+    times: np.ndarray
+    states: np.ndarray
+    status: np.ndarray
+    stop_time: np.ndarray
+    _policy: Law
+    _signal: Signal
+
+    @cached_property
+    def inputs(self) -> np.ndarray:
+        """What the actuators applied, of shape (starts, times, inputs)."""
+        unit = self.plant.unit
+        asked = self._policy(unit.points(self.states)) + self._signal(self.times)
+        return np.asarray(unit.u_rest + np.clip(asked, unit.input_low, unit.input_high))
+
+    @cached_property
+    def left_domain(self) -> np.ndarray:
+        """For each start, whether it escaped or was outside the domain at an output time."""
+        unit = self.plant.unit
+        return np.asarray((unit.reach(unit.points(self.states)) > 1).any(1) | (self.status == "escaped"))
+
+    def __repr__(self) -> str:
+        endings = listing(f"{count} {name}" for name, count in Counter(self.status.tolist()).items())
+        return f"Run({len(self.states)} starts, {len(self.times)} times to {self.times[-1]:g} s: {endings})"
+
+
+def simulate(
+    plant: Plant,
+    policy: Any = None,
+    *,
+    initial_states: Any,
+    times: Any,
+    exploration: Any = None,
+    tolerance: float = TOLERANCE,
+    escape: float = ESCAPE,
+) -> Run:
+    """Integrate x' = f(x) + g(x) clip(policy(x) + exploration(t)) from each initial state, starting at `times[0]`.
+
+    Args:
+        policy: input -> expression of the states. Without one, the inputs stay at rest.
+        initial_states: of shape (starts, states), or one state.
+        times: rising output times. For a discrete plant they are whole steps apart.
+        exploration: input -> expression in `wb.t`, or a Signal.
+        tolerance: the error allowed in one step, relative to the state's distance from rest in units of the domain.
+        escape: a run has escaped when it is this many times farther from rest than the domain's edge.
+    """
+    if not isinstance(plant, Plant):
+        raise InputError(f"simulate needs a Plant, and got a {type(plant).__name__}. For a Problem, pass its .plant.")
+    unit = plant.unit
+    starts, grid = read_states(plant, initial_states, "initial_states"), _read_times(plant, times)
+    check_size(starts.size * len(grid), MAX_VALUES, "numbers in the result", "Ask for fewer starts or times at once.")
+    if not 1e-15 <= positive(tolerance, "tolerance") < 1:
+        raise InputError(f"tolerance must be from 1e-15 up to 1, and it is {tolerance}.")
+    laws = plant.u_rest if policy is None else plant.adopt_policy(policy, "policy", centred=False)
+    law, signal = _law(plant, laws), Signal.read(plant, exploration)
+    escape = positive(escape, "escape")
+    flow = _rig(plant).run(law, unit.points(starts), grid, signal, tolerance=tolerance, escape=escape)
+    states = flow.states
+    if (unit.scale != 1).any() or unit.x_rest.any():
+        rows = states.reshape(len(states), states[0].size)  # long rows, as numpy is slow along short ones
+        rows *= np.tile(unit.scale, len(grid))
+        rows += np.tile(unit.x_rest, len(grid))
+    return Run(plant, grid, states, _STATUS_NAMES[flow.status], flow.stop, law, signal)
+
+
+@lru_cache(maxsize=16)
+def _rig(plant: Plant) -> Rig:
+    return Rig(plant)
+
+
+@lru_cache(maxsize=16)
+def _law(plant: Plant, policy: tuple[Any, ...]) -> Law:
+    return Law.of(plant.unit.z, plant.unit.policy(policy))
+
+
+def _numbers(value: Any, what: str) -> np.ndarray:
+    try:
+        array = np.array(value, float)
+    except (TypeError, ValueError):
+        raise InputError(f"{what} must be an array of numbers, with rows of equal length.") from None
+    if not (array.size and np.isfinite(array).all()):
+        raise InputError(f"{what} must hold at least one number, and only finite ones.")
+    return array
+
+
+def read_states(plant: Plant, states: Any, what: str) -> np.ndarray:
+    """One state or several, as an array of shape (starts, states)."""
+    array, n = _numbers(states, what), len(plant.x)
+    if array.ndim < 2:
+        array = array.reshape(-1, 1) if n == 1 else array.reshape(1, -1)
+    if array.shape[1:] != (n,):
+        raise InputError(
+            f"{what} must have shape (starts, {n}), for {listing(plant.x)}, and has shape {np.shape(states)}."
+        )
+    return array
+
+
+def _read_times(plant: Plant, times: Any) -> np.ndarray:
+    grid = _numbers(times, "times")
+    if grid.ndim != 1 or (np.diff(grid) <= 0).any():
+        raise InputError("times must be a list that rises strictly, such as numpy.linspace(0, 10, 101).")
+    if plant.dt:
+        steps = (grid - grid[0]) / plant.dt
+        if abs(steps - steps.round()).max() > 1e-6:
+            raise InputError(f"The plant is discrete, so times must be whole steps of dt = {plant.dt:g} apart.")
+        check_size(round(steps[-1]), MAX_VALUES, "steps to take", "Simulate a shorter time.")
+    return grid

@@ -1,0 +1,1 @@
+"""Derivations: the linear-quadratic regulator, symmetries, bases and the HJB equation."""

@@ -1,0 +1,59 @@
+"""The linear-quadratic regulator of a problem's linearisation, and the policy that learning starts from."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import scipy.linalg
+import sympy as sp
+
+from workbench.errors import InputError
+from workbench.model import Plant, Problem
+from workbench.model.evaluate import Precise
+from workbench.model.expressions import decimal
+
+
+@dataclass(frozen=True)
+class Regulator:
+    """V = z' p z and v = -k z in unit coordinates, and the same as inner expressions of the states."""
+
+    p: np.ndarray
+    k: np.ndarray
+    value: sp.Expr
+    policy: tuple[sp.Expr, ...]
+
+
+def lqr(problem: Problem) -> Regulator:
+    """Solve the algebraic Riccati equation. The policy is clipped to the input limits."""
+    plant, unit, r = problem.plant, problem.plant.unit, problem.r
+    a, b = unit.linearisation.a, unit.linearisation.b
+    size = np.sqrt(r.diagonal())  # inputs in units of their own cost, which the solver needs to stay accurate
+    solve = scipy.linalg.solve_discrete_are if plant.dt else scipy.linalg.solve_continuous_are
+    try:
+        p = solve(a, b / size, problem.q, r / np.outer(size, size))
+    except (np.linalg.LinAlgError, ValueError):
+        raise InputError(
+            "The Riccati equation of the linearisation has no stabilising solution in double precision: an input barely "
+            "reaches, or the cost barely sees, a mode that does not decay. Check the units and the weights of the cost."
+        ) from None
+    k = np.linalg.solve(r + b.T @ p @ b, b.T @ p @ a) if plant.dt else np.linalg.solve(r, b.T @ p)
+    offsets, doubled = [x - rest for x, rest in zip(plant.x, plant.x_rest)], 2 - np.eye(len(p))
+    terms = p * doubled / np.outer(unit.scale, unit.scale)
+    value = sp.Add(*(sp.Mul(decimal(terms[i, j]), offsets[i], offsets[j]) for i, j in zip(*np.triu_indices(len(p)))))
+    feedback = (sp.Add(*(decimal(gain) * offset for gain, offset in zip(row, offsets))) for row in k / unit.scale)
+    return Regulator(p, k, value, plant.clipped([rest - term for rest, term in zip(plant.u_rest, feedback)]))
+
+
+def starting_policy(problem: Problem) -> tuple[sp.Expr, ...]:
+    """The declared initial policy, or else LQR."""
+    return problem.initial_policy or lqr(problem).policy
+
+
+def local_gain(plant: Plant, policy: tuple[sp.Expr, ...]) -> np.ndarray:
+    """k such that v = -k z near the equilibrium. It holds NaN where the policy jumps there."""
+    return np.asarray(-Precise(plant.x, policy).jacobian(plant.x_rest) * plant.unit.scale)
+
+
+def closed_loop_matrix(plant: Plant, policy: tuple[sp.Expr, ...]) -> np.ndarray:
+    """The Jacobian of the closed loop at the equilibrium, in unit coordinates."""
+    linear = plant.unit.linearisation
+    return np.asarray(linear.a - linear.b @ local_gain(plant, policy))
