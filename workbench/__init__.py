@@ -12,6 +12,10 @@ _PUBLIC = {
     "errors": ["InputError"],
     "model": ["Plant", "Problem", "t"],
     "experiment": ["Run", "Signal", "simulate"],
+    "experiment.optimise": ["Trajectory", "optimise_trajectories"],
+    "symbolic.converse": ["converse_cost", "converse_entry", "converse_plant", "random_problem"],
+    "symbolic.hjb": ["SolutionCheck", "check_solution", "hjb_residual", "improved_policy"],
+    "symbolic.series": ["Series", "series_solution"],
 }
 _HOMES = {name: module for module, names in _PUBLIC.items() for name in names}
 __all__ = sorted(_HOMES)
