@@ -16,6 +16,10 @@ _PUBLIC = {
     "symbolic.converse": ["converse_cost", "converse_entry", "converse_plant", "random_problem"],
     "symbolic.hjb": ["SolutionCheck", "check_solution", "hjb_residual", "improved_policy"],
     "symbolic.series": ["Series", "series_solution"],
+    "learn": [
+        *("OffPolicy", "IAPI", "IntegralPI", "ExplorizedPI", "IntegralQ1", "IntegralQ2", "IntegralLQR"),
+        *("ValueIteration", "Learner", "LearningError", "Trial", "Update"),
+    ],
 }
 _HOMES = {name: module for module, names in _PUBLIC.items() for name in names}
 __all__ = sorted(_HOMES)

@@ -80,11 +80,15 @@ class Rig:
             return flow
         return Flow(flow.states[:, np.searchsorted(grid, times)], flow.final, flow.status, flow.stop)
 
-    def settle(self, policy: Law, starts: np.ndarray, horizon: float, tolerance: float = 1e-7) -> Outcome:
+    def run_to_rest(self, policy: Law, starts: np.ndarray, times: np.ndarray, tolerance: float = 1e-7) -> Flow:
         """Run each start until it is 10,000 times nearer to rest. One that strays 10 domains away has failed."""
         rest = 1e-4 * np.linalg.norm(starts, axis=1) + 1e-150
         escape = 10 * np.sqrt(self.states)
-        flow = self.run(policy, starts, np.array([0, horizon]), tolerance=tolerance, escape=escape, rest=rest)
+        return self.run(policy, starts, times, tolerance=tolerance, escape=escape, rest=rest)
+
+    def settle(self, policy: Law, starts: np.ndarray, horizon: float, tolerance: float = 1e-7) -> Outcome:
+        """The cost of running each start to rest."""
+        flow = self.run_to_rest(policy, starts, np.array([0, horizon]), tolerance)
         return Outcome(np.where(flow.status == Status.SETTLED, flow.final[:, -1], np.inf), flow.stop)
 
 

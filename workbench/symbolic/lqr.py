@@ -32,8 +32,8 @@ def lqr(problem: Problem) -> Regulator:
         p = solve(a, b / size, problem.q, r / np.outer(size, size))
     except (np.linalg.LinAlgError, ValueError):
         raise InputError(
-            "The Riccati equation of the linearisation has no stabilising solution in double precision: an input barely "
-            "reaches, or the cost barely sees, a mode that does not decay. Check the units and the weights of the cost."
+            "The Riccati equation of the linearisation has no stabilising solution in double precision: an input "
+            "barely reaches, or the cost barely sees, a mode that does not decay. Check the units and the weights."
         ) from None
     k = np.linalg.solve(r + b.T @ p @ b, b.T @ p @ a) if plant.dt else np.linalg.solve(r, b.T @ p)
     offsets, doubled = [x - rest for x, rest in zip(plant.x, plant.x_rest)], 2 - np.eye(len(p))

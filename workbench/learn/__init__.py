@@ -1,0 +1,28 @@
+"""One iteration loop, and a small class for each learner."""
+
+from workbench.learn.functions import Function
+from workbench.learn.integral import ExplorizedPI, IntegralLQR, IntegralPI, IntegralQ1, IntegralQ2
+from workbench.learn.learner import Learner, Trial, Update
+from workbench.learn.model_based import IAPI
+from workbench.learn.off_policy import OffPolicy, ValueIteration
+from workbench.learn.regression import LearningError, solve
+from workbench.learn.search import Learning, learn
+
+__all__ = [
+    "IAPI",
+    "ExplorizedPI",
+    "Function",
+    "IntegralLQR",
+    "IntegralPI",
+    "IntegralQ1",
+    "IntegralQ2",
+    "Learner",
+    "Learning",
+    "LearningError",
+    "OffPolicy",
+    "Trial",
+    "Update",
+    "ValueIteration",
+    "learn",
+    "solve",
+]

@@ -1,0 +1,103 @@
+"""The one iteration loop."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from workbench import progress
+from workbench.codegen import Law
+from workbench.learn.functions import Features, Function
+from workbench.learn.learner import Learner, Trial, Update
+from workbench.learn.recorders import Stretch
+from workbench.learn.regression import LearningError
+from workbench.learn.survey import Score
+
+MAX_ITERATIONS = 80
+_EXACT = 1e-9
+_KEPT_POINTS = 1500
+
+
+@dataclass(frozen=True)
+class Iteration:
+    """One update, the relative change that it made, and the plant time that it used."""
+
+    update: Update
+    change: float
+    plant_seconds: float
+
+
+@dataclass(frozen=True)
+class Attempt:
+    """A run of the loop on one basis. `failure` says why it did not converge, and `score` how its last policy did."""
+
+    features: Features
+    iterations: tuple[Iteration, ...]
+    failure: str | None
+    trace: tuple[Stretch, ...] = ()
+    score: Score | None = None
+
+    @property
+    def last(self) -> Update:
+        """The final update."""
+        return self.iterations[-1].update
+
+    @property
+    def residual(self) -> float:
+        """The share of the cost that the last fit left unexplained, or infinity without convergence."""
+        return np.inf if self.failure else self.last.fit.residual
+
+    @property
+    def exact(self) -> bool:
+        """Whether the basis holds the solution, as far as the data can tell."""
+        return self.residual < _EXACT
+
+
+def iterate(learner: Learner, trial: Trial, policy: Function) -> Attempt:
+    """Step until policy and value stop changing. Steps that swing back and forth are damped."""
+    history: list[Iteration] = []
+    earlier, share, rig = policy, 1.0, trial.task.rig
+    degree = trial.features.bases.degree
+    failure = None
+    for count in range(1, (learner.iterations or MAX_ITERATIONS) + 1):
+        progress.report(f"learning with {learner.label}: {f'degree {degree}, ' if degree else ''}iteration {count}")
+        began = rig.seconds
+        try:
+            with np.errstate(all="ignore"):
+                update = learner.step(trial, policy)
+        except LearningError as error:
+            failure = str(error)
+            break
+        points = update.points[:: 1 + len(update.points) // _KEPT_POINTS].copy()
+        before, after, old = policy(points), update.policy(points), earlier(points)
+        change = _relative(after, before, 1e-6 * trial.task.scales.push * abs(points).max())
+        if history:
+            change = max(change, _relative(update.value(points), history[-1].update.value(points)))
+        if count > 4 and change > 0.7 * history[-1].change and np.vdot(after - before, before - old) < 0:
+            share = max(share / 2, 0.125)
+        history.append(Iteration(replace(update, points=points), change, rig.seconds - began))
+        settled = update.final and change <= learner.tolerance
+        failure = (
+            None if settled else f"It did not converge: the change was still {change:.1g} after {count} iterations."
+        )
+        if learner.iterations is None and (settled or _is_stuck(history)):
+            break
+        earlier, policy = policy, _toward(policy, update.policy, share)
+    return Attempt(trial.features, tuple(history), failure, trial.recorder.trace)
+
+
+def _relative(new: np.ndarray, old: np.ndarray, floor: np.ndarray | float = 0.0) -> float:
+    with np.errstate(all="ignore"):
+        change = np.linalg.norm(new - old) / (np.linalg.norm(abs(new) + floor) + 1e-300)
+    return float(np.nan_to_num(change, nan=np.inf, posinf=np.inf))
+
+
+def _is_stuck(history: list[Iteration]) -> bool:
+    """Whether twenty more iterations have failed to halve the change."""
+    changes = [iteration.change for iteration in history if iteration.update.final]
+    return len(changes) > 24 and min(changes[-20:]) > 0.5 * min(changes[:-20])
+
+
+def _toward(old: Function, new: Function, share: float) -> Function:
+    if share == 1 or old.law.function is not new.law.function:
+        return new
+    return replace(new, law=Law(new.law.function, old.law.weights + share * (new.law.weights - old.law.weights)))

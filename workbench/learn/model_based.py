@@ -1,0 +1,46 @@
+"""Policy iteration with the whole model known."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from workbench.learn.functions import Function
+from workbench.learn.learner import Learner, Trial, Update
+from workbench.learn.regression import solve
+
+
+class IAPI(Learner):
+    """Invariantly admissible policy iteration: r(z, mu) + grad V . (f + g mu) = 0 on a region that each step updates.
+
+    The first region is the domain, and the next is the largest level set of the new value inside the last. It is held
+    as a distance along the ray through each site. The region guides the fit and is sampled, so it proves nothing.
+    """
+
+    name = "ia-pi"
+    needs = ("f", "g")
+
+    def step(self, trial: Trial, policy: Function) -> Update:
+        task, sites = trial.task, trial.sites
+        reach = task.reach(sites.points)
+        rays = sites.points / reach[:, None]
+        edge = trial.memory.get("edge", np.ones(len(rays)))
+        shrink = np.minimum(1, edge / np.minimum(reach, 1)) / np.maximum(reach, 1)
+        points, weights = sites.points * shrink[:, None], sites.weights / shrink**2
+        mu = policy(points)
+        rates = trial.features.slopes(points, task.drift(points) + task.driven(points, mu))
+        fit = solve(weights[:, None] * rates, -weights * task.running_cost(points, mu), trial.features.value_labels)
+        update = trial.improved(fit, points)
+        level = float(update.value(rays * edge[:, None]).min())
+        if level > 0:
+            edge = trial.memory["edge"] = _first_crossing(update.value, rays, edge, level)
+        return replace(update, notes={"region level": level, "region share": float((edge ** rays.shape[1]).mean())})
+
+
+def _first_crossing(value: Function, rays: np.ndarray, edge: np.ndarray, level: float) -> np.ndarray:
+    """How far along each ray, up to its edge, the value stays at or below the level."""
+    inner, step = np.zeros(len(rays)), edge
+    for _ in range(7):
+        step = step / 8
+        below = value((inner + step * np.arange(1, 9)[:, None])[..., None] * rays)[..., 0] <= level * (1 + 1e-12)
+        inner = np.minimum(inner + step * np.cumprod(below, axis=0).sum(0), edge)
+    return inner

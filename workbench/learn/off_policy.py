@@ -1,0 +1,58 @@
+"""Model-free learners that record once and reuse those data at every step."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from workbench.learn.equations import Equations
+from workbench.learn.functions import Function
+from workbench.learn.learner import Learner, Trial, Update
+from workbench.learn.regression import LearningError
+
+
+def _recorded(trial: Trial, policy: Function) -> Equations:
+    features = trial.features
+    return trial.once("data", lambda: Equations(trial.task, features, trial.recorder.record(policy, features.size)))
+
+
+class OffPolicy(Learner):
+    """Policy iteration on one data set (Jiang and Jiang): whatever was applied, less the policy, counts as probing."""
+
+    name = "off-policy"
+
+    def step(self, trial: Trial, policy: Function) -> Update:
+        return _recorded(trial, policy).solve_jointly(policy)
+
+
+class ValueIteration(Learner):
+    """Dynamic programming from V = 0, which needs no stabilising start.
+
+    Each step adds `stride` seconds to the horizon, implicitly: (V+ - V) / stride = r(z, mu) + dV+/dt under mu.
+    Too long a stride shows as a value that is not positive, and is cut. Otherwise it doubles, so that the steps
+    end as those of policy iteration.
+    """
+
+    name = "value-iteration"
+    needs_stable_start = False
+
+    def step(self, trial: Trial, policy: Function) -> Update:
+        equations, scales = _recorded(trial, policy), trial.task.scales
+        windows = equations.windows
+        means = trial.once("means", lambda: windows.integral @ trial.features.phi(windows.states))
+        stride = trial.memory.get("stride", scales.horizon if trial.value else 0.25 / scales.rate)
+        value = trial.memory.get("value", trial.value)
+        earlier = windows.integral @ value(windows.states)[:, 0] if value else 0.0
+        for _ in range(30):
+            update = equations.solve_jointly(policy, means / stride, earlier / stride)
+            if _is_positive(update.value, len(trial.task.low)):
+                trial.memory.update(stride=stride * (2 if stride < scales.horizon else 100), value=update.value)
+                return replace(update, final=stride > 1e8 * scales.horizon, notes={"stride": stride})
+            stride /= 4
+        raise LearningError("No stride keeps the value positive. Use a richer basis or a smaller domain.")
+
+
+def _is_positive(value: Function, states: int) -> bool:
+    """Whether the value curves upward at the equilibrium, as it does when the stride outweighs any instability."""
+    curvature = value.law.jacobian().jacobian()(np.zeros(states)).reshape(states, states)
+    sizes = np.linalg.eigvalsh(np.nan_to_num(curvature))
+    return bool(sizes[0] >= -1e-6 * abs(sizes).max())

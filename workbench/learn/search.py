@@ -1,0 +1,238 @@
+"""Run the loop on bases of rising degree, and keep the policy that does best in closed loop."""
+
+from dataclasses import dataclass, replace
+from time import perf_counter
+
+import numpy as np
+import sympy as sp
+
+from workbench import progress
+from workbench.errors import InputError
+from workbench.experiment import Rig, Signal
+from workbench.experiment.simulation import read_states
+from workbench.learn.functions import Function
+from workbench.learn.learner import Learner, Trial
+from workbench.learn.loop import Attempt, iterate
+from workbench.learn.recorders import Continuing, Recorder, Restarts, usual_signal
+from workbench.learn.survey import Judge, Score, Sites, find_sites
+from workbench.learn.task import Task, make_task
+from workbench.model import Problem
+from workbench.model.modes import growth, pole_text, undamped
+from workbench.symbolic.lqr import closed_loop_matrix, starting_policy
+
+_SAME_COST = 2e-4  # a richer basis must save this share of the cost, more at high degrees, or else fit far better
+_WORTH_GOING_ON = 1e-3
+_GOOD_FIT = 1e-3
+_CHEAP_BASIS = 100
+
+
+@dataclass(frozen=True)
+class Learning:
+    """What was learned.
+
+    Attributes:
+        policy: the controller. It is the starting policy when nothing better was found.
+        value: the learned value, if any attempt gave one that goes with the policy.
+        failure: why learning did not converge on a policy at least as good as the start, or None.
+        attempts: every basis that was tried, and `chosen` is the one that gave `value`.
+        starts: the fresh starts on which policies were judged, in unit coordinates.
+        survey_seconds: plant time spent on placing data and judging, on top of the iterations' own.
+    """
+
+    learner: Learner
+    task: Task
+    policy: Function
+    value: Function | None
+    failure: str | None
+    attempts: tuple[Attempt, ...]
+    chosen: Attempt | None
+    starts: np.ndarray
+    survey_seconds: float
+    seconds: float
+
+    @property
+    def converged(self) -> bool:
+        """Whether learning succeeded."""
+        return self.failure is None
+
+    @property
+    def kept_start(self) -> bool:
+        """Whether the policy is the starting one."""
+        return self.policy is self.task.start
+
+    @property
+    def shown(self) -> Attempt:
+        """The attempt to describe: the chosen one, or else the longest."""
+        return self.chosen or max(self.attempts, key=lambda attempt: len(attempt.iterations))
+
+    @property
+    def plant_seconds(self) -> float:
+        """Plant time in the data of all attempts."""
+        return sum(iteration.plant_seconds for attempt in self.attempts for iteration in attempt.iterations)
+
+
+def learn(problem: Problem, learner: Learner, seed: int = 0, rig: Rig | None = None) -> Learning:
+    """Learn on a simulated rig. The policy is never worse than the starting one on the judged starts."""
+    began = perf_counter()
+    _check_suits(problem, learner)
+    search = _Search(problem, learner, make_task(problem, learner.needs, rig), np.random.default_rng(seed))
+    task, clock = search.task, search.clock
+    degrees: list[int | None] = [learner.degree] if learner.degree else task.degrees
+    if search.judge is None:
+        search.attempt(degrees[0], 0.1)
+    search.climb(degrees)
+    for radius in () if search.is_online else (0.3, 0.05):
+        if search.best is None or search.best.failure:
+            search.attempt(degrees[0], radius)
+    chosen, policy, failure = search.outcome()
+    data = sum(iteration.plant_seconds for attempt in search.attempts for iteration in attempt.iterations)
+    return Learning(
+        learner=learner,
+        task=task,
+        policy=policy,
+        value=chosen.last.value if chosen else None,
+        failure=failure,
+        attempts=tuple(search.attempts),
+        chosen=chosen,
+        starts=search.judge.starts if search.judge else np.zeros((0, len(task.low))),
+        survey_seconds=task.rig.seconds - clock - data,
+        seconds=perf_counter() - began,
+    )
+
+
+def _check_suits(problem: Problem, learner: Learner) -> None:
+    plant = problem.plant
+    if learner.needs_linear_plant:
+        pairs = [*((rate, 1) for rate in plant.rates), (problem.cost, 2)]
+        symbols = plant.x + plant.u
+        if not all(e.is_polynomial(*symbols) and sp.total_degree(e, *symbols) <= most for e, most in pairs):
+            raise InputError(f"{learner.label} needs a linear plant and a quadratic cost. Use integral-q1 on this one.")
+    if learner.needs_stable_start and (fault := _instability(problem)):
+        raise InputError(
+            f"The starting policy does not stabilise the plant, so it is not admissible: {fault}. "
+            "Leave out initial_policy to start from LQR, or use the learner value-iteration."
+        )
+
+
+def _instability(problem: Problem) -> str | None:
+    loop, dt = closed_loop_matrix(problem.plant, starting_policy(problem)), problem.plant.dt
+    if np.isnan(loop).any():
+        return "it jumps at the equilibrium"
+    poles = np.linalg.eigvals(loop)
+    worst = poles[growth(poles, dt).argmax()]
+    return f"the closed loop has the eigenvalue {pole_text(worst)}" if undamped(poles, loop, dt).any() else None
+
+
+class _Search:
+    """`best` is the best attempt that is no worse than the start. `guide` may lose starts, and leads the next."""
+
+    def __init__(self, problem: Problem, learner: Learner, task: Task, rng: np.random.Generator) -> None:
+        self.learner, self.task, self.rng, self.clock = learner, task, rng, task.rig.seconds
+        self.attempts: list[Attempt] = []
+        self.best: Attempt | None = None
+        self.guide: Attempt | None = None
+        plant, state = problem.plant, learner.initial_state
+        self.is_online = learner.signal is not None or state is not None
+        self._signal = None if learner.signal is None else Signal.read(plant, learner.signal, "signal")
+        self._state = plant.unit.points(
+            read_states(plant, plant.x_rest if state is None else state, "initial_state")[0]
+        )
+        progress.report("running the starting policy")
+        self.judge = None if _instability(problem) else self._judge_by(task.start)
+        if self.judge is None and learner.needs_stable_start:
+            raise InputError(
+                "The starting policy stabilises too little of the domain to learn on: starts 1000 times nearer than "
+                "its edge did not come to rest. Shrink the domain, or give a better initial_policy."
+            )
+
+    def _judge_by(self, reference: Function) -> Judge | None:
+        judge = Judge(self.task, reference, self.rng)
+        return judge if judge.usable else None
+
+    def climb(self, degrees: list[int | None]) -> None:
+        """Raise the degree while it pays, or while the fit sharpens so fast that it may be about to become exact."""
+        idle, residual = 0, np.inf
+        for degree, following in zip(degrees, [*degrees[1:], None]):
+            ratio = _ratio(self.best)
+            attempt = self.attempt(degree, 1.0)
+            if following is None or (self.best and self.best.exact):
+                return
+            cheap = following <= 8 and self.task.features(following).phi.size <= _CHEAP_BASIS
+            sharpening = attempt.residual < residual / 3 and (cheap or residual == np.inf)
+            paid = _ratio(self.best) < ratio * (1 - _WORTH_GOING_ON * max(1, following / 8))
+            idle = 0 if sharpening or paid else idle + 1
+            residual = attempt.residual
+            if idle >= (1 if residual < 10 * _GOOD_FIT else 3):
+                return
+
+    def attempt(self, degree: int | None, radius: float) -> Attempt:
+        """Learn on one basis, with data from within `radius` of the domain, and judge the outcome."""
+        task, guide = self.task, self.guide
+        features, policy = task.features(degree), guide.last.policy if guide else task.start
+        count = max(400, 6 * features.phi.size, 2 * features.psi.size)
+        sites = find_sites(task, policy, count if self.is_online else self.learner.windows or count, radius, self.rng)
+        trial = Trial(task, features, sites, self._recorder(sites), self.rng, guide.last.value if guide else None)
+        attempt = iterate(self.learner, trial, policy)
+        needless = self.best is not None and self.best.residual < _GOOD_FIT and not attempt.exact
+        if attempt.iterations and not needless:
+            progress.report("judging the policy on fresh starts")
+            self.judge = self.judge or self._judge_by(attempt.last.policy)
+            attempt = replace(attempt, score=self.judge.score(attempt.last.policy) if self.judge else None)
+        if attempt.score:
+            if _ratio(attempt) <= _ratio(guide) * (1 + 1e-5):
+                self.guide = attempt
+            if attempt.score.no_worse and _is_better(attempt, self.best):
+                self.best = attempt
+        self.attempts.append(attempt)
+        return attempt
+
+    def _recorder(self, sites: Sites) -> Recorder:
+        task, learner = self.task, self.learner
+        if not self.is_online:
+            return Restarts(task, sites, self.rng, learner.window)
+        window = learner.window or 0.5 / task.scales.rate
+        return Continuing(
+            task, self._state, self._signal or usual_signal(task, window, self.rng), window, learner.windows
+        )
+
+    def outcome(self) -> tuple[Attempt | None, Function, str | None]:
+        """The chosen attempt, the policy, and why learning failed, if it did."""
+        if self.best and not self.best.failure:
+            return self.best, self.best.last.policy, None
+        converged = [attempt for attempt in self.attempts if not attempt.failure]
+        closest = min(converged, key=_ratio, default=None)
+        if self.best is None and closest and closest.score and not closest.score.lost and _ratio(closest) < 1.001:
+            return closest, self.task.start, None
+        if self.best:
+            return self.best, self.best.last.policy, self.best.failure
+        if closest is None:
+            return None, self.task.start, self.attempts[0].failure
+        return (
+            None,
+            self.task.start,
+            f"It converged, but {_shortfall(closest.score)}. Try a richer basis or a smaller domain.",
+        )
+
+
+def _ratio(attempt: Attempt | None) -> float:
+    if attempt is None:
+        return 1.0
+    return attempt.score.ratio if attempt.score else np.inf
+
+
+def _is_better(attempt: Attempt, best: Attempt | None) -> bool:
+    """Convergence first, then cost, and between equal costs the far better fit."""
+    if best is None or bool(attempt.failure) != bool(best.failure):
+        return best is None or not attempt.failure
+    gain = 1 - _ratio(attempt) / _ratio(best)
+    return gain > _SAME_COST * max(1, (attempt.features.bases.degree or 0) / 4) or (
+        gain > -_SAME_COST / 10 and attempt.residual < best.residual / 3
+    )
+
+
+def _shortfall(score: Score | None) -> str:
+    if score is None:
+        return "its policy does not stabilise the plant"
+    if score.lost:
+        return f"its policy fails from {score.lost} starts that the starting policy brings to rest"
+    return f"its policy costs {max(score.ratio, score.mean) - 1:.2%} more than the starting one"

@@ -1,0 +1,108 @@
+"""Closed-loop runs that find where a policy works: to place the learning data there, and to judge other policies."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from workbench.codegen import Status
+from workbench.learn.functions import Function
+from workbench.learn.task import Task
+
+_ROAM = 1.5  # a run counts only if it stays this near, where 1 is the domain's edge
+_JUDGED_STARTS = 256
+_LOST = 3.0  # the cost ratio charged for a start that is not brought to rest
+
+
+@dataclass(frozen=True)
+class Sites:
+    """Where to gather data, and how much each point's equation counts."""
+
+    points: np.ndarray
+    weights: np.ndarray
+
+
+@dataclass(frozen=True)
+class Score:
+    """A policy's cost over the reference policy's: geometric and arithmetic means, and the starts that it loses."""
+
+    ratio: float
+    mean: float
+    lost: int
+
+    @property
+    def no_worse(self) -> bool:
+        """Whether the policy is at least as good as the reference, to the accuracy of the runs."""
+        return self.lost == 0 and max(self.ratio, self.mean) <= 1 + 1e-6
+
+
+def draw(task: Task, count: int, rng: np.random.Generator) -> np.ndarray:
+    """Random points: half uniform in the domain, and half spread evenly over the distance to its edge."""
+    points = rng.uniform(task.low, task.high, (count, len(task.low)))
+    points[::2] *= (rng.uniform(0.1, 1, count) / task.reach(points))[::2, None]
+    return points
+
+
+def homeward_paths(task: Task, policy: Function, starts: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    """Paths that come to rest without straying, each from a start pulled inward until it does. Others are left out."""
+    scales, starts, n = task.scales, starts.copy(), starts.shape[1]
+    times = np.append(0, np.geomspace(0.2 / scales.rate, scales.horizon, 48))
+    if task.rig.dt:
+        times = np.unique(np.round(times / task.rig.dt)) * task.rig.dt
+    paths, waiting = np.full((len(starts), len(times), n), np.nan), np.arange(len(starts))
+    for _ in range(25):
+        flow = task.rig.run_to_rest(policy.law, starts[waiting], times, tolerance=1e-6)
+        states = flow.states[..., :n]
+        home = (flow.status == Status.SETTLED) & ~(task.reach(states) > _ROAM).any(1)
+        paths[waiting[home]], waiting = states[home], waiting[~home]
+        if not len(waiting):
+            break
+        starts[waiting] *= rng.uniform(0.55, 0.9, (len(waiting), 1))
+    return np.delete(paths, waiting, axis=0)
+
+
+def find_sites(task: Task, policy: Function, count: int, radius: float, rng: np.random.Generator) -> Sites:
+    """Starts that the policy brings to rest, and points on their paths. Elsewhere the value may not even be finite.
+
+    Each point is weighted so that the fit is about as good, relative to the cost there, near rest as far from it.
+    Where the policy brings too little to rest, the points are drawn near the equilibrium instead.
+    """
+    starts = radius * draw(task, count, rng)
+    paths = homeward_paths(task, policy, starts, rng)
+    if len(paths) < count / 2:
+        points = min(1, 0.1 / radius) * starts
+        return Sites(points, 1 / (points**2).sum(1))
+    lengths = np.cumsum(np.nan_to_num(np.linalg.norm(np.diff(paths, axis=1), axis=2)), axis=1)
+    runs, share = np.arange(len(paths)), rng.random((len(paths), 1))
+    legs = (lengths < rng.random((len(paths), 1)) * lengths[:, -1:]).sum(1)
+    along = (1 - share) * paths[runs, legs] + share * paths[runs, legs + 1]
+    points = np.where((rng.random((len(paths), 1)) < 0.5) & np.isfinite(along), along, paths[:, 0])
+    totals = task.rig.settle(policy.law, points, task.scales.horizon, tolerance=1e-6).costs
+    points, totals = points[np.isfinite(totals)], totals[np.isfinite(totals)]
+    squares = (points**2).sum(1)
+    totals = totals + (1e-3 * np.median(totals / squares) or 1) * squares
+    rates = task.running_cost(points, policy(points))
+    return Sites(points, 1 / np.sqrt(totals * (rates + (0.05 * np.median(rates / totals) or 1) * totals)))
+
+
+class Judge:
+    """Compares policies with a reference by closed-loop cost, from fresh starts that the reference brings to rest."""
+
+    def __init__(self, task: Task, reference: Function, rng: np.random.Generator) -> None:
+        self._task = task
+        starts = homeward_paths(task, reference, draw(task, _JUDGED_STARTS, rng), rng)[:, 0]
+        costs = self._costs(reference, starts)
+        self.starts, self.costs = starts[np.isfinite(costs)], costs[np.isfinite(costs)]
+
+    @property
+    def usable(self) -> bool:
+        """Whether the reference brought enough starts to rest."""
+        return len(self.starts) >= _JUDGED_STARTS / 2
+
+    def _costs(self, policy: Function, starts: np.ndarray) -> np.ndarray:
+        return self._task.rig.settle(policy.law, starts, self._task.scales.horizon, tolerance=1e-8).costs
+
+    def score(self, policy: Function) -> Score:
+        """Run the policy from every start."""
+        costs, floor = self._costs(policy, self.starts), 1e-12 * self.costs.max() + 1e-300
+        ratios = np.where(np.isfinite(costs), (costs + floor) / (self.costs + floor), _LOST)
+        return Score(float(np.exp(np.log(ratios).mean())), float(ratios.mean()), int(np.isinf(costs).sum()))

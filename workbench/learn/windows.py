@@ -1,0 +1,52 @@
+"""Windows of recorded trajectory: the data of every integral learner."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+import scipy.sparse as sparse
+
+# Lobatto's five-point rule on [0, 1], exact to degree 7.
+NODES = (1 + np.array([-1, -((3 / 7) ** 0.5), 0, (3 / 7) ** 0.5, 1])) / 2
+_WEIGHTS = np.array([9, 49, 64, 49, 9]) / 180
+
+
+@dataclass(frozen=True)
+class Windows:
+    """Samples of z and the applied v, and two matrices that turn a column of values at the samples into one a window.
+
+    `integral @ y` integrates y over each window and `change @ y` gives how much y changed over it. Any weighting
+    or mixing of the windows is applied to both, so every identity between them still holds.
+    """
+
+    states: np.ndarray
+    inputs: np.ndarray
+    integral: sparse.csr_array
+    change: sparse.csr_array
+
+    @classmethod
+    def of_pieces(cls, states: np.ndarray, inputs: np.ndarray, lengths: np.ndarray, window: np.ndarray) -> Windows:
+        """From smooth pieces sampled at `NODES`, of shape (pieces, nodes, ...). Piece k is part of `window[k]`."""
+        rows, columns = np.repeat(window, len(NODES)), np.arange(len(window) * len(NODES))
+        integral = sparse.csr_array((np.outer(lengths, _WEIGHTS).ravel(), (rows, columns)))
+        change = sparse.csr_array((np.tile([-1.0, 0, 0, 0, 1], len(window)), (rows, columns)))
+        change.eliminate_zeros()
+        return cls(states.reshape(len(columns), -1), inputs.reshape(len(columns), -1), integral, change)
+
+    def mixed(self, mixing: sparse.sparray) -> Windows:
+        """The windows' equations combined by the rows of `mixing`."""
+        return replace(
+            self, integral=sparse.csr_array(mixing @ self.integral), change=sparse.csr_array(mixing @ self.change)
+        )
+
+
+def sample_times(edges: np.ndarray) -> np.ndarray:
+    """The times at which to sample the pieces between rising `edges`. Neighbouring pieces share a sample."""
+    return np.append((edges[:-1, None] + np.outer(np.diff(edges), NODES[:-1])).ravel(), edges[-1])
+
+
+def by_piece(samples: np.ndarray) -> np.ndarray:
+    """From values at `sample_times`, of shape (runs, times, size), to shape (runs, pieces, nodes, size)."""
+    starts = np.arange(0, samples.shape[1] - 1, len(NODES) - 1)
+    return samples[:, starts[:, None] + np.arange(len(NODES))]
