@@ -9,6 +9,7 @@ from typing import Any
 __version__ = "0.1.0"
 
 _PUBLIC = {
+    "certify": ["Region", "certify_region"],
     "errors": ["InputError"],
     "model": ["Plant", "Problem", "t"],
     "experiment": ["Run", "Signal", "simulate"],

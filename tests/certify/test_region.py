@@ -1,0 +1,96 @@
+import numpy as np
+import pytest
+import sympy as sp
+
+import workbench as wb
+
+x, y, u, p = sp.symbols("x y u p")
+
+
+def free(rates, size=1, **settings):
+    return wb.Plant(rates, domain=dict.fromkeys(rates, (-size, size)), **settings)
+
+
+BUMP = 3 * x * sp.exp(-1e6 * ((x - 0.6) ** 2 + (y - 0.3) ** 2))
+KNOWN = {
+    "van der pol": ({x: -y, y: x + (x**2 - 1) * y}, 3, 3 * x**2 / 2 - x * y + y**2, 2.3044776),
+    "tiny function": ({x: -x + x**3}, 3, 1e-8 * x**2, 1e-8),
+    "sine": ({x: -sp.sin(x)}, 8, x**2, np.pi**2),
+    "sinc": ({x: -x * sp.sinc(x)}, 8, x**2, np.pi**2),
+    "narrow bump": ({x: -x + BUMP, y: -y}, 1, x**2 + y**2, 0.44874628),
+    "domain": ({x: -x, y: -y}, 2, x**2 + x * y + y**2, 3),
+    "drag": ({x: -x + x * abs(x)}, 3, x**2, 1),
+    "drag by sign": ({x: -x + x**2 * sp.sign(x)}, 3, x**2, 1),
+    "speed": ({x: x * (sp.sqrt(x**2 + y**2) - 1), y: -y}, 3, x**2 + y**2, 1),
+    "kink at rest": ({x: sp.Max(-x, -3 * x) + x**3}, 3, x**2, 1),
+    "pieces": ({x: sp.Piecewise((-x, x < 0.5), (x - 1, True))}, 3, x**2, 1),
+    "jump": ({x: sp.Piecewise((1, (x > 0.7) & (x < 0.7001)), (-x, True))}, 3, x**2, 0.49),
+    "other wells": ({x: -x}, 9, 1 - sp.cos(x), 2),
+    "falls beyond a ridge": ({x: -x, y: -y}, 4, x**2 + y**2 - x**4 / 4, 1),
+    "kinked function": ({x: -x + x**3}, 3, x**2 + x**2 * abs(x), 2),
+}
+
+
+@pytest.mark.parametrize("name", KNOWN)
+def test_the_level_is_true_and_tight(name):
+    rates, size, lyapunov, best = KNOWN[name]
+    region = wb.certify_region(free(rates, size), lyapunov)
+    assert 0.998 * best <= region.level <= best * (1 + 1e-7)
+    assert best * (1 - 1e-7) <= region.upper <= 1.01 * best
+    assert not region.reason
+
+
+@pytest.mark.parametrize(
+    ("rates", "lyapunov", "word"),
+    [
+        ({x: 1e-6 * x - x**3}, x**2, "stable"),
+        ({x: -x, y: 0}, x**2 + y**2, "stable"),
+        ({x: -x, y: y}, x**2 - y**2, "positive"),
+        ({x: -x}, x**2 + 1, "zero"),
+        ({x: -x}, x**2 + x / 1000, "zero"),
+        ({x: -x + 10 * y, y: -y}, x**2 + y**2, "decrease"),
+        ({x: -x + 1e-9 * sp.sign(x)}, x**2, ""),
+        ({x: -x + 2 * sp.Max(x, 0)}, x**2, ""),
+    ],
+)
+def test_what_is_false_gets_no_level_and_a_reason(rates, lyapunov, word):
+    region = wb.certify_region(free(rates), lyapunov)
+    assert region.level == 0
+    assert region.reason
+    assert word in region.reason
+
+
+def test_a_piece_that_is_not_star_shaped():
+    region = wb.certify_region(free({x: -x, y: -y - 4 * x**2}, 9), x**2 + (y - 4 * x**2) ** 2)
+    assert 2.23 < region.level <= 143 / 64 <= region.upper
+
+
+def test_a_clipped_policy_holds_only_while_it_outweighs_the_drift():
+    plant = free({x: x + u}, 3, inputs=[u], input_limits={u: (-1, 2)})
+    region = wb.certify_region(plant, x**2, {u: -5 * x})
+    assert 0.999 < region.level < 1
+    assert region.counterexample[x] == pytest.approx(1, abs=1e-3)
+
+
+def test_an_equilibrium_away_from_the_origin():
+    plant = wb.Plant({x: y, y: sp.sin(x) - y}, domain={x: (2, 4), y: (-2, 2)}, equilibrium={x: sp.pi})
+    region = wb.certify_region(plant, 3 * (x - sp.pi) ** 2 + 2 * (x - sp.pi) * y + 2 * y**2)
+    assert region.level == pytest.approx(2.5 * (4 - np.pi) ** 2, rel=1e-3)
+
+
+def test_rounding_in_an_expanded_function_is_removed():
+    plant = wb.Plant({x: 0.3 - x}, domain={x: (0, 1)}, equilibrium={x: 0.3})
+    region = wb.certify_region(plant, sp.expand((x - 0.3) ** 2 / 0.7))
+    assert region.level == pytest.approx(0.09 / 0.7, rel=1e-3)
+    assert region.lyapunov.subs(x, sp.Rational(3, 10)) == 0
+
+
+def test_the_same_call_gives_the_same_region():
+    rates, size, lyapunov, _ = KNOWN["van der pol"]
+    assert wb.certify_region(free(rates, size), lyapunov) == wb.certify_region(free(rates, size), lyapunov)
+
+
+@pytest.mark.parametrize("settings", [{"time_budget": 0}, {"tolerance": 1}, {"lyapunov": p**2}, {"policy": {u: x}}])
+def test_bad_input_is_refused(settings):
+    with pytest.raises(wb.InputError):
+        wb.certify_region(free({x: -x}), **settings)

@@ -1,0 +1,53 @@
+"""How much a proof may do. It stops on counted work, so that results repeat, and on the clock only as a backstop."""
+
+import sys
+import time
+
+import numpy as np
+
+from workbench.errors import InputError, positive
+
+_SECONDS_AN_ELEMENT = 1.0e-9
+_SECONDS_AN_OPERATION = 2.0e-6
+
+
+class Budget:
+    """Seconds to spend. Work is charged at about twice what it takes on one idle core."""
+
+    def __init__(self, seconds: float) -> None:
+        self.seconds, self.charged = positive(seconds, "time_budget"), 0.0
+        self._began = time.perf_counter()
+        _check_arithmetic()
+
+    @property
+    def elapsed(self) -> float:
+        return time.perf_counter() - self._began
+
+    @property
+    def left(self) -> float:
+        """The seconds of counted work that remain."""
+        return self.seconds - self.charged
+
+    @property
+    def spent(self) -> bool:
+        return self.left <= 0 or self.elapsed >= self.seconds
+
+    def charge(self, elements: float, operations: float) -> None:
+        """Count array elements and array operations."""
+        self.charged += elements * _SECONDS_AN_ELEMENT + operations * _SECONDS_AN_OPERATION
+
+
+def share(value: float, what: str) -> float:
+    """Return `value` as a float, or refuse it unless it is between zero and one."""
+    if positive(value, what) >= 1:
+        raise InputError(f"{what} must be a share below 1, such as 0.001, and it is {value!r}.")
+    return float(value)
+
+
+def _check_arithmetic() -> None:
+    smallest = np.full(4, sys.float_info.min)
+    if not (smallest / 4 * 4 == smallest).all():
+        raise InputError(
+            "This process flushes tiny numbers to zero, so rounding errors cannot be bounded. A library linked with "
+            "-ffast-math does that when it is loaded: run the proof in a process that does not import it."
+        )

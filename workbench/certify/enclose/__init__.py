@@ -1,0 +1,1 @@
+"""Enclosures: bounds on a function over many boxes at once, which hold through every rounding error."""

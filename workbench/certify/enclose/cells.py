@@ -1,0 +1,234 @@
+"""The two kinds of cell that Taylor models live on: boxes anywhere, and balls around the equilibrium."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import cache
+
+import numpy as np
+
+from workbench.certify.enclose.elementary import Elementary
+from workbench.certify.enclose.interval import Interval
+from workbench.certify.enclose.monomials import Monomials, monomials, multinomial
+from workbench.certify.enclose.polynomials import Polynomials
+from workbench.certify.enclose.taylor import SLACK, Model
+
+FLOOR = 1e-100  # no bound is smaller unless it is exactly zero, so products of bounds cover every underflow
+
+
+class Cells(ABC):
+    """Cells centre + radius * y, given as arrays of shape (variables, lanes), with models of one order on them."""
+
+    grades: int
+    local = False
+
+    def __init__(self, centre: np.ndarray, radius: np.ndarray, order: int) -> None:
+        self.centre, self.radius = centre, radius
+        self.basis, self.lanes = monomials(len(centre), order), centre.shape[1]
+
+    @abstractmethod
+    def grading(self, basis: Monomials) -> np.ndarray:
+        """The 0-1 matrix that puts each monomial in its grade."""
+
+    @abstractmethod
+    def sizes(self, basis: Monomials, coefficients: np.ndarray) -> np.ndarray:
+        """Bounds on a polynomial's parts, of shape (degrees, grades, lanes), right to within `SLACK`."""
+
+    @abstractmethod
+    def times(self, a: np.ndarray, b: np.ndarray) -> np.ndarray:
+        """The product of two graded bounds."""
+
+    @abstractmethod
+    def kink(self, d: Model) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """A share, a lift and an error with max(d, 0) = share * d + lift, to within that error."""
+
+    def floored(self, bound: np.ndarray) -> np.ndarray:
+        """A bound that is safe from underflow."""
+        return bound + FLOOR
+
+    def padded(self, bound: np.ndarray) -> np.ndarray:
+        """A bound that is safe from the rounding in its own calculation."""
+        return self.floored(bound * (1 + 4 * SLACK))
+
+    def resting(self, model: Model) -> Model:
+        """Use the fact that a function is exactly zero at the equilibrium."""
+        return model
+
+    def exact(self, value: np.ndarray | float) -> Model:
+        coefficients = np.zeros((self.basis.size, self.lanes))
+        coefficients[0] = value
+        return Model(self, coefficients, np.zeros((self.grades, self.lanes)))
+
+    def constant(self, value: Interval) -> Model:
+        model = self.exact(value.middle)
+        model.error[0] = value.radius + FLOOR
+        return model
+
+    def multiply(self, a: np.ndarray, b: np.ndarray) -> np.ndarray:
+        """The product of two polynomials, as far as the order."""
+        left, right, gather = _product_table(self.basis)
+        return np.asarray(gather @ (a[left] * b[right]))
+
+    def polynomials(self, table: Polynomials) -> list[Model]:
+        """Recentre whole polynomials on each cell, and only then cut them to the order."""
+        basis, order = table.basis, self.basis.degree
+        centre, radius = self.centre[: basis.variables], self.radius[: basis.variables]
+        weights = table.rounding[:, None] * self.grading(basis)
+        errors = weights @ basis.at(abs(centre) + radius) + FLOOR * weights.any(-1)[..., None]
+        kept = basis.exponents[basis.degrees <= order]
+        rows = self.basis.index(np.pad(kept, ((0, 0), (0, self.basis.variables - basis.variables))))
+        models = []
+        for whole, error in zip(table.recentred(centre, radius), errors):
+            coefficients = np.zeros((self.basis.size, self.lanes))
+            coefficients[rows] = whole[: len(rows)]
+            if basis.degree > order:
+                error = error + self.sizes(basis, whole)[order + 1 :].sum(0)
+            models.append(Model(self, coefficients, self.padded(error)))
+        return models
+
+    def apply(self, function: Elementary, argument: Model) -> Model:
+        return argument.apply(function)
+
+    def maximum(self, a: Model, b: Model) -> Model:
+        return a.maximum(b)
+
+    def choose(self, test: Model, above: Model, below: Model) -> Model:
+        return test.choose(above, below)
+
+    def compose(self, table: Polynomials, arguments: Sequence[Model]) -> Model:
+        """One polynomial of other functions, expanded about their values at each cell's centre."""
+        basis, top = table.basis, min(table.basis.degree, self.basis.degree)
+        centre = np.array([argument.coefficients[0] for argument in arguments])
+        reach = self.padded(np.array([argument.variation.sum(0) for argument in arguments]))
+        whole = table.recentred(centre, np.ones_like(centre))[0]
+        powers = [self.exact(1.0), *(argument.offset for argument in arguments)]
+        for row in range(len(powers), basis.starts[top + 1]):
+            powers.append(powers[basis.parent[row]] * powers[1 + basis.last[row]])
+        result = self.exact(0.0)
+        for power, coefficient in zip(powers, whole):
+            result = result + power.scaled(coefficient)
+        left_out = _by_degree(basis)[top + 1 :] @ (abs(whole) * basis.at(reach))
+        rounding = (table.rounding[0] * _by_degree(basis)) @ basis.at(abs(centre) + reach)
+        error = np.zeros_like(result.error)
+        error[-1] = left_out.sum(0)
+        return result.widened(error + self._spread(rounding, table))
+
+    def _spread(self, rounding: np.ndarray, table: Polynomials) -> np.ndarray:
+        return np.asarray(rounding.sum(0, keepdims=True))
+
+
+class Boxes(Cells):
+    """Every |y_i| <= 1."""
+
+    grades = 1
+
+    def grading(self, basis: Monomials) -> np.ndarray:
+        return np.ones((1, basis.size))
+
+    def sizes(self, basis: Monomials, coefficients: np.ndarray) -> np.ndarray:
+        return np.asarray(_by_degree(basis) @ abs(coefficients))[:, None]
+
+    def times(self, a: np.ndarray, b: np.ndarray) -> np.ndarray:
+        return np.asarray(a * b)
+
+    def kink(self, d: Model) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        low, high = np.minimum(d.range.low, 0), np.maximum(d.range.high, 0)
+        share = np.round(high / (high - low) * 2**20) / 2**20
+        half_gap = np.maximum(-share * low, (1 - share) * high) * (0.5 + SLACK)
+        return share, half_gap, half_gap[None]
+
+
+class Balls(Cells):
+    """The first `states` variables have centre zero, one radius and |y| <= 1. The rest, the parameters, fill a box."""
+
+    local = True
+
+    def __init__(self, centre: np.ndarray, radius: np.ndarray, order: int, states: int) -> None:
+        super().__init__(centre, radius, order)
+        self.states, self.grades = states, order + 2
+
+    def state_degrees(self, basis: Monomials) -> np.ndarray:
+        return np.asarray(basis.exponents[:, : self.states].sum(1))
+
+    def grading(self, basis: Monomials) -> np.ndarray:
+        return np.asarray(np.minimum(self.state_degrees(basis), self.grades - 1) == np.arange(self.grades)[:, None])
+
+    def sizes(self, basis: Monomials, coefficients: np.ndarray) -> np.ndarray:
+        """A form of degree g is at most |y|^g times its Bombieri norm."""
+        weights, slots = _bombieri(basis, self.states, self.grades)
+        norms = np.sqrt(weights @ coefficients**2) + FLOOR * (weights @ (coefficients != 0) > 0)
+        return np.asarray(slots @ norms).reshape(-1, self.grades, self.lanes)
+
+    def times(self, a: np.ndarray, b: np.ndarray) -> np.ndarray:
+        product = np.zeros((2 * self.grades, self.lanes))
+        for grade, bound in enumerate(a):
+            product[grade : grade + self.grades] += bound * b
+        product[self.grades - 1] = product[self.grades - 1 :].sum(0)
+        return product[: self.grades]
+
+    def floored(self, bound: np.ndarray) -> np.ndarray:
+        return np.asarray(bound + FLOOR * (bound > 0))
+
+    def kink(self, d: Model) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """Keep the branch that holds at the equilibrium, or halve the two if they meet there."""
+        above, below = d.at_centre.low > 0, d.at_centre.high < 0
+        clearance = np.maximum(d.at_centre.low, -d.at_centre.high)
+        crossing = np.clip(1 + SLACK - clearance / self.padded(d.variation[1:].sum(0) + FLOOR), 0, 1)
+        one_sided = crossing * d.variation
+        one_sided[0] = 0
+        error = np.where(above | below, one_sided, (d.size + d.error) / 2)
+        return np.where(above, 1.0, np.where(below, 0.0, 0.5)), np.zeros(self.lanes), error
+
+    def resting(self, model: Model) -> Model:
+        coefficients = np.where(self.grading(self.basis)[0, :, None], 0.0, model.coefficients)
+        error = model.error.copy()
+        error[0] *= 0
+        return replace(model, coefficients=coefficients, error=error).where(~np.asarray(model.jumps), model)
+
+    def integral(self, slope: Model) -> Model:
+        """The function that is zero at the equilibrium and has y . grad f = slope."""
+        coefficients = slope.coefficients / np.maximum(self.state_degrees(self.basis), 1)[:, None]
+        error = slope.error / np.maximum(np.arange(self.grades), 1)[:, None] + SLACK * slope.size
+        return Model(self, coefficients, self.padded(np.where(slope.size[0] + slope.error[0] == 0, error, np.nan)))
+
+    def compose(self, table: Polynomials, arguments: Sequence[Model]) -> Model:
+        """The arguments must vanish at the equilibrium, so that a term of degree g has at least that grade."""
+        resting = np.all([argument.size[0] + argument.error[0] == 0 for argument in arguments], 0)
+        return super().compose(table, arguments).widened(np.where(resting, 0.0, np.nan))
+
+    def _spread(self, rounding: np.ndarray, table: Polynomials) -> np.ndarray:
+        rounding = rounding + FLOOR * (_by_degree(table.basis) @ table.rounding[0] > 0)[:, None]
+        grades = np.minimum(np.arange(len(rounding)), self.grades - 1)
+        return np.asarray((grades == np.arange(self.grades)[:, None]) @ rounding)
+
+
+@cache
+def _by_degree(basis: Monomials) -> np.ndarray:
+    return np.asarray(basis.degrees == np.arange(basis.degree + 1)[:, None], float)
+
+
+@cache
+def _product_table(basis: Monomials) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    from scipy.sparse import csr_array
+
+    pairs = [
+        np.indices(block.shape).reshape(2, -1) + np.c_[start, 0].T for block, start in zip(basis.products, basis.starts)
+    ]
+    left, right = np.hstack(pairs)
+    rows = np.concatenate([block.ravel() for block in basis.products])
+    return left, right, csr_array((np.ones(len(rows)), (rows, np.arange(len(rows)))))
+
+
+def forms(basis: Monomials, states: int) -> tuple[np.ndarray, np.ndarray]:
+    """Group monomials that differ only in which states they hold: a member of each group, and each one's group."""
+    keys = np.column_stack([basis.exponents[:, :states].sum(1), basis.exponents[:, states:]])
+    _, members, groups = np.unique(keys, axis=0, return_index=True, return_inverse=True)
+    return members, groups.ravel()
+
+
+@cache
+def _bombieri(basis: Monomials, states: int, grades: int) -> tuple[np.ndarray, np.ndarray]:
+    members, groups = forms(basis, states)
+    weights = (groups == np.arange(len(members))[:, None]) / multinomial(basis.exponents[:, :states])
+    slots = basis.degrees[members] * grades + np.minimum(basis.exponents[members, :states].sum(1), grades - 1)
+    return weights, np.asarray(slots == np.arange((basis.degree + 1) * grades)[:, None], float)

@@ -1,0 +1,91 @@
+"""Bounds over the box |y_i| <= 1 on a quadratic with an error, alone or subject to a constraint."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cache
+
+import numpy as np
+
+from workbench.certify.enclose.cells import FLOOR
+from workbench.certify.enclose.monomials import monomials
+from workbench.certify.enclose.taylor import SLACK, Model
+
+
+@dataclass(frozen=True)
+class Quadric:
+    """Coefficients up to degree 2 and an error, which also covers the rounding of a few more sums of them."""
+
+    variables: int
+    coefficients: np.ndarray
+    error: np.ndarray
+
+    @staticmethod
+    def of(model: Model) -> Quadric:
+        basis = model.cells.basis
+        error = model.error[0] + model.sizes[3:, 0].sum(0) + SLACK * model.size[0]
+        return Quadric(basis.variables, model.coefficients[: basis.starts[3]], model.cells.padded(error))
+
+    @staticmethod
+    def joined(parts: Sequence[Quadric]) -> Quadric:
+        """The lanes of several, side by side."""
+        coefficients, errors = zip(*((part.coefficients, part.error) for part in parts))
+        return Quadric(parts[0].variables, np.hstack(coefficients), np.concatenate(errors))
+
+    @property
+    def slopes(self) -> np.ndarray:
+        return self.coefficients[1 : self.variables + 1]
+
+    def __getitem__(self, lanes: np.ndarray) -> Quadric:
+        return Quadric(self.variables, self.coefficients.take(lanes, 1), self.error[lanes])
+
+    def __neg__(self) -> Quadric:
+        return Quadric(self.variables, -self.coefficients, self.error)
+
+    def plus(self, factor: np.ndarray | float, other: Quadric) -> Quadric:
+        """This one plus a multiple of the other."""
+        error = self.error + np.abs(factor) * other.error
+        return Quadric(self.variables, self.coefficients + factor * other.coefficients, error)
+
+    def rough_maximum(self) -> np.ndarray:
+        """An upper bound, term by term."""
+        return np.asarray(self.coefficients[0] + abs(self.coefficients[1:]).sum(0) + self.error)
+
+    def maximum(self) -> np.ndarray:
+        """An upper bound that sees curvature.
+
+        Variables go one at a time: a y^2 + 2 y l <= (a + p) + l^2 / p for |y| <= 1 and any p > 0 with p >= -a.
+        """
+        rows, weights = _symmetric(self.variables)
+        matrix = self.coefficients[rows] * weights
+        total, magnitude = np.zeros_like(self.error), abs(self.coefficients).sum(0)
+        for k in range(self.variables, 0, -1):
+            line, curvature = matrix[k, :k], matrix[k, k]
+            squared = np.einsum("il,il->l", line, line)
+            pivot = np.maximum(np.maximum(-curvature, np.sqrt(squared)), FLOOR)
+            total += curvature + pivot
+            magnitude += (k + 1) * pivot
+            matrix[:k, :k] += (line / pivot)[:, None] * line
+        return np.asarray(total + matrix[0, 0] + self.error + SLACK * magnitude)
+
+    def minimum(self) -> np.ndarray:
+        """A lower bound."""
+        return -(-self).maximum()
+
+    def multiplier(self, constraint: Quadric) -> np.ndarray:
+        """The m >= 0 that makes the lower bound on (this - m constraint) greatest, were both linear."""
+        slopes, pulls = self.slopes, constraint.slopes
+        curved = abs(constraint.coefficients[self.variables + 1 :]).sum(0)
+        trials = np.maximum(np.nan_to_num(slopes / pulls, posinf=0), 0)
+        scores = -trials * (constraint.coefficients[0] + constraint.error + curved / 2)
+        scores -= abs(slopes - trials[:, None] * pulls).sum(1)
+        return np.asarray(np.take_along_axis(trials, scores.argmax(0)[None], 0)[0])
+
+
+@cache
+def _symmetric(variables: int) -> tuple[np.ndarray, np.ndarray]:
+    """Where each entry of the matrix of the form in (1, y) comes from, and its share of that coefficient."""
+    basis = monomials(variables, 2)
+    linear = basis.exponents[: variables + 1]
+    return basis.index(linear[:, None] + linear), (1 + np.eye(variables + 1))[..., None] / 2

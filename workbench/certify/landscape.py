@@ -1,0 +1,85 @@
+"""A Lyapunov function, in coordinates that make its level sets round near the equilibrium."""
+
+from functools import cached_property
+
+import numpy as np
+
+from workbench.certify.enclose.cells import Boxes
+from workbench.certify.enclose.graph import Node, degree, walk
+from workbench.certify.enclose.program import Frame, Program
+from workbench.certify.enclose.quadrics import Quadric
+from workbench.certify.enclose.taylor import SLACK
+from workbench.certify.loop import Loop
+
+
+class Landscape:
+    """V, which must be continuous and zero at the equilibrium with its gradient.
+
+    Near the equilibrium V is about `curvature` |y|^2, unless `curvature` is zero: then V is not positive definite to
+    second order. The domain is where `normals` y <= `limits`, and its nearest face is about 1 away.
+    """
+
+    def __init__(self, loop: Loop, function: Node) -> None:
+        self.loop, algebra, unit = loop, loop.algebra, loop.plant.unit
+        self.states, self.variables = algebra.states, algebra.variables
+        self.function = algebra.flat(function)
+        self.gradient = [algebra.resting(slope) for slope in algebra.gradient(function)]
+        self.radial = algebra.radial(self.gradient)
+        self.quadratic = function.polynomial is not None and degree(function.polynomial) <= 2
+        matrix, self.curvature = self._round()
+        self.normals, self.limits = np.vstack([matrix, -matrix]), np.concatenate([unit.high, -unit.low])
+        self.limits *= 1 - SLACK
+        whole = np.eye(self.variables)
+        whole[: self.states, : self.states] = matrix
+        self.frame = Frame(algebra, whole)
+        self.height = Program(self.frame, [self.function])
+
+    @cached_property
+    def nonlinear(self) -> np.ndarray:
+        """Which unit states enter the rates other than linearly."""
+        found = np.zeros(self.variables, bool)
+        for node in walk(self.loop.drift + [gain for column in self.loop.gains for gain in column]):
+            inner = [] if node.kind in ("sum", "resting") else walk(node.arguments)
+            terms = [powers for part in inner for powers in part.polynomial or ()]
+            for powers in terms + [powers for powers in node.polynomial or () if sum(powers[: self.states]) > 1]:
+                found |= np.array(powers) > 0
+        return found[: self.states]
+
+    def _round(self) -> tuple[np.ndarray, float]:
+        """A triangular change of coordinates, so that the nonlinear states depend on the first few alone."""
+        hessian, unit = self.loop.jacobian(self.gradient), self.loop.plant.unit
+        form, order = (hessian + hessian.T) / 4, np.argsort(~self.nonlinear, kind="stable")
+        sizes = np.linalg.eigvalsh(form) if np.isfinite(form).all() else np.zeros(1)
+        if not sizes[0] > 1e-11 * sizes[-1] > 0:
+            return np.eye(self.states), 0.0
+        matrix = np.empty_like(form)
+        matrix[order] = np.linalg.cholesky(np.linalg.inv(form)[np.ix_(order, order)])
+        distance = (np.minimum(unit.high, -unit.low) / np.linalg.norm(matrix, axis=1)).min()
+        return matrix * distance, float(distance**2)
+
+    @property
+    def room(self) -> float:
+        """The radius of a ball that lies strictly inside the domain."""
+        return float((self.limits / np.linalg.norm(self.normals, axis=1)).min() * (1 - 1e-9))
+
+    def reach(self, points: np.ndarray) -> np.ndarray:
+        """How far toward the domain's edge each point lies, where 1 is on it."""
+        return np.asarray(np.tensordot(self.normals / self.limits[:, None], points[: self.states], 1).max(0))
+
+    def along(self, points: np.ndarray, shares: np.ndarray) -> np.ndarray:
+        """Points moved toward the equilibrium, keeping their parameters. The result is (variables, *shares.shape)."""
+        moved = points[:, None] * shares
+        moved[self.states :] = points[self.states :, None]
+        return np.asarray(moved)
+
+    def state(self, point: np.ndarray) -> np.ndarray:
+        """A point in the user's units."""
+        return self.loop.plant.unit.states((self.frame.matrix @ point)[: self.states])
+
+    def ridge(self, point: np.ndarray) -> float:
+        """A proved upper bound on V between the equilibrium and a point."""
+        shares = np.union1d(np.linspace(0, 1, 65), 1 - 0.9 ** np.arange(200))[:, None]
+        ends = self.along(point[:, None], shares)[..., 0]
+        centre, radius = (ends[:, 1:] + ends[:, :-1]) / 2, abs(np.diff(ends)) / 2 + SLACK * abs(point)[:, None]
+        highest = Quadric.of(self.height.over(Boxes(centre, radius, 2))[0]).maximum().max()
+        return float(np.nan_to_num(highest, nan=np.inf, posinf=np.inf))

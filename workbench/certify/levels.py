@@ -1,0 +1,162 @@
+"""The largest level c at which some functions are negative on the piece of {V <= c} around the equilibrium.
+
+The piece must also lie inside the domain, and the equilibrium itself is excepted. A ball around it is proved by
+`prove_core`. For the rest, V is minimised over the points that fail, by branch and bound.
+
+Other pieces of {V <= c} must not count. So y . grad V > 0 is proved as well, which makes the piece star-shaped, and a
+box is then left out if V is above c somewhere on the way to it. A piece of another shape is proved along with all the
+other pieces near it.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from workbench.certify import rays
+from workbench.certify.budget import Budget
+from workbench.certify.core import Core, prove_core
+from workbench.certify.enclose.cells import FLOOR, Boxes
+from workbench.certify.enclose.graph import Node
+from workbench.certify.enclose.program import Program
+from workbench.certify.enclose.quadrics import Quadric
+from workbench.certify.enclose.taylor import SLACK
+from workbench.certify.frontier import Frontier, power_of_two
+from workbench.certify.landscape import Landscape
+
+
+@dataclass(frozen=True)
+class Level:
+    """What was proved, the lowest failing points that were met, and whether the search ran to its end."""
+
+    level: float
+    core: Core
+    hits: rays.Hits
+    finished: bool
+    boxes: int = 0
+
+
+def largest_level(
+    landscape: Landscape, conditions: Sequence[Node], budget: Budget, tolerance: float, cap: float = np.inf
+) -> Level:
+    """Prove a level within `tolerance` of the lowest failure found, or of `cap`, or as far as the budget allows."""
+    algebra, frame, function = landscape.loop.algebra, landscape.frame, landscape.function
+    plain = Program(frame, [function, *conditions])
+    star = Program(frame, [function, *conditions, algebra.times(-1, landscape.radial)])
+    core = prove_core(landscape, star, budget) if landscape.curvature else Core()
+    hits = rays.failures(landscape, plain, rays.directions(landscape, 64 * landscape.states), 3).lowest(4)
+    search = _Search(landscape, plain if landscape.quadratic else star, core, hits, tolerance, cap)
+    if not core.radius or core.level >= search.goal():
+        return Level(min(core.level, cap), core, hits, True)
+    search.hits = rays.descend(landscape, search.program, hits, 4 + landscape.states)
+    result = search.run(budget)
+    if landscape.quadratic:
+        return result
+    hits = hits.lowest(4, rays.failures(landscape, plain, result.hits.points, 6))
+    if result.finished and result.level < (1 - 10 * tolerance) * min(hits.levels[0], cap):
+        positive = Program(frame, [function, *conditions, algebra.times(-1, function)])
+        other = _Search(landscape, positive, core, hits, tolerance, cap, star=False).run(budget)
+        result, hits = max(result, other, key=lambda found: found.level), other.hits
+    return Level(result.level, core, hits, result.finished, result.boxes)
+
+
+class _Search:
+    """Minimises V over the points where one of the program's other outputs is not negative, or that are on a wall."""
+
+    def __init__(
+        self,
+        landscape: Landscape,
+        program: Program,
+        core: Core,
+        hits: rays.Hits,
+        tolerance: float,
+        cap: float,
+        star: bool = True,
+    ) -> None:
+        self.landscape, self.program, self.core, self.hits = landscape, program, core, hits
+        self.tolerance, self.cap, self.star = tolerance, cap, star
+        self.normals, self.limits = landscape.normals, landscape.limits
+
+    def goal(self) -> float:
+        return float(min(self.hits.levels[0] * (1 - self.tolerance), self.cap))
+
+    def run(self, budget: Budget) -> Level:
+        landscape, states = self.landscape, self.landscape.states
+        extent = abs(rays.level_set(landscape, self.goal(), 32 * states)[:states]).max(1)
+        radius = np.ones(landscape.variables)
+        radius[:states] = power_of_two(np.maximum((1.05 if landscape.quadratic else 1.4) * extent, self.core.radius))
+        self.normals = np.vstack([landscape.normals, np.eye(states), -np.eye(states)])
+        self.limits = np.concatenate([landscape.limits, np.tile(radius[:states], 2)])
+        weights = np.full(landscape.variables, 0.25)
+        weights[:states] = 1 / extent.max()
+        frontier = Frontier(radius, weights, self.program, budget)
+        level = max(np.nextafter(frontier.refine(self._judge, self.goal), 0), min(self.core.level, self.cap))
+        return Level(float(level), self.core, self.hits, not budget.spent, frontier.count)
+
+    def _judge(self, boxes: Boxes) -> np.ndarray:
+        """A lower bound on V over the failing points of each box."""
+        states, keys = self.landscape.states, np.full(boxes.lanes, np.inf)
+        middle, spread = self.normals @ boxes.centre[:states], abs(self.normals) @ boxes.radius[:states]
+        slack = SLACK * (abs(self.normals) @ abs(boxes.centre[:states]) + spread + self.limits[:, None])
+        outside = (middle - spread - slack > self.limits[:, None]).any(0)
+        in_core = np.linalg.norm((abs(boxes.centre) + boxes.radius)[:states], axis=0) * (1 + SLACK) < self.core.radius
+        lanes = np.flatnonzero(~outside & ~in_core)
+        if len(lanes):
+            excess = (middle - self.limits[:, None])[:, lanes]
+            kept = Boxes(boxes.centre[:, lanes], boxes.radius[:, lanes], boxes.basis.degree)
+            keys[lanes] = self._keys(kept, excess, excess + (spread + slack)[:, lanes] >= 0, slack[:, lanes])
+        return keys
+
+    def _keys(self, boxes: Boxes, excess: np.ndarray, crossed: np.ndarray, slack: np.ndarray) -> np.ndarray:
+        height, *conditions = map(Quadric.of, self.program.over(boxes))
+        floor, goal = height.minimum(), self.goal()
+        low = ~(floor > goal)
+        keys = np.where(low, np.inf, floor)
+        for condition in conditions:
+            lanes = np.flatnonzero(low & ~(condition.rough_maximum() < 0))
+            lanes = lanes[~(condition[lanes].maximum() < 0)]
+            bounds = _least(height[lanes], condition[lanes], height[lanes].multiplier(condition[lanes]))
+            keys[lanes] = np.minimum(keys[lanes], bounds)
+        walls, lanes = np.nonzero(crossed & low)
+        if len(lanes):
+            wall, at = self._wall(boxes, walls, lanes, excess[walls, lanes], slack[walls, lanes]), height[lanes]
+            bounds = np.fmax(_least(at, wall, at.multiplier(wall)), _least(at, wall, 2 * goal / self.limits[walls]))
+            np.minimum.at(keys, lanes, bounds)
+        keys = np.fmax(keys, floor)
+        failing = np.any([~(condition.coefficients[0] < 0) for condition in conditions], 0) | (excess > 0).any(0)
+        self._follow(boxes, keys, np.where(failing & ~(keys > goal), height.coefficients[0], np.inf))
+        return keys
+
+    def _wall(
+        self, boxes: Boxes, walls: np.ndarray, lanes: np.ndarray, excess: np.ndarray, slack: np.ndarray
+    ) -> Quadric:
+        """How far beyond a wall the points of a box are."""
+        coefficients, states = np.zeros((boxes.basis.starts[3], len(lanes))), self.landscape.states
+        coefficients[0], coefficients[1 : states + 1] = excess, self.normals[walls].T * boxes.radius[:states, lanes]
+        return Quadric(boxes.basis.variables, coefficients, slack + FLOOR)
+
+    def _follow(self, boxes: Boxes, keys: np.ndarray, heights: np.ndarray) -> None:
+        """Centres that seem to fail below the goal either lower it, or lie behind a ridge that raises their keys."""
+        landscape, lanes = self.landscape, np.argsort(heights)[:16]
+        lanes = lanes[heights[lanes] < self.goal() * (1 + self.tolerance / 2)]
+        if not len(lanes):
+            return
+        found = rays.failures(landscape, self.program, boxes.centre[:, lanes], 6)
+        near = rays.trace(landscape, self.program, rays.failing, boxes.centre[:, lanes], 6)
+        real = rays.failing(self.program.at(near.points))
+        self.hits = self.hits.lowest(4, found, rays.Hits(near.points[:, real], near.levels[real]))
+        lanes = np.flatnonzero(~(keys > self.goal()))
+        if self.star and not landscape.quadratic and len(lanes):
+            keys[lanes] = np.fmax(keys[lanes], self._ridges(boxes.centre[:, lanes], boxes.radius[:, lanes]))
+
+    def _ridges(self, centre: np.ndarray, radius: np.ndarray) -> np.ndarray:
+        """A lower bound on V over each box, after shrinking it toward the equilibrium to where V is highest."""
+        landscape, shares = self.landscape, np.arange(1, 33)[:, None] / 32
+        best = shares[np.nan_to_num(landscape.height.at(landscape.along(centre, shares))[0]).argmax(0)].T
+        shrunk = Boxes(landscape.along(centre, best)[:, 0], landscape.along(radius, best)[:, 0], 2)
+        return Quadric.of(landscape.height.over(shrunk)[0]).minimum()
+
+
+def _least(height: Quadric, condition: Quadric, multiplier: np.ndarray) -> np.ndarray:
+    """A lower bound on the height wherever the condition is not negative. Any multiplier from zero up gives one."""
+    return height.plus(-multiplier, condition).minimum()
