@@ -1,22 +1,18 @@
 """The region of attraction by interval methods: state the conditions, prove a level, and explain the outcome."""
 
-from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
 import sympy as sp
 
-from workbench import progress
 from workbench.certify import rays
-from workbench.certify.budget import Budget
 from workbench.certify.enclose.cells import Boxes
 from workbench.certify.enclose.graph import Node
 from workbench.certify.enclose.program import Frame, Program
 from workbench.certify.landscape import Landscape
-from workbench.certify.levels import Level, largest_level
+from workbench.certify.levels import Level
 from workbench.certify.loop import Loop, may_jump
 from workbench.certify.results import Region
-from workbench.model import Plant
 from workbench.model.cost import without_tangent
 from workbench.model.expressions import decimal
 from workbench.model.names import listing
@@ -26,19 +22,9 @@ class Unprovable(Exception):
     """No proof can be attempted. The message says why, in plain words."""
 
 
-def by_intervals(
-    plant: Plant, lyapunov: sp.Expr | None, policy: Sequence[sp.Expr], budget: Budget, tolerance: float
-) -> Region:
-    """The function and the policy are inner expressions, from `Plant.adopt` and `Plant.adopt_policy`."""
-    progress.report("Proving the region of attraction")
-    loop = Loop(plant, policy)
-    lyapunov = linearised_lyapunov(loop) if lyapunov is None else lyapunov
-    try:
-        lyapunov, landscape = survey(loop, lyapunov)
-    except Unprovable as obstacle:
-        return Region(plant.present(lyapunov), 0.0, np.inf, reason=str(obstacle))
-    change = loop.change(landscape.function, landscape.gradient)
-    found = largest_level(landscape, [change], budget, tolerance)
+def region_of(landscape: Landscape, lyapunov: sp.Expr, change: Node, found: Level, tolerance: float) -> Region:
+    """Put a proved level in the user's terms, with the nearest counterexample and the reason for any gap."""
+    loop, plant = landscape.loop, landscape.loop.plant
     upper, point = _counterexample(landscape, change, found.hits)
     example = dict(zip(plant.states, map(float, landscape.state(point)))) | loop.parameters(point[landscape.states :])
     region = Region(plant.present(lyapunov), found.level, upper, example)

@@ -1,5 +1,6 @@
 """How much a proof may do. It stops on counted work, so that results repeat, and on the clock only as a backstop."""
 
+import copy
 import sys
 import time
 
@@ -17,7 +18,15 @@ class Budget:
     def __init__(self, seconds: float) -> None:
         self.seconds, self.charged = positive(seconds, "time_budget"), 0.0
         self._began = time.perf_counter()
+        self._deadline = self._began + self.seconds
+        self._whole: Budget | None = None
         _check_arithmetic()
+
+    def part(self, seconds: float) -> "Budget":
+        """Up to this much of what is left. Its work is charged here too, and it stops at the same time of day."""
+        part = copy.copy(self)
+        part.seconds, part.charged, part._whole = min(seconds, self.left), 0.0, self
+        return part
 
     @property
     def elapsed(self) -> float:
@@ -29,12 +38,22 @@ class Budget:
         return self.seconds - self.charged
 
     @property
+    def clock_left(self) -> float:
+        return self._deadline - time.perf_counter()
+
+    @property
     def spent(self) -> bool:
-        return self.left <= 0 or self.elapsed >= self.seconds
+        return self.left <= 0 or self.clock_left <= 0
 
     def charge(self, elements: float, operations: float) -> None:
         """Count array elements and array operations."""
-        self.charged += elements * _SECONDS_AN_ELEMENT + operations * _SECONDS_AN_OPERATION
+        self.spend(elements * _SECONDS_AN_ELEMENT + operations * _SECONDS_AN_OPERATION)
+
+    def spend(self, seconds: float) -> None:
+        """Count work whose cost is estimated in seconds."""
+        self.charged += seconds
+        if self._whole is not None:
+            self._whole.spend(seconds)
 
 
 def share(value: float, what: str) -> float:

@@ -1,0 +1,53 @@
+"""Sharpen the nearest counterexample. With many states, random rays leave it several percent too high."""
+
+import numpy as np
+
+from workbench.certify import rays
+from workbench.certify.enclose.program import Program
+from workbench.certify.landscape import Landscape
+
+_STARTS = 12
+
+
+def sharpened(landscape: Landscape, program: Program, hits: rays.Hits) -> rays.Hits:
+    """The lowest of the hits and of local minima of V over the failing points. The outputs are V and its change."""
+    states = landscape.states
+    sample = rays.to_edge(landscape, rays.directions(landscape, 32 * states))
+    starts = np.hstack([hits.points[:, :2], rays.failures(landscape, program, sample, 1).lowest(_STARTS).points])
+    ends = np.column_stack([_local_minimum(program, start, states) for start in starts.T])
+    usable = np.isfinite(ends).all(0) & ends[:states].any(0)
+    return hits.lowest(4, rays.failures(landscape, program, np.hstack([hits.points, ends[:, usable]]), 7))
+
+
+@np.errstate(all="ignore")
+def _local_minimum(program: Program, start: np.ndarray, states: int) -> np.ndarray:
+    """Minimise log V subject to change / V >= 0, in units that make the start and its slopes about 1."""
+    from scipy.optimize import minimize
+
+    is_state = np.arange(len(start)) < states
+    scale = np.where(is_state, np.linalg.norm(start[:states]), 1.0)
+    nudges = 1e-7 * np.hstack([np.zeros((len(start), 1)), np.eye(len(start))])
+
+    def around(point: np.ndarray) -> np.ndarray:
+        value, change = program.at(scale[:, None] * (point[:, None] + nudges))
+        return np.array([np.log(value), change / value])
+
+    def slopes(point: np.ndarray) -> np.ndarray:
+        values = around(point)
+        return np.asarray((values[:, 1:] - values[:, :1]) / 1e-7)
+
+    steepness = np.linalg.norm(slopes(start / scale)[1])
+    found = minimize(
+        lambda point: around(point)[0, 0],
+        start / scale,
+        jac=lambda point: slopes(point)[0],
+        method="SLSQP",
+        bounds=[(-3, 3) if state else (-1, 1) for state in is_state],
+        constraints={
+            "type": "ineq",
+            "fun": lambda point: around(point)[1, 0] / steepness,
+            "jac": lambda point: slopes(point)[1] / steepness,
+        },
+        options={"maxiter": 40},
+    )
+    return np.asarray(scale * found.x)

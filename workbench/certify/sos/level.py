@@ -1,0 +1,155 @@
+"""The largest level of a polynomial Lyapunov function that sums of squares prove.
+
+Two facts are certified on B = {V <= level} within the box: B meets no face of the box, and V strictly decreases on B
+away from the origin. The piece of {V <= level} around the origin is then compact and invariant. V is positive on it,
+because its least value there is taken where it cannot decrease, which is the origin alone, and V(0) = 0.
+"""
+
+from __future__ import annotations
+
+import itertools
+import math
+from collections.abc import Iterable, Sequence
+
+import numpy as np
+import sympy as sp
+
+from workbench.certify.budget import Budget
+from workbench.certify.enclose.graph import degree
+from workbench.certify.sos.check import holds
+from workbench.certify.sos.polynomials import (
+    Polynomial,
+    compose,
+    is_positive_definite,
+    quadratic_part,
+    rational,
+    stretch,
+)
+from workbench.certify.sos.program import plan
+from workbench.certify.sos.solve import find_factors
+
+_MOST_ATTEMPTS = 24
+# Multipliers of higher degree are tried only while the program stays about as cheap as importing its solver.
+_LARGEST_RAISED_BLOCK = 56
+
+
+def decrease_of(lyapunov: Polynomial, loop: Sequence[Polynomial], discrete: bool) -> Polynomial:
+    """`-grad V . f`, or `V - V(f)` in discrete time."""
+    if discrete:
+        return lyapunov - compose(lyapunov, loop)
+    return -sum((lyapunov.diff(x) * rate for x, rate in zip(lyapunov.ring.gens, loop)), lyapunov.ring.zero)
+
+
+def proved_level(
+    lyapunov: Polynomial,
+    targets: Iterable[Polynomial],
+    box: Sequence[tuple[sp.Rational, sp.Rational]],
+    upper: float,
+    *,
+    tolerance: float,
+    budget: Budget,
+) -> float:
+    """A level up to `upper` whose set stays in the box, with each of `targets` positive on it away from the origin.
+
+    The targets include the decrease of V, and the box surrounds the origin. The search ends within the relative
+    `tolerance` of the first level that it cannot prove, or when the budget is spent. It gives 0.0 if nothing is proved.
+    """
+    if not lyapunov or min(map(sum, lyapunov)) < 2:
+        return 0.0
+    if degree(lyapunov) == 2:
+        walls, level = [], min(upper, _ellipsoid_level(lyapunov, box))
+    else:
+        walls = [(high - x) * (x - low) for x, (low, high) in zip(lyapunov.ring.gens, box)]
+        level = upper
+    reserve = 1.0 - tolerance / 2
+    for target in itertools.chain(targets, walls):
+        if not 0 < level < math.inf or budget.spent or _starts_negative(target):
+            return 0.0
+        level = _Claim(target, lyapunov, walls).largest_level(level * reserve, tolerance, budget)
+        reserve = 1.0
+    return level
+
+
+def _starts_negative(target: Polynomial) -> bool:
+    """Whether the target plainly dips below zero next to the origin, so that no solver need be asked."""
+    spectrum = np.linalg.eigvalsh(np.array(quadratic_part(target).to_Matrix(), float))
+    return bool(target.const() == 0 and spectrum[0] < -1e-12 * abs(spectrum).max())
+
+
+def _ellipsoid_level(lyapunov: Polynomial, box: Sequence[tuple[sp.Rational, sp.Rational]]) -> float:
+    """Just under the level at which `x'Px` meets a face: on its set, `x_i^2` reaches `level (P^-1)_ii`."""
+    form = quadratic_part(lyapunov)
+    if not is_positive_definite(form):
+        return 0.0
+    exact = min(min(-low, high) ** 2 / spread for (low, high), spread in zip(box, form.inv().diagonal()))
+    return math.nextafter(int(exact.numerator) / int(exact.denominator), 0.0)
+
+
+class _Claim:
+    """That `target` is positive where `lyapunov <= level` and every wall is nonnegative, the origin aside."""
+
+    def __init__(self, target: Polynomial, lyapunov: Polynomial, walls: Sequence[Polynomial]) -> None:
+        axes = _coordinates(target, lyapunov)
+        self.target, self.lyapunov, *self.walls = (compose(p, axes) for p in (target, lyapunov, *walls))
+
+    def largest_level(self, first: float, tolerance: float, budget: Budget) -> float:
+        """Step down from `first` in growing strides until a level is proved, then bisect."""
+        proved, failed, level, stride = 0.0, first, first, 0.005
+        for _ in range(_MOST_ATTEMPTS):
+            if self.is_proved(level, budget):
+                proved = level
+            else:
+                failed = level
+            if proved >= failed * (1 - tolerance) or budget.spent or (not proved and stride > 20):
+                break
+            level = math.sqrt(proved) * math.sqrt(failed) if proved else failed * math.exp(-stride)
+            stride *= 5
+        return proved
+
+    def is_proved(self, level: float, budget: Budget) -> bool:
+        scales = _radii(self.lyapunov, level)
+        target = stretch(self.target, scales)
+        constraints = [stretch(g, scales) for g in (rational(level) - self.lyapunov, *self.walls)]
+        for extra in range(2):
+            program = plan(target, constraints, extra)
+            if program is None or (extra and max(program.sizes) > _LARGEST_RAISED_BLOCK):
+                break
+            factors = find_factors(program, budget)
+            if factors is not None and holds(program, factors):
+                return True
+        return False
+
+
+def _coordinates(target: Polynomial, lyapunov: Polynomial) -> list[Polynomial]:
+    """The old variables as an exactly invertible linear function of new ones that suit the solver.
+
+    Where the target vanishes faster than quadratically, those directions become axes, so that the program can leave
+    out exactly the monomials that they forbid. Otherwise the new variables make the quadratic part of V round.
+    """
+    ring = target.ring
+    echelon, pivots = quadratic_part(target).rref()
+    form = np.array(quadratic_part(lyapunov).to_Matrix(), float)
+    if len(pivots) < ring.ngens and target.const() == 0:
+        columns = np.eye(ring.ngens, dtype=object)[list(pivots)].tolist()
+        columns += echelon.nullspace_from_rref(pivots).to_list()
+    elif (spectrum := np.linalg.eigvalsh(form))[0] > 1e-14 * spectrum[-1]:
+        triangle = np.tril(np.linalg.inv(np.linalg.cholesky(form / spectrum[-1])))
+        columns = [[_shortened(entry) for entry in row] for row in triangle]
+    else:
+        return list(ring.gens)
+    return [sum((y * column[i] for y, column in zip(ring.gens, columns)), ring.zero) for i in range(ring.ngens)]
+
+
+def _radii(lyapunov: Polynomial, level: float) -> list[sp.Rational]:
+    """For each axis, roughly how far along it V reaches the level."""
+    radii = []
+    for axis in range(lyapunov.ring.ngens):
+        terms = [(m[axis], float(abs(c))) for m, c in lyapunov.items() if sum(m) == m[axis]]
+        radii.append(_shortened(min(((level / size) ** (1 / power) for power, size in terms), default=1.0)))
+    return radii
+
+
+def _shortened(number: float) -> sp.Rational:
+    """A nearby rational with few digits, which keeps the exact arithmetic quick. Only zero gives zero."""
+    mantissa, exponent = math.frexp(number)
+    return rational(math.ldexp(round(mantissa * 2**24), exponent - 24))
