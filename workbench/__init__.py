@@ -17,6 +17,11 @@ _PUBLIC = {
     "symbolic.converse": ["converse_cost", "converse_entry", "converse_plant", "random_problem"],
     "symbolic.hjb": ["SolutionCheck", "check_solution", "hjb_residual", "improved_policy"],
     "symbolic.series": ["Series", "series_solution"],
+    "model.requirements": ["Requirements"],
+    "studies.compare": ["Comparison", "compare"],
+    "studies.derive": ["Derivation", "derive"],
+    "studies.verification": ["Verification"],
+    "studies.verify": ["certify_controller", "verify"],
     "learn": [
         *("OffPolicy", "IAPI", "IntegralPI", "ExplorizedPI", "IntegralQ1", "IntegralQ2", "IntegralLQR"),
         *("ValueIteration", "Learner", "LearningError", "Trial", "Update"),

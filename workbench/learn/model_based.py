@@ -4,6 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from workbench.codegen import Law
 from workbench.learn.functions import Function
 from workbench.learn.learner import Learner, Trial, Update
 from workbench.learn.regression import solve
@@ -32,11 +33,11 @@ class IAPI(Learner):
         update = trial.improved(fit, points)
         level = float(update.value(rays * edge[:, None]).min())
         if level > 0:
-            edge = trial.memory["edge"] = _first_crossing(update.value, rays, edge, level)
+            edge = trial.memory["edge"] = first_crossing(update.value.law, rays, edge, level)
         return replace(update, notes={"region level": level, "region share": float((edge ** rays.shape[1]).mean())})
 
 
-def _first_crossing(value: Function, rays: np.ndarray, edge: np.ndarray, level: float) -> np.ndarray:
+def first_crossing(value: Law, rays: np.ndarray, edge: np.ndarray, level: float) -> np.ndarray:
     """How far along each ray, up to its edge, the value stays at or below the level."""
     inner, step = np.zeros(len(rays)), edge
     for _ in range(7):

@@ -36,6 +36,7 @@ class Learning:
         failure: why learning did not converge on a policy at least as good as the start, or None.
         attempts: every basis that was tried, and `chosen` is the one that gave `value`.
         starts: the fresh starts on which policies were judged, in unit coordinates.
+        judged_by_start: whether the starting policy was their reference, as it is unless it does not stabilise.
         survey_seconds: plant time spent on placing data and judging, on top of the iterations' own.
     """
 
@@ -47,6 +48,7 @@ class Learning:
     attempts: tuple[Attempt, ...]
     chosen: Attempt | None
     starts: np.ndarray
+    judged_by_start: bool
     survey_seconds: float
     seconds: float
 
@@ -78,7 +80,7 @@ def learn(problem: Problem, learner: Learner, seed: int = 0, rig: Rig | None = N
     search = _Search(problem, learner, make_task(problem, learner.needs, rig), np.random.default_rng(seed))
     task, clock = search.task, search.clock
     degrees: list[int | None] = [learner.degree] if learner.degree else task.degrees
-    if search.judge is None:
+    if not (judged_by_start := search.judge is not None):
         search.attempt(degrees[0], 0.1)
     search.climb(degrees)
     for radius in () if search.is_online else (0.3, 0.05):
@@ -95,6 +97,7 @@ def learn(problem: Problem, learner: Learner, seed: int = 0, rig: Rig | None = N
         attempts=tuple(search.attempts),
         chosen=chosen,
         starts=search.judge.starts if search.judge else np.zeros((0, len(task.low))),
+        judged_by_start=judged_by_start,
         survey_seconds=task.rig.seconds - clock - data,
         seconds=perf_counter() - began,
     )

@@ -7,6 +7,7 @@ import numpy as np
 from workbench.codegen import Status
 from workbench.learn.functions import Function
 from workbench.learn.task import Task
+from workbench.model.unit import reach
 
 _ROAM = 1.5  # a run counts only if it stays this near, where 1 is the domain's edge
 _JUDGED_STARTS = 256
@@ -35,10 +36,10 @@ class Score:
         return self.lost == 0 and max(self.ratio, self.mean) <= 1 + 1e-6
 
 
-def draw(task: Task, count: int, rng: np.random.Generator) -> np.ndarray:
+def draw(low: np.ndarray, high: np.ndarray, count: int, rng: np.random.Generator) -> np.ndarray:
     """Random points: half uniform in the domain, and half spread evenly over the distance to its edge."""
-    points = rng.uniform(task.low, task.high, (count, len(task.low)))
-    points[::2] *= (rng.uniform(0.1, 1, count) / task.reach(points))[::2, None]
+    points = rng.uniform(low, high, (count, len(low)))
+    points[::2] *= (rng.uniform(0.1, 1, count) / reach(points, low, high))[::2, None]
     return points
 
 
@@ -66,7 +67,7 @@ def find_sites(task: Task, policy: Function, count: int, radius: float, rng: np.
     Each point is weighted so that the fit is about as good, relative to the cost there, near rest as far from it.
     Where the policy brings too little to rest, the points are drawn near the equilibrium instead.
     """
-    starts = radius * draw(task, count, rng)
+    starts = radius * draw(task.low, task.high, count, rng)
     paths = homeward_paths(task, policy, starts, rng)
     if len(paths) < count / 2:
         points = min(1, 0.1 / radius) * starts
@@ -89,7 +90,7 @@ class Judge:
 
     def __init__(self, task: Task, reference: Function, rng: np.random.Generator) -> None:
         self._task = task
-        starts = homeward_paths(task, reference, draw(task, _JUDGED_STARTS, rng), rng)[:, 0]
+        starts = homeward_paths(task, reference, draw(task.low, task.high, _JUDGED_STARTS, rng), rng)[:, 0]
         costs = self._costs(reference, starts)
         self.starts, self.costs = starts[np.isfinite(costs)], costs[np.isfinite(costs)]
 

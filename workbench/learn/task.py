@@ -18,6 +18,7 @@ from workbench.model import Problem
 from workbench.model.evaluate import spread
 from workbench.model.expressions import decimal, substitute
 from workbench.model.modes import growth
+from workbench.model.unit import reach
 from workbench.symbolic.bases import BasisFamily
 from workbench.symbolic.lqr import closed_loop_matrix, lqr, starting_policy
 
@@ -86,7 +87,7 @@ class Task:
 
     def reach(self, points: np.ndarray) -> np.ndarray:
         """How far toward the domain's edge each point lies, where 1 is on it."""
-        return np.asarray(np.maximum(points / self.high, points / self.low).max(-1))
+        return reach(points, self.low, self.high)
 
 
 def make_task(problem: Problem, needs: Collection[str] = (), rig: Rig | None = None) -> Task:

@@ -3,13 +3,14 @@
 import runpy
 import sys
 import traceback
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from workbench.errors import InputError
+from workbench.model.plant import Plant
 from workbench.model.problem import Problem
 
 
@@ -30,6 +31,42 @@ class ModelFile:
             )
             raise InputError(f"{self.path} {found}. End it with: problem = wb.Problem(plant, cost=...)")
         return problem
+
+    @property
+    def problem_or_plant(self) -> Problem | Plant:
+        """The file's `problem`, or its `plant` if it has no cost."""
+        plant = self.get("plant")
+        return plant if isinstance(plant, Plant) and self.get("problem") is None else self.problem
+
+    @property
+    def heading(self) -> dict[str, str]:
+        """The name and the docstring, for a report."""
+        return {"name": self.path.stem, "description": str(self.get("__doc__") or "")}
+
+    def get(self, name: str) -> Any:
+        """An optional variable, or None."""
+        return self.variables.get(name)
+
+    def learner(self, name: str | None) -> Any:
+        """The file's `learner`. Given a name, the file's learner of that name with its settings, or else the name."""
+        listed = self.get("learners") or []
+        own = [self.get("learner"), *(listed.values() if isinstance(listed, Mapping) else listed)]
+        return own[0] if name is None else next((each for each in own if getattr(each, "name", None) == name), name)
+
+    @contextmanager
+    def blamed(self) -> Iterator[None]:
+        """Show the user's line for an error in their own code, such as a learner, that runs after loading."""
+        try:
+            yield
+        except Exception as error:
+            if not _frames(self.path, error):
+                raise
+            with _located(self.path):
+                raise
+
+
+def _frames(path: Path, error: BaseException) -> list[traceback.FrameSummary]:
+    return [frame for frame in traceback.extract_tb(error.__traceback__) if frame.filename == str(path)]
 
 
 def load(path: Path) -> ModelFile:
@@ -57,7 +94,7 @@ def _located(path: Path) -> Iterator[None]:
             f"{place}:\n    {(error.text or '').strip()}\nThis is not valid Python: {error.msg}."
         ) from None
     except (Exception, SystemExit) as error:
-        frames = [frame for frame in traceback.extract_tb(error.__traceback__) if frame.filename == str(path)]
+        frames = _frames(path, error)
         place = f"{path}, line {frames[-1].lineno}:\n    {frames[-1].line}" if frames else f"{path}:"
         raise InputError(f"{place}\n{_cause(error)}") from None
 

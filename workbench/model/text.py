@@ -56,6 +56,6 @@ def text(expression: sp.Expr, digits: int | None = None) -> str:
     return str(_Printer(digits, names).doprint(expression))
 
 
-def assignment(symbols: Iterable[sp.Symbol], values: Iterable[SupportsFloat]) -> str:
+def assignment(symbols: Iterable[sp.Symbol], values: Iterable[SupportsFloat], digits: int = 8) -> str:
     """Such as `x = 1, y = 0.25`."""
-    return ", ".join(f"{symbol} = {float(value) + 0.0:.8g}" for symbol, value in zip(symbols, values))
+    return ", ".join(f"{symbol} = {float(value) + 0.0:.{digits}g}" for symbol, value in zip(symbols, values))

@@ -103,4 +103,9 @@ class Unit:
 
     def reach(self, z: np.ndarray) -> np.ndarray:
         """How far toward the domain's edge each point lies, where 1 is on it."""
-        return np.asarray(np.maximum(z / self.high, z / self.low).max(-1))
+        return reach(z, self.low, self.high)
+
+
+def reach(points: np.ndarray, low: np.ndarray, high: np.ndarray) -> np.ndarray:
+    """The least multiple of a box around the origin that holds each point."""
+    return np.asarray(np.maximum(points / high, points / low).max(-1))

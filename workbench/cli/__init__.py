@@ -1,0 +1,49 @@
+"""The `workbench` command. Each command imports the numerical libraries only once it runs."""
+
+import sys
+from collections.abc import Callable
+
+from cyclopts import App, CycloptsError
+
+from workbench import __version__
+from workbench.cli import commands
+from workbench.cli.terminal import complain
+from workbench.errors import InputError
+
+UNUSABLE_INPUT, INTERRUPTED = 2, 130
+
+app = App(
+    name="workbench",
+    help="Learn an optimal controller for a plant declared in sympy, prove where it works, and write a report.",
+    help_format="markdown",
+    version=__version__,
+    result_action="return_value",
+)
+_COMMANDS: list[Callable[..., int | None]] = [
+    commands.new,
+    commands.derive,
+    commands.verify,
+    commands.certify,
+    commands.compare,
+]
+for position, command in enumerate(_COMMANDS):
+    app.command(command, sort_key=position)
+
+
+def run(arguments: list[str]) -> int:
+    """Run one command line, and return its exit status."""
+    try:
+        return int(app(arguments, exit_on_error=False) or 0)
+    except CycloptsError:
+        return UNUSABLE_INPUT
+    except InputError as error:
+        complain(f"error: {error}")
+        return UNUSABLE_INPUT
+    except KeyboardInterrupt:
+        complain("Interrupted. Any earlier report is untouched.")
+        return INTERRUPTED
+
+
+def main() -> None:
+    """The entry point."""
+    sys.exit(run(sys.argv[1:]))

@@ -1,0 +1,135 @@
+"""The commands for one model file. Their docstrings are the help text."""
+
+import shlex
+from importlib import resources
+from pathlib import Path
+from typing import Annotated
+
+from cyclopts import Parameter
+
+import workbench as wb
+from workbench.cli.running import run_study
+from workbench.cli.terminal import watching
+from workbench.errors import InputError
+
+Repeated = Annotated[list[str] | None, Parameter(consume_multiple=True, negative="", allow_leading_hyphen=False)]
+
+
+def new(name: str, /) -> None:
+    """Write a commented model file that verifies as it stands.
+
+    Args:
+        name: The file to write. `.py` is added if it is missing.
+    """
+    path = Path(name if name.endswith(".py") else f"{name}.py")
+    if path.stem in ("workbench", "sympy", "numpy", "scipy", "casadi", ".py"):
+        raise InputError(f"Python would mistake {path} for a library that it needs. Choose another name.")
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with path.open("xb") as file:
+            file.write(resources.files("workbench.cli").joinpath("new_model.txt").read_bytes())
+    except OSError as error:
+        raise InputError(f"Cannot create {path}: {error.strerror}. Choose another name.") from None
+    print(f"Wrote {path}. Next: workbench verify {shlex.quote(str(path))}")
+
+
+def derive(
+    model: Path,
+    /,
+    *,
+    degree: int | None = None,
+    series: int | None = None,
+    start: Annotated[list[str] | None, Parameter(negative="", allow_leading_hyphen=True)] = None,
+) -> None:
+    """Print f, g, the linearisation, LQR, the bases, the HJB equation and any exact solution.
+
+    Args:
+        model: The model file.
+        degree: The degree of the value basis to show.
+        series: Also solve the HJB equation as a power series up to this degree.
+        start: Also optimise a trajectory from this state, such as `0.5,-1`. It may be given several times.
+    """
+    with watching():
+        from workbench.model.file import load
+
+        starts = [state.split(",") for state in start] if start else None
+        derivation = repr(wb.derive(load(model).problem, degree=degree, series=series, starts=starts))
+    print(derivation)
+
+
+def verify(
+    model: Path,
+    /,
+    *,
+    learner: str | None = None,
+    out: Path | None = None,
+    seed: int = 0,
+    time_budget: float | None = None,
+) -> int:
+    """Learn a controller, prove where it works, and write a report.
+
+    Args:
+        model: The model file. It defines `problem`, and may define `learner` and `requirements`.
+        learner: The learner's name. Default: the file's `learner`, else `off-policy`, or `lspi` in discrete time.
+        out: The folder for report.html and result.json. Default: `reports/<model name>`.
+        seed: The same seed gives the same result.
+        time_budget: The seconds that each proof may take.
+    """
+    return run_study(
+        model,
+        out,
+        lambda file: wb.verify(
+            file.problem,
+            file.learner(learner),
+            requirements=file.get("requirements"),
+            seed=seed,
+            time_budget=time_budget,
+            **file.heading,
+        ),
+    )
+
+
+def certify(model: Path, /, *, out: Path | None = None, seed: int = 0, time_budget: float | None = None) -> int:
+    """Prove and test a controller of your own, with no learning.
+
+    Args:
+        model: The model file. It defines `problem` or just `plant`, and may define `policy`, `lyapunov` and
+            `requirements`.
+        out: The folder for report.html and result.json. Default: `reports/<model name>`.
+        seed: The same seed gives the same result.
+        time_budget: The seconds that each proof may take.
+    """
+    return run_study(
+        model,
+        out,
+        lambda file: wb.certify_controller(
+            file.problem_or_plant,
+            file.get("policy"),
+            lyapunov=file.get("lyapunov"),
+            requirements=file.get("requirements"),
+            seed=seed,
+            time_budget=time_budget,
+            **file.heading,
+        ),
+    )
+
+
+def compare(model: Path, /, *, learner: Repeated = None, out: Path | None = None, seed: int = 0) -> int:
+    """Run several learners on one model, and report them side by side.
+
+    Args:
+        model: The model file. It may list `learners`.
+        learner: The learners' names. Default: the file's `learners`, else all that suit the plant.
+        out: The folder for report.html and result.json. Default: `reports/<model name>`.
+        seed: The same seed gives the same result.
+    """
+    return run_study(
+        model,
+        out,
+        lambda file: wb.compare(
+            file.problem,
+            list(map(file.learner, learner)) if learner else file.get("learners"),
+            seed=seed,
+            **file.heading,
+        ),
+    )

@@ -1,0 +1,69 @@
+"""What the terminal shows: progress while work goes on, and a short summary at the end."""
+
+from __future__ import annotations
+
+import logging
+import sys
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from rich.console import Console
+from rich.text import Text
+
+from workbench import progress
+
+if TYPE_CHECKING:
+    from workbench.studies.study import Study
+
+_COLOURS = {"verified": "green", "proved": "green", "tested": "blue", "undecided": "yellow", "refuted": "red"}
+_QUIET_SECONDS = 5.0  # between lines of progress when there is no terminal to redraw
+
+
+def complain(message: str) -> None:
+    """Print an error as it stands."""
+    print(message, file=sys.stderr)
+
+
+class _Watcher(logging.Handler):
+    def __init__(self, console: Console, redraw: Callable[[Text], None]) -> None:
+        super().__init__()
+        self._console, self._redraw, self._last = console, redraw, time.monotonic()
+
+    def emit(self, record: logging.LogRecord) -> None:
+        message = Text(record.getMessage())
+        overdue = not self._console.is_terminal and time.monotonic() - self._last > _QUIET_SECONDS
+        if record.levelno >= logging.WARNING or overdue:
+            self._console.print(message, soft_wrap=True)
+            self._last = time.monotonic()
+        else:
+            self._redraw(message)
+
+
+@contextmanager
+def watching() -> Iterator[None]:
+    """Show the activity that the library reports."""
+    console, level = Console(stderr=True), progress.LOG.level
+    with console.status("starting") as status:
+        watcher = _Watcher(console, status.update)
+        progress.LOG.addHandler(watcher)
+        progress.LOG.setLevel(logging.INFO)
+        try:
+            yield
+        finally:
+            progress.LOG.removeHandler(watcher)
+            progress.LOG.setLevel(level)
+
+
+def summarise(result: Study, report: Path) -> int:
+    """Print the verdict and the claims, and return the exit status."""
+    console = Console(highlight=False, soft_wrap=True)
+    console.print(Text.assemble(f"{result.name}: ", (result.verdict, f"bold {_COLOURS[result.verdict]}")))
+    for claim in result.claims:
+        console.print(Text.assemble((f"  {claim.status:11}", _COLOURS[claim.status]), claim.statement))
+        if not claim.holds:
+            console.print(Text(f"{'':13}{claim.evidence} {claim.remedy}".rstrip()))
+    console.print(Text(f"Report: {report}"))
+    return int(result.verdict != "verified")

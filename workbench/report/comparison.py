@@ -1,0 +1,88 @@
+"""The page of a comparison of learners."""
+
+from typing import Any
+
+import numpy as np
+
+from workbench.report.charts import by_iteration, chart
+from workbench.report.learning import UNSUPERVISED, trace_charts, weight_series
+from workbench.report.model import model_section, run_section
+from workbench.report.page import Block, Page, Section, Table, number
+from workbench.studies.compare import Comparison
+
+
+def comparison_table(result: Comparison) -> Table:
+    """One row a learner."""
+    rows: list[list[Any]] = []
+    for label, entry in result.entries.items():
+        learning, attempt = entry.learning, entry.learning.shown
+        errors = result.truth.errors(learning.value, learning.policy) if result.truth else None
+        condition = max((step.update.fit.condition for step in attempt.iterations), default=np.nan)
+        row = [
+            label,
+            ", ".join(learning.learner.needs) or "nothing",
+            attempt.features.bases.degree or "own",
+            len(attempt.iterations),
+        ]
+        row += [number(errors.value, 2), number(errors.policy, 2)] if errors else []
+        rows.append(
+            [*row, f"{entry.excess:.3%}", entry.settled, number(learning.plant_seconds, 3), number(condition, 2)]
+        )
+    header = ["Learner", "Knows", "Degree", "Iterations", *(["Value error", "Policy error"] if result.truth else [])]
+    return Table([*header, "Excess cost", "At rest", "Plant time (s)", "Condition"], rows)
+
+
+def comparison_page(result: Comparison) -> Page:
+    """The table, then the learners' histories on shared axes."""
+    plant, truth = result.problem.plant, result.truth
+    attempts = {label: e.learning.shown for label, e in result.entries.items() if e.learning.shown.iterations}
+    blocks: list[Block] = [
+        comparison_table(result),
+        f"Excess cost is the mean over the cheapest of them, from the {len(result.starts)} common starts that "
+        "a policy brings to rest. Plant time counts the data of every basis tried. The condition number is the worst "
+        "of the chosen basis, after scaling." + " Errors are the largest sampled over the domain." * bool(truth),
+    ]
+    measures = {
+        "Relative change": lambda step: step.change,
+        "Condition number": lambda step: step.update.fit.condition,
+    }
+    if truth:
+        measures["Value error where the data lay"] = lambda step: truth.errors_on_data(step.update).value
+        measures["Policy error where the data lay"] = lambda step: truth.errors_on_data(step.update).policy
+    for title, measure in measures.items() if attempts else ():
+        with chart(blocks, f"{title}, by iteration.", "iteration", " ".join(title.lower().split()[:2])) as axes:
+            by_iteration(
+                axes, {label: list(map(measure, a.iterations)) for label, a in attempts.items()}, logarithmic=True
+            )
+    sections = [Section("Learners", blocks)]
+    if online := {label: attempt for label, attempt in attempts.items() if attempt.trace}:
+        histories: list[Block] = [UNSUPERVISED]
+        for part, title in (("value", "Critic"), ("actor", "Actor")):
+            _shared_weights(
+                histories, title, {label: weight_series(attempt, part) for label, attempt in online.items()}
+            )
+        trace_charts(histories, plant, online)
+        sections.append(Section("Online runs", histories))
+    sections += [
+        model_section(plant, result.problem, result.description),
+        run_section({"seed": result.seed}, result.seconds),
+    ]
+    summary = "The learners are compared in simulation. Run verify with one of them to prove a region for its policy."
+    return Page(result.name, "comparison of learners", sections, result.verdict, summary, result.claims)
+
+
+def _shared_weights(blocks: list[Block], title: str, learners: dict[str, dict[str, Any]]) -> None:
+    """One colour for each weight, and one marker for each learner."""
+    learners = {label: series for label, series in learners.items() if series}
+    names = list(dict.fromkeys(name for series in learners.values() for name in series))
+    if not 0 < len(names) <= 8:
+        return
+    with chart(blocks, f"{title} weights by iteration.", "iteration", "weight") as axes:
+        by_iteration(axes, {name: [] for name in names})
+        for line in axes.lines:
+            line.set_marker("")
+        for (label, series), marker in zip(learners.items(), "ox+s^v"):
+            style: dict[str, Any] = {"marker": marker, "markersize": 6, "fillstyle": "none", "linewidth": 0.8}
+            axes.plot([], [], color="k", linestyle="", label=label, **style)
+            for name, values in series.items():
+                axes.plot(np.arange(1, len(values) + 1), values, color=f"C{names.index(name)}", **style)

@@ -1,0 +1,78 @@
+"""The page of a derivation."""
+
+from typing import Any
+
+import numpy as np
+import sympy as sp
+
+from workbench.model.names import listing
+from workbench.model.text import assignment, text
+from workbench.report.page import Block, Equations, Page, Section, Table, number
+from workbench.studies.derive import Derivation
+
+
+def derivation_page(result: Derivation) -> Page:
+    """Dynamics, linearisation, bases, the equation and any reference solutions."""
+    plant = result.problem.plant
+    form = "next x" if plant.dt else "x'"
+    dynamics: list[Block] = [
+        f"{form} = f(x) + g(x) u, with x = ({listing(plant.x)}) and u = ({listing(plant.u)}).",
+        Equations([("f", result.f), ("g", result.g), ("running cost", result.problem.cost)]),
+        f"At rest: {assignment(plant.x + plant.u, plant.x_rest + plant.u_rest)}.",
+    ]
+    matrices = Equations([(name, sp.Matrix(np.array(getattr(result, name)) + 0.0)) for name in "ABQRPK"])
+    sections = [
+        Section("Dynamics", dynamics),
+        Section("Linearisation and LQR", [matrices, Equations(list(result.lqr_policy.items()))]),
+        _bases(result),
+        _equation(result),
+        *_references(result),
+    ]
+    return Page(result.name, "derivation", sections)
+
+
+def _bases(result: Derivation) -> Section:
+    flips = "; ".join(f"({listing(states)})" for states in result.symmetries[:8])
+    blocks: list[Block] = [f"The problem is unchanged when these change sign about rest: {flips}."] if flips else []
+    source = f"of degree {result.degree}" if result.degree else "as declared"
+    rows: list[list[Any]] = [[function, *row] for function, row in zip(result.value_basis, result.gradients.tolist())]
+    header = ["Function", *(f"d/d{x}" for x in result.problem.plant.x)]
+    blocks.append(Table(header, rows, f"Value basis {source}, with its gradients: {len(rows)} functions."))
+    for u, basis in result.policy_basis.items():
+        blocks.append(f"Actor basis of {u}, {len(basis)} functions: {listing(text(e, 6) for e in basis)}.")
+    return Section("Bases", blocks)
+
+
+def _equation(result: Derivation) -> Section:
+    blocks: list[Block] = ["0 = min over u of H, with u within its limits.", Equations([("H", result.hjb)])]
+    if result.greedy_policy:
+        blocks += [
+            "V_x is the slope of V in x. Away from the limits, H is least at:",
+            Equations(list(result.greedy_policy.items())),
+        ]
+    return Section("HJB equation", blocks)
+
+
+def _references(result: Derivation) -> list[Section]:
+    problem, sections = result.problem, []
+    if result.check is not None:
+        rows = [("V", problem.exact_value), *(result.exact_policy or {}).items()]
+        sections.append(
+            Section("Exact solution", [Equations(rows), f"{result.check.status.capitalize()}: {result.check.reason}"])
+        )
+    if series := result.series:
+        solution = Equations([("V", series.value), *series.policy.items()])
+        sections.append(Section(f"Series solution to degree {series.degree}", [solution, "It holds only near rest."]))
+    if result.trajectories:
+        costs = [
+            [
+                assignment(problem.plant.x, path.states[0], 6),
+                number(path.cost, 7),
+                number(path.policy_cost, 7),
+                "yes" if path.converged else "no",
+            ]
+            for path in result.trajectories
+        ]
+        table = Table(["Start", "Best cost found", "Starting policy", "Converged"], costs, "Tested, not proved.")
+        sections.append(Section("Direct trajectory optimisation", [table]))
+    return sections

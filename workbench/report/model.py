@@ -1,0 +1,64 @@
+"""Sections that describe the declared model."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import sympy as sp
+
+from workbench.model import Plant, Problem
+from workbench.model.names import listing
+from workbench.report.page import Block, Equations, Section, Table, number
+from workbench.studies.study import versions
+
+
+def span(low: Any, high: Any) -> str:
+    """Such as `-1 to 1`."""
+    return f"{number(float(low))} to {number(float(high))}"
+
+
+def model_section(plant: Plant, problem: Problem | None, description: str = "") -> Section:
+    """The equations, the cost, the domain and the parameters."""
+    blocks: list[Block] = [" ".join(part.split()) for part in description.split("\n\n") if part.strip()]
+    rows = [(sp.Symbol(f"{x}^+" if plant.dt else f"{x}^′"), rate) for x, rate in zip(plant.x, plant.rates)]
+    blocks.append(Equations(rows + ([("running cost", problem.cost)] if problem else [])))
+    if plant.dt:
+        blocks.append(f"The plant is discrete, with a step of {number(plant.dt)} s.")
+    table: list[list[Any]] = [
+        [x, "state", number(float(rest), 8), span(*ends)] for x, rest, ends in zip(plant.x, plant.x_rest, plant.domain)
+    ]
+    for u, rest, ends in zip(plant.u, plant.u_rest, plant.input_limits):
+        table.append(
+            [u, "input", number(float(rest), 8), span(*ends) if any(e.is_finite for e in ends) else "no limit"]
+        )
+    for p, value in plant.parameters.items():
+        known = plant.parameter_ranges.get(p)
+        table.append([p, "parameter", number(float(value), 8), span(*known) if known else "fixed"])
+    return Section("Model", [*blocks, Table(["Symbol", "Role", "At rest, or value", "Range"], table)])
+
+
+def model_assumptions(plant: Plant) -> list[str]:
+    """What every claim about this plant takes for granted."""
+    ranged = listing(plant.parameter_ranges)
+    items = ["The plant follows the declared equations inside the domain, and its whole state is measured exactly."]
+    if plant.parameter_ranges:
+        items.append(f"The region holds for every constant {ranged} in range. Other claims use the declared values.")
+    elif plant.parameters:
+        items.append("The parameters have exactly their declared values.")
+    if plant.u and not plant.dt:
+        items.append("The controller acts continuously, with no delay.")
+    if residual := abs(np.array(plant.residual, float)).max():
+        items.append(f"A rounding residual of {number(residual, 2)} at the equilibrium is removed from the equations.")
+    return items
+
+
+def run_section(settings: Mapping[str, Any], seconds: Mapping[str, float]) -> Section:
+    """What is needed to repeat the run."""
+    rows = [
+        ["Settings", listing(f"{name} = {value}" for name, value in settings.items() if value is not None)],
+        ["Seconds", listing(f"{stage} {number(time, 2)}" for stage, time in seconds.items())],
+        ["Versions", listing(f"{name} {version}" for name, version in versions().items())],
+    ]
+    return Section(
+        "This run", [Table([], rows), "result.json holds every expression in full, as text that sympy reads."]
+    )

@@ -1,0 +1,89 @@
+"""Sections on the proved region, and on runs that refute a claim."""
+
+from typing import Any
+
+import numpy as np
+from matplotlib.axes import Axes
+
+from workbench.codegen import Law
+from workbench.report.charts import COLOURS, chart
+from workbench.report.page import Block, Equations, Section, number
+from workbench.report.planes import Plane, planes
+from workbench.studies.guarantees import Guarantees
+from workbench.studies.loop import ClosedLoop
+from workbench.studies.witness import Witness
+
+_GREEN, _RED = COLOURS[2], "#c22222"
+
+
+def region_section(loop: ClosedLoop, guarantees: Guarantees) -> Section:
+    """The Lyapunov function, and its proved level set over the phase portrait."""
+    plant, region = loop.plant, guarantees.region
+    blocks: list[Block] = [f"No region is proved, which does not show that the loop is unstable. {region.reason}"]
+    function = None
+    if region.level:
+        blocks = [
+            f"The region is the piece of W ≤ {number(region.level, 6)} around the equilibrium. It lies in the domain, "
+            "and on it W is positive and strictly decreases, except at the equilibrium itself.",
+            Equations([("W", region.lyapunov)]),
+        ]
+        function = Law.of(plant.unit.z, [plant.unit.to_unit(plant.adopt(region.lyapunov, "The Lyapunov function"))])
+    for plane in planes(plant):
+        caption = "The closed loop's flow over the domain" + (", and the proved region." if function else ".")
+        with plane.chart(blocks, caption, "change of the state") as axes:
+            _portrait(axes, plane, loop)
+            if function:
+                _shade(axes, plane.shown(plane.outline(function, region.level)))
+            if guarantees.box:
+                _frame(axes, np.array(guarantees.box, float)[list(plane.axes)])
+    return Section("Region of attraction", blocks)
+
+
+def _portrait(axes: Axes, plane: Plane, loop: ClosedLoop) -> None:
+    unit, flat = loop.plant.unit, len(plane.axes) == 2
+    points = plane.grid(17 if flat else 200).reshape(-1, len(unit.z))
+    motion = ((loop.rates(points) - (points if loop.plant.dt else 0)) * unit.scale)[:, plane.axes].T
+    shown = plane.shown(points)
+    if flat:
+        widths = np.ptp(shown, axis=1, keepdims=True)
+        arrows = motion / (np.linalg.norm(motion / widths, axis=0) + 1e-300) / 24
+        axes.quiver(
+            *shown, *arrows, angles="xy", scale_units="xy", scale=1, pivot="middle", color="#98a1b0", width=0.003
+        )
+        axes.plot(*plane.shown(np.zeros(len(unit.z))), "k+", markersize=7)
+        axes.set_ylim(shown[1].min(), shown[1].max())
+    else:
+        axes.plot(shown[0], motion[0])
+        axes.axhline(0, color="#98a1b0", linewidth=0.8)
+    axes.set_xlim(shown[0].min(), shown[0].max())
+    axes.spines[:].set_visible(True)
+
+
+def _shade(axes: Axes, outline: np.ndarray) -> None:
+    style: dict[str, Any] = {"facecolor": (_GREEN, 0.22), "edgecolor": _GREEN, "label": "proved region"}
+    if len(outline) == 2:
+        axes.fill(*outline, **style)
+    else:
+        axes.axvspan(*outline[0], **style)
+
+
+def _frame(axes: Axes, ends: np.ndarray) -> None:
+    x = ends[0, [0, 1, 1, 0, 0]]
+    y = ends[1, [0, 0, 1, 1, 0]] if len(ends) == 2 else np.zeros(5)
+    axes.plot(x, y, "--", color=COLOURS[1], label="required starts")
+
+
+def witness_section(loop: ClosedLoop, witness: Witness) -> Section:
+    """The replayed run, for the states that go farthest."""
+    plant, unit = loop.plant, loop.plant.unit
+    points = unit.points(witness.states)
+    farthest = np.argsort(-np.nanmax(np.maximum(points / unit.high, points / unit.low), axis=0))[:4]
+    blocks: list[Block] = [f"{witness.reason} The run was replayed at a tolerance of 1e-12."]
+    for k in sorted(farthest):
+        with chart(blocks, f"{plant.x[k]} along the witness.", "time (s)", plant.x[k].name) as axes:
+            axes.plot(witness.times, witness.states[:, k], color=_RED, label="this controller")
+            if witness.cheaper:
+                axes.plot(witness.cheaper[0], witness.cheaper[1][:, k], "--", label="cheaper trajectory")
+            else:
+                axes.axhspan(*map(float, plant.domain[k]), color=(COLOURS[0], 0.08), linewidth=0, label="domain")
+    return Section("Witness", blocks)

@@ -1,0 +1,62 @@
+"""The page of a verification."""
+
+import sympy as sp
+
+from workbench.model.modes import pole_text
+from workbench.model.names import listing
+from workbench.report.learning import learning_section, truth_section
+from workbench.report.model import model_assumptions, model_section, run_section
+from workbench.report.page import Block, Equations, Page, Section
+from workbench.report.performance import performance_section, residual_section
+from workbench.report.region import region_section, witness_section
+from workbench.studies.performance import Residual
+from workbench.studies.verification import Verification
+
+_PROOFS = "Proofs assume IEEE 754 arithmetic, and elementary functions as accurate as the manual's page on proofs says."
+_SHOWN_MATRIX = 8
+
+
+def verification_page(result: Verification) -> Page:
+    """The verdict and claims, then the model, the controller and the evidence."""
+    plant, loop, learning, problem = result.plant, result.loop, result.learning, result.problem
+    sections = [witness_section(loop, witness) for witness in result.guarantees.witnesses]
+    sections += [model_section(plant, problem, result.description), _controller(result)]
+    if learning:
+        sections.append(learning_section(plant, learning))
+        if result.truth and learning.shown.iterations:
+            sections.append(truth_section(plant, learning, result.truth))
+    sections.append(performance_section(plant, result.performance))
+    if problem and learning and learning.value:
+        sections.append(residual_section(Residual(problem, loop, learning.value.law), result.performance))
+    sections += [region_section(loop, result.guarantees), run_section(result.settings, result.seconds)]
+    assumptions = [*model_assumptions(plant), _PROOFS]
+    return Page(
+        result.name, "verification report", sections, result.verdict, _summary(result), result.claims, assumptions
+    )
+
+
+def _summary(result: Verification) -> str:
+    failing = [claim for claim in result.claims if claim.required and not claim.holds]
+    if not failing:
+        source = "Learning converged, and the" if result.learning else "The"
+        return f"{source} closed loop is proved to come to rest from every start in the region shown below."
+    worst = min(failing, key=lambda claim: claim.status != "refuted")
+    return f"A required claim is {worst.status}: “{worst.statement}”."
+
+
+def _controller(result: Verification) -> Section:
+    plant, value = result.plant, result.inner_value
+    blocks: list[Block] = [
+        Equations([*zip(plant.u, result.loop.policy), *([] if value is None else [("value V", value)])])
+    ]
+    if plant.u and len(plant.x) <= _SHOWN_MATRIX:
+        matrices = [
+            (name, sp.Matrix(matrix)) for name, matrix in (("K", result.K), ("P", result.P)) if matrix is not None
+        ]
+        quadratic = "" if value is None else " and V = d′Pd"
+        blocks += [
+            f"Near rest, with d the states' distance from it, the feedback is −Kd{quadratic}:",
+            Equations(matrices),
+        ]
+    poles = sorted((pole for pole in result.loop.poles if pole.imag >= 0), key=lambda pole: -pole.real)
+    return Section("Controller", [*blocks, f"Closed-loop poles at the equilibrium: {listing(map(pole_text, poles))}."])

@@ -1,0 +1,1 @@
+"""Whole jobs: each is one call that returns a named result, and one command."""

@@ -1,0 +1,131 @@
+"""Several learners on one problem, side by side."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from workbench.errors import InputError
+from workbench.experiment import Rig
+from workbench.learn import Learner, Learning, learn
+from workbench.learn.learner import choose
+from workbench.learn.survey import draw
+from workbench.model import Problem
+from workbench.model.text import text
+from workbench.report.page import Page
+from workbench.studies.study import Claim, Stages, Study
+from workbench.studies.truth import Truth
+from workbench.studies.verification import learning_record, model_record
+from workbench.studies.verify import check_seed, learner_settings, learning_claims, require_problem
+
+
+@dataclass(frozen=True)
+class Entry:
+    """One learner's showing on the common starts: those it brought to rest, and its mean cost over the cheapest."""
+
+    learning: Learning
+    settled: int
+    excess: float
+
+
+@dataclass(frozen=True, repr=False, eq=False, kw_only=True)
+class Comparison(Study):
+    """`entries` by label. The verdict is `verified` when every learner converged. No policy is proved here."""
+
+    name: str
+    description: str
+    claims: tuple[Claim, ...]
+    problem: Problem
+    entries: dict[str, Entry]
+    starts: np.ndarray
+    truth: Truth | None
+    seed: int
+    seconds: dict[str, float]
+
+    def page(self) -> Page:
+        from workbench.report.comparison import comparison_page
+
+        return comparison_page(self)
+
+    def findings(self) -> dict[str, Any]:
+        plant, learners = self.problem.plant, {}
+        for label, entry in self.entries.items():
+            learning = entry.learning
+            learners[label] = learning_record(learning, self.truth) | {
+                "policy": {u.name: text(law) for u, law in zip(plant.u, learning.policy.express())},
+                "value": text(learning.value.express()[0]) if learning.value else None,
+                "settled": entry.settled,
+                "excess": entry.excess,
+                "settings": learner_settings(learning.learner),
+            }
+        settings = {"seed": self.seed, "starts": len(self.starts)}
+        return {
+            "learners": learners,
+            "model": model_record(plant, self.problem),
+            "settings": settings,
+            "seconds": self.seconds,
+        }
+
+
+def compare(
+    problem: Problem,
+    learners: Sequence[Any] | Mapping[str, Any] | None = None,
+    *,
+    seed: int = 0,
+    name: str = "problem",
+    description: str = "",
+) -> Comparison:
+    """Run several learners with one seed, and judge them from the same fresh starts.
+
+    Args:
+        learners: names, classes or instances, or label -> any of these. Default: all that suit the plant.
+    """
+    require_problem(problem, "compare")
+    check_seed(seed)
+    stage, rig, unit = Stages(), Rig(problem), problem.plant.unit
+    results: dict[str, Learning] = {}
+    claims = []
+    for label, learner in _labelled(learners, bool(problem.plant.dt)).items():
+        with stage(label):
+            try:
+                results[label] = learn(problem, learner, seed, rig)
+            except InputError:
+                if learners is not None:
+                    raise
+                continue  # nobody asked for this learner, and it does not suit the problem
+        claims.append(replace(learning_claims(results[label])[0], statement=f"{label} converged"))
+    starts = draw(unit.low, unit.high, 200, np.random.default_rng([seed, 1]))
+    costs = np.array([rig.settle(r.policy.law, starts, r.task.scales.horizon, 1e-9).costs for r in results.values()])
+    entries = {}
+    for (label, learning), own in zip(results.items(), costs):
+        counted = np.isfinite(own) & (costs.min(0) > 0)
+        excess = float((own[counted] / costs.min(0)[counted]).mean() - 1) if counted.any() else np.nan
+        entries[label] = Entry(learning, int(np.isfinite(own).sum()), excess)
+    truth = None if problem.exact_value is None else Truth(problem)
+    return Comparison(
+        name=name,
+        description=description,
+        claims=(*claims, *([truth.claim()] if truth else [])),
+        problem=problem,
+        entries=entries,
+        starts=starts,
+        truth=truth if truth and truth.check else None,
+        seed=seed,
+        seconds=stage.seconds,
+    )
+
+
+def _labelled(learners: Any, discrete: bool) -> dict[str, Learner]:
+    if learners is None:
+        learners = [name for name, sampled in Learner.registry if sampled == discrete]
+    if not isinstance(learners, Mapping | list | tuple) or not learners:
+        raise InputError(
+            'learners must be a list such as ["off-policy", "integral-q1"], or a dict from labels to learners.'
+        )
+    if isinstance(learners, Mapping):
+        return {str(label): choose(learner, discrete) for label, learner in learners.items()}
+    labelled: dict[str, Learner] = {}
+    for k, learner in enumerate((choose(each, discrete) for each in learners), 1):
+        labelled[f"{learner.label} ({k})" if learner.label in labelled else learner.label] = learner
+    return labelled

@@ -1,0 +1,128 @@
+"""Everything that follows from a model by algebra, in the user's symbols and units."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import sympy as sp
+
+from workbench.errors import whole
+from workbench.experiment.optimise import Trajectory, optimise_trajectories
+from workbench.model import Problem
+from workbench.report.page import Page
+from workbench.studies.verify import require_problem
+from workbench.symbolic.bases import MAX_DEGREE, BasisFamily
+from workbench.symbolic.hjb import SolutionCheck, check_solution, gradient, improved_policy
+from workbench.symbolic.lqr import lqr
+from workbench.symbolic.series import Series, series_solution
+
+
+@dataclass(frozen=True, repr=False, eq=False, kw_only=True)
+class Derivation:
+    """The derived parts of a problem.
+
+    Attributes:
+        f, g: the dynamics as f(x) + g(x) u.
+        A, B, Q, R: the linearisation at the equilibrium, and the cost's quadratic weights there.
+        P, K: the Riccati solution and gain, and `lqr_policy` is input -> expression.
+        symmetries: each set of states whose joint change of sign leaves the problem unchanged.
+        value_basis, gradients: the basis and its Jacobian. `degree` is None if the basis is the problem's own.
+        policy_basis: input -> the basis of that input's entry of R (u - u_rest).
+        hjb: the expression that the HJB equation sets to zero, and `greedy_policy` the input that minimises it.
+        exact_policy, check: for a declared exact value.
+        series, trajectories: the reference solutions that were asked for.
+    """
+
+    name: str
+    problem: Problem
+    f: sp.Matrix
+    g: sp.Matrix
+    A: np.ndarray
+    B: np.ndarray
+    Q: np.ndarray
+    R: np.ndarray
+    P: np.ndarray
+    K: np.ndarray
+    lqr_policy: dict[Any, sp.Expr]
+    symmetries: list[list[Any]]
+    degree: int | None
+    value_basis: list[sp.Expr]
+    gradients: sp.Matrix
+    policy_basis: dict[Any, list[sp.Expr]]
+    hjb: sp.Expr
+    greedy_policy: dict[Any, sp.Expr]
+    exact_policy: dict[Any, sp.Expr] | None
+    check: SolutionCheck | None
+    series: Series | None
+    trajectories: list[Trajectory]
+
+    def page(self) -> Page:
+        """The derivation, laid out."""
+        from workbench.report.derivation import derivation_page
+
+        return derivation_page(self)
+
+    def __repr__(self) -> str:
+        from workbench.report.plain import as_text
+
+        return as_text(self.page())
+
+    def _repr_html_(self) -> str:
+        return self.page().framed()
+
+
+def derive(
+    problem: Problem, *, degree: int | None = None, series: int | None = None, starts: Any = None, name: str = "problem"
+) -> Derivation:
+    """Split the dynamics, linearise, solve LQR, build the bases and state the HJB equation.
+
+    Args:
+        degree: of the value basis. Default: the problem's own basis, or else 2 above four states and 4 up to that.
+        series: also solve the HJB equation as a power series up to this degree.
+        starts: also optimise a trajectory from each of these states.
+    """
+    require_problem(problem, "derive")
+    plant, scale, family = problem.plant, problem.plant.unit.scale, BasisFamily(problem)
+    if degree is not None:
+        whole(degree, "degree", 2, MAX_DEGREE)
+    bases = family[degree or (None if problem.value_basis else 4 if len(plant.x) <= 4 else 2)]
+    linear, regulator, present = plant.unit.linearisation, lqr(problem), plant.present
+    hjb, greedy = _equation(problem)
+    check = None if problem.exact_value is None else check_solution(problem)
+    return Derivation(
+        name=name,
+        problem=problem,
+        f=plant.f.applyfunc(present),
+        g=plant.g.applyfunc(present),
+        A=scale[:, None] * linear.a / scale,
+        B=scale[:, None] * linear.b,
+        Q=problem.q / np.outer(scale, scale),
+        R=problem.r,
+        P=regulator.p / np.outer(scale, scale),
+        K=regulator.k / scale,
+        lqr_policy=dict(zip(plant.inputs, map(present, regulator.policy))),
+        symmetries=[[x for x, flips in zip(plant.states, row) if flips] for row in family.symmetries],
+        degree=bases.degree,
+        value_basis=list(map(present, bases.value)),
+        gradients=sp.Matrix([gradient(function, plant.x).T for function in bases.value]).applyfunc(present),
+        policy_basis={
+            u: [present(e) for e, k in zip(bases.actor, bases.owner) if k == j] for j, u in enumerate(plant.inputs)
+        },
+        hjb=present(hjb),
+        greedy_policy=dict(zip(plant.inputs, map(present, greedy))),
+        exact_policy=improved_policy(problem, problem.exact_value) if check and not plant.dt else None,
+        check=check,
+        series=None if series is None else series_solution(problem, series),
+        trajectories=[] if starts is None else optimise_trajectories(problem, starts),
+    )
+
+
+def _equation(problem: Problem) -> tuple[sp.Expr, tuple[sp.Expr, ...]]:
+    """The Hamiltonian, with V_x for each slope of V, and its minimiser where that is explicit."""
+    plant = problem.plant
+    if plant.dt:
+        value = sp.Function("V")
+        return problem.cost + value(*plant.rates) - value(*plant.x), ()
+    slopes = sp.Matrix([sp.Symbol(f"V_{x}", real=True) for x in plant.x])
+    greedy = sp.Matrix(plant.u_rest) - problem.input_weight.inv() @ plant.g.T @ slopes / 2
+    return problem.cost + sp.Add(*map(sp.Mul, slopes, plant.rates)), tuple(greedy)

@@ -1,0 +1,152 @@
+"""The result of verifying a controller."""
+
+from dataclasses import asdict, dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import sympy as sp
+
+from workbench.certify import Region
+from workbench.learn import Learning
+from workbench.model import Plant, Problem
+from workbench.model.evaluate import Precise
+from workbench.model.text import text
+from workbench.report.page import Page
+from workbench.studies.guarantees import Guarantees
+from workbench.studies.loop import ClosedLoop
+from workbench.studies.performance import Performance
+from workbench.studies.study import Claim, Study
+from workbench.studies.truth import Truth
+from workbench.symbolic.lqr import local_gain
+
+
+@dataclass(frozen=True, repr=False, eq=False, kw_only=True)
+class Verification(Study):
+    """A controller and what is known about it. `policy`, `value` and `region` are in the user's symbols and units.
+
+    `learning` is None for a controller that the user brought, and `problem` is None if no cost came with it.
+    """
+
+    name: str
+    description: str
+    claims: tuple[Claim, ...]
+    problem: Problem | None
+    loop: ClosedLoop
+    inner_value: sp.Expr | None
+    guarantees: Guarantees
+    performance: Performance
+    learning: Learning | None = None
+    truth: Truth | None = None
+    settings: dict[str, Any]
+    seconds: dict[str, float]
+
+    @property
+    def plant(self) -> Plant:
+        """The plant that the claims are about."""
+        return self.loop.plant
+
+    @cached_property
+    def policy(self) -> dict[Any, sp.Expr]:
+        """Input -> expression, with the limits and the resting input included."""
+        return dict(zip(self.plant.inputs, map(self.plant.present, self.loop.policy)))
+
+    @cached_property
+    def value(self) -> sp.Expr | None:
+        """The learned value function."""
+        return None if self.inner_value is None else self.plant.present(self.inner_value)
+
+    @property
+    def region(self) -> Region:
+        """The proved region of attraction. Its level is 0.0 if nothing is proved."""
+        return self.guarantees.region
+
+    @cached_property
+    def K(self) -> np.ndarray:
+        """u - u_rest = -K (x - x_rest) near the equilibrium, and everywhere for a linear controller."""
+        return local_gain(self.plant, self.loop.policy) / self.plant.unit.scale + 0.0
+
+    @cached_property
+    def P(self) -> np.ndarray | None:
+        """V = (x - x_rest)' P (x - x_rest) near the equilibrium, and everywhere for a quadratic value."""
+        plant = self.plant
+        return None if self.inner_value is None else Precise(plant.x, [self.inner_value]).hessian(plant.x_rest) / 2
+
+    def page(self) -> Page:
+        from workbench.report.verification import verification_page
+
+        return verification_page(self)
+
+    def findings(self) -> dict[str, Any]:
+        plant, performance = self.plant, self.performance
+        return {
+            "policy": {u.name: text(law) for u, law in zip(plant.u, self.loop.policy)},
+            "value": None if self.inner_value is None else text(self.inner_value),
+            **self.guarantees.findings(plant),
+            "exploration": None,
+            "P": self.P,
+            "K": self.K,
+            "model": model_record(plant, self.problem),
+            "learning": learning_record(self.learning, self.truth) if self.learning else None,
+            "performance": {
+                "starts": len(performance.starts),
+                "policies": [asdict(standing) for standing in performance.standings],
+                "best_trajectories": [
+                    {"start": start, "policy_cost": path.policy_cost, "cost": path.cost, "converged": path.converged}
+                    for start, path in zip(plant.unit.states(performance.examples), performance.best)
+                ],
+            },
+            "settings": self.settings,
+            "seconds": self.seconds,
+        }
+
+
+def model_record(plant: Plant, problem: Problem | None) -> dict[str, Any]:
+    """The declared model, its refined equilibrium, and the residual that was removed there."""
+
+    def table(symbols: Any, values: Any) -> dict[str, Any]:
+        return {symbol.name: np.array(value, float) for symbol, value in zip(symbols, values)}
+
+    return {
+        "dynamics": {x.name: text(rate) for x, rate in zip(plant.x, plant.rates)},
+        "dt": plant.dt,
+        "cost": text(problem.cost) if problem else None,
+        "domain": table(plant.x, plant.domain),
+        "input_limits": table(plant.u, plant.input_limits),
+        "parameters": table(plant.parameters, plant.parameters.values()),
+        "parameter_ranges": table(plant.parameter_ranges, plant.parameter_ranges.values()),
+        "equilibrium": table(plant.x + plant.u, plant.x_rest + plant.u_rest),
+        "equilibrium_residual": table(plant.x, plant.residual),
+    }
+
+
+def learning_record(learning: Learning, truth: Truth | None) -> dict[str, Any]:
+    """How learning went, with the iterations of the attempt that is shown."""
+    iterations = []
+    for step in learning.shown.iterations:
+        update = step.update
+        iterations.append({"change": step.change, "condition": update.fit.condition, "residual": update.fit.residual})
+        iterations[-1] |= {"plant_seconds": step.plant_seconds, **update.notes}
+        if truth:
+            iterations[-1] |= {f"{key}_error": error for key, error in asdict(truth.errors_on_data(update)).items()}
+    attempts = [
+        {
+            "degree": attempt.features.bases.degree,
+            "iterations": len(attempt.iterations),
+            "failure": attempt.failure,
+            "score": asdict(attempt.score) if attempt.score else None,
+            "chosen": attempt is learning.chosen,
+        }
+        for attempt in learning.attempts
+    ]
+    return {
+        "learner": learning.learner.label,
+        "converged": learning.converged,
+        "kept_starting_policy": learning.kept_start,
+        "compiled": learning.task.rig.is_compiled(learning.task.start.law),
+        "plant_seconds": learning.plant_seconds,
+        "survey_seconds": learning.survey_seconds,
+        "error": asdict(truth.errors(learning.value, learning.policy)) if truth else None,
+        "attempts": attempts,
+        "iterations": iterations,
+    }

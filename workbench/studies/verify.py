@@ -1,0 +1,178 @@
+"""The main job: learn a controller or take the user's own, prove what holds, and test the rest."""
+
+from dataclasses import fields
+from typing import Any
+
+import numpy as np
+
+from workbench.errors import InputError, positive, whole
+from workbench.experiment import Rig
+from workbench.learn import Learner, Learning, learn
+from workbench.learn.learner import choose
+from workbench.model import Plant, Problem
+from workbench.model.requirements import Requirements
+from workbench.report.page import number
+from workbench.studies.guarantees import establish
+from workbench.studies.loop import ClosedLoop
+from workbench.studies.performance import measure
+from workbench.studies.study import Claim, Stages
+from workbench.studies.truth import Truth
+from workbench.studies.verification import Verification
+from workbench.symbolic.lqr import starting_policy
+
+
+def verify(
+    problem: Problem,
+    learner: Learner | type[Learner] | str | None = None,
+    *,
+    requirements: Requirements | None = None,
+    seed: int = 0,
+    time_budget: float | None = None,
+    name: str = "problem",
+    description: str = "",
+) -> Verification:
+    """Learn a controller on the compiled plant, prove a region of attraction for it, and test its cost.
+
+    The verdict is `verified` only if learning converged, a region is proved, and so is every requirement.
+    Nothing is written until `result.write(folder)`.
+
+    Args:
+        learner: a name, a class or an instance. Default: `off-policy`, or `lspi` for a discrete plant.
+        requirements: further claims that the verdict must follow.
+        seed: the same seed gives the same result.
+        time_budget: the seconds that each proof may take. Default: by the size of the problem.
+        name, description: the report's title, and a text to show with the model.
+    """
+    require_problem(problem, "verify")
+    plant, stage = problem.plant, Stages()
+    requirements = _checked(plant, requirements, seed, time_budget)
+    method = choose(learner, bool(plant.dt))
+    with stage("learning"):
+        learning = learn(problem, method, seed)
+        loop = ClosedLoop(plant, learning.task.rig, learning.policy.express(), learning.policy.law)
+        value = learning.value.express()[0] if learning.value else None
+    guarantees = establish(loop, problem, value, requirements, time_budget, stage)
+    with stage("testing the controller"):
+        performance = measure(loop, problem, np.random.default_rng([seed, 1]))
+        truth = None if problem.exact_value is None else Truth(problem)
+    claims = [
+        *learning_claims(learning),
+        *guarantees.claims,
+        *performance.claims(),
+        *([truth.claim()] if truth else []),
+    ]
+    return Verification(
+        name=name,
+        description=description,
+        claims=tuple(claims),
+        problem=problem,
+        loop=loop,
+        inner_value=value,
+        guarantees=guarantees,
+        performance=performance,
+        learning=learning,
+        truth=truth if truth and truth.check else None,
+        settings={"seed": seed, "time_budget": time_budget, **learner_settings(method)},
+        seconds=stage.seconds,
+    )
+
+
+def certify_controller(
+    model: Plant | Problem,
+    policy: Any = None,
+    *,
+    lyapunov: Any = None,
+    requirements: Requirements | None = None,
+    seed: int = 0,
+    time_budget: float | None = None,
+    name: str = "controller",
+    description: str = "",
+) -> Verification:
+    """Prove and test a controller of the user's own, with no learning. The other arguments are as for `verify`.
+
+    Args:
+        model: a Plant, or a Problem if the cost is to be judged too.
+        policy: input -> expression. Default: the problem's initial policy, or else LQR.
+        lyapunov: a function to offer to the search for the largest region.
+    """
+    if not isinstance(model, Plant | Problem):
+        raise InputError(f"certify_controller needs a Plant or a Problem, and got a {type(model).__name__}.")
+    plant, problem = (model.plant, model) if isinstance(model, Problem) else (model, None)
+    requirements, stage = _checked(plant, requirements, seed, time_budget), Stages()
+    if requirements.suboptimality and not problem:
+        raise InputError("A bound on suboptimality needs a cost. Pass a Problem, or drop that requirement.")
+    laws = starting_policy(problem) if problem and policy is None else plant.adopt_policy(policy, "policy")
+    function = None if lyapunov is None else plant.adopt(lyapunov, "lyapunov")
+    loop = ClosedLoop.of(plant, Rig(model), laws)
+    guarantees = establish(loop, problem, function, requirements, time_budget, stage)
+    with stage("testing the controller"):
+        performance = measure(loop, problem, np.random.default_rng([seed, 1]))
+    return Verification(
+        name=name,
+        description=description,
+        claims=(*guarantees.claims, *performance.claims()),
+        problem=problem,
+        loop=loop,
+        inner_value=None,
+        guarantees=guarantees,
+        performance=performance,
+        settings={"seed": seed, "time_budget": time_budget},
+        seconds=stage.seconds,
+    )
+
+
+def require_problem(problem: Any, call: str) -> None:
+    """Refuse anything but a Problem."""
+    if not isinstance(problem, Problem):
+        raise InputError(
+            f"{call} needs a Problem, and got a {type(problem).__name__}. Use wb.Problem(plant, cost=...)."
+        )
+
+
+def check_seed(seed: int) -> None:
+    """Refuse a seed that numpy would not take."""
+    whole(seed, "seed", 0, 2**63 - 1)
+
+
+def _checked(plant: Plant, requirements: Any, seed: int, time_budget: float | None) -> Requirements:
+    """Refuse bad settings before any long work."""
+    check_seed(seed)
+    if time_budget is not None:
+        positive(time_budget, "time_budget")
+    if not isinstance(requirements, Requirements | None):
+        raise InputError(f"requirements must be a wb.Requirements(...), and it is a {type(requirements).__name__}.")
+    requirements = requirements or Requirements()
+    requirements.box(plant)
+    return requirements
+
+
+def learner_settings(learner: Learner) -> dict[str, Any]:
+    """A learner's name and settings as plain values."""
+    settings = {field.name: getattr(learner, field.name) for field in fields(learner)}
+    plain = {
+        key: value if isinstance(value, int | float | str | None) else str(value) for key, value in settings.items()
+    }
+    return {"learner": learner.label, **plain}
+
+
+def learning_claims(learning: Learning) -> list[Claim]:
+    """That learning converged, and what it gained."""
+    attempt, label = learning.shown, learning.learner.label
+    if learning.failure:
+        remedy = "Look at the table of bases under Learning. A smaller domain or another learner often converges."
+        kept = " The starting policy is kept." if learning.kept_start else " The best policy seen is kept."
+        return [Claim("Learning converged", "undecided", learning.failure + kept, True, remedy)]
+    last, degree = attempt.iterations[-1], attempt.features.bases.degree
+    basis = f"at degree {degree}" if degree else "on the declared basis"
+    evidence = f"{label} {basis}: the change was {number(last.change, 1)} after {len(attempt.iterations)} iterations."
+    claims = [Claim("Learning converged", "tested", evidence, True)]
+    if learning.kept_start:
+        return [
+            *claims,
+            Claim("The starting policy is kept", "tested", "What was learned did no better on fresh starts."),
+        ]
+    if attempt.score and learning.judged_by_start:
+        saving = max(1 - attempt.score.ratio, 0)
+        evidence = f"Its cost is {number(100 * saving, 3)}% lower on average, over {len(learning.starts)} fresh starts."
+        claims.append(Claim("The controller is no worse than the starting policy", "tested", evidence))
+    return claims
