@@ -139,8 +139,10 @@ class Plant:
         """An inner expression in the user's own symbols."""
         return self.names.present(expression)
 
-    def adopt_policy(self, policy: Any, what: str = "The policy", centred: bool = True) -> tuple[sp.Expr, ...]:
-        """A user's input -> expression, as one clipped inner expression for each input.
+    def adopt_policy(
+        self, policy: Any, what: str = "The policy", centred: bool = True, clipped: bool = True
+    ) -> tuple[sp.Expr, ...]:
+        """A user's input -> expression, as one inner expression for each input, `clipped` to the input limits.
 
         With `centred`, it must give the resting input at the equilibrium to four digits, and is shifted to be exact.
         """
@@ -150,7 +152,7 @@ class Plant:
         laws = [self.adopt(table[u], f"{what} for {u}") for u in self.u]
         if centred:
             laws = [self._centre(law, rest, f"{what} for {u}") for law, u, rest in zip(laws, self.u, self.u_rest)]
-        return self.clipped(laws)
+        return self.clipped(laws) if clipped else tuple(laws)
 
     def clipped(self, policy: Sequence[sp.Expr]) -> tuple[sp.Expr, ...]:
         """What the actuators apply when they are asked for these inner expressions."""
