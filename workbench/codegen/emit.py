@@ -5,6 +5,7 @@ Its input named `SHARED` is the same for all lanes, and a nested function gets i
 """
 
 import math
+from collections.abc import Iterator
 
 import casadi as ca
 
@@ -57,8 +58,11 @@ class Source:
             "typedef double V __attribute__((vector_size(8*W)));",
             "typedef long long M __attribute__((vector_size(8*W)));",
             f"#define ALL(x) ((V){{{','.join('x' * width)}}})",
+            f"#define EACH(array,at) ((V){{{','.join(f'array[at[{l}]]' for l in range(width))}}})",
             "#define TRUTH(m) ((V)((M)(m)&(M)ALL(1.0)))",
             "#define PICK(m,a,b) ((V)(((M)(m)&(M)(a))|(~(M)(m)&(M)(b))))",
+            "typedef char Flags __attribute__((vector_size(W)));",
+            f"#define ANY(m) (({ {2: 'short', 4: 'int', 8: 'long long'}[width] })__builtin_convertvector(m,Flags)!=0)",
         ]
 
     def text(self, entry: str) -> str:
@@ -68,32 +72,30 @@ class Source:
     def define(self, function: ca.Function) -> str:
         """Add a function and those that it calls, and return its C name."""
         if hash(function) not in self._defined:
-            body = self._body(function)
+            inputs = [f"in[{k}]" for k in range(sum(lane_sizes(function)))]
+            body = self.block(function, inputs, [f"out[{k}]" for k in range(function.nnz_out())])
             name = self._defined[hash(function)] = f"f{len(self._defined)}"
             head = f"void {name}(const V *restrict in, V *restrict out, const double *restrict shared)"
-            self._parts += [f"static __attribute__((noinline)) {head} {{", *body, "}"]
+            self._parts.append(f"static __attribute__((noinline)) {head} {body}")
         return self._defined[hash(function)]
 
-    def _body(self, function: ca.Function) -> list[str]:
+    def block(self, function: ca.Function, inputs: list[str], outputs: list[str]) -> str:
+        """Statements that read the C expressions `inputs` and the array `shared`, and assign to `outputs`.
+
+        No output may also be an input.
+        """
         in_at, out_at = offsets(lane_sizes(function)), offsets([function.nnz_out(k) for k in range(function.n_out())])
         shared = [name == SHARED for name in function.name_in()]
         nodes = function.instructions_sx()
         held: dict[int, str] = {}  # CasADi's work slot -> the C expression that is in it now
         lines = []
-        for k in range(function.n_instructions()):
-            code, reads, writes = (
-                function.instruction_id(k),
-                function.instruction_input(k),
-                function.instruction_output(k),
-            )
+        for k, (code, reads, writes) in enumerate(instructions(function)):
             if code == ca.OP_INPUT:
-                held[writes[0]] = (
-                    f"ALL(shared[{reads[1]}])" if shared[reads[0]] else f"in[{in_at[reads[0]] + reads[1]}]"
-                )
+                held[writes[0]] = f"ALL(shared[{reads[1]}])" if shared[reads[0]] else inputs[in_at[reads[0]] + reads[1]]
             elif code == ca.OP_CONST:
                 held[writes[0]] = f"ALL({_literal(function.instruction_constant(k))})"
             elif code == ca.OP_OUTPUT:
-                lines.append(f"out[{out_at[writes[0]] + writes[1]}]={held[reads[0]]};")
+                lines.append(f"{outputs[out_at[writes[0]] + writes[1]]}={held[reads[0]]};")
             elif code == ca.OP_CALL:
                 callee = nodes[k].which_function()
                 arguments = ",".join(held[slot] for slot in reads[: sum(lane_sizes(callee))])
@@ -104,7 +106,7 @@ class Source:
                 form = _FORMS.get(code) or f"{self._library(_CALLS[code], len(reads))}({','.join(['{}'] * len(reads))})"
                 lines.append(f"V a{k}={form.format(*operands)};")
                 held[writes[0]] = f"a{k}"
-        return lines
+        return "\n".join(["{", *lines, "}"])
 
     def _library(self, name: str, arity: int) -> str:
         if name not in self._defined:
@@ -120,6 +122,12 @@ class Source:
                     f"static V each_{name}({formals}) {{V r; for (int l=0;l<W;l++) r[l]={call}; return r;}}"
                 )
         return self._defined[name]
+
+
+def instructions(function: ca.Function) -> Iterator[tuple[int, list[int], list[int]]]:
+    """Each operation's code, with the work slots that it reads and those that it writes."""
+    for k in range(function.n_instructions()):
+        yield function.instruction_id(k), function.instruction_input(k), function.instruction_output(k)
 
 
 def lane_sizes(function: ca.Function) -> list[int]:

@@ -1,31 +1,35 @@
 """Integrate a batch of starts, each with its own error-controlled steps, and say how each run ended."""
 
+from contextlib import suppress
 from dataclasses import dataclass
-from enum import IntEnum
+from functools import cached_property
 
 import casadi as ca
 import numpy as np
 
-from workbench.codegen import schemes
-from workbench.codegen.kernel import SHARED, Kernel, Scan
-from workbench.codegen.schemes import Scheme, System
+from workbench.codegen import schemes, toolchain
+from workbench.codegen.kernel import SHARED, Kernel
+from workbench.codegen.scan import Scan
+from workbench.codegen.schemes import System
+from workbench.codegen.series import NotSmooth, Series
+from workbench.codegen.stepper import (
+    BUDGET,
+    CONTROLS,
+    ESCAPE,
+    FLOOR,
+    REST,
+    STATUS,
+    STEP,
+    TIME,
+    TOLERANCE,
+    Batch,
+    Status,
+    Stepper,
+)
+from workbench.codegen.taylor import MAX_SUMS, Taylor
 
 MAX_STEPS = 5_000_000  # for one start, beyond one for each output time
 _FIRST_BUDGET = 20_000
-_SLICE = 2048  # lanes in one call, so that an interrupt is soon heard
-
-# What follows the states in the carry.
-_TIME, _STEP, _STATUS, _BUDGET, _TOLERANCE, _ESCAPE, _REST, _FLOOR = range(-8, 0)
-
-
-class Status(IntEnum):
-    """How a run ended."""
-
-    OK = 0
-    SETTLED = 1  # came within the resting radius
-    ESCAPED = 2
-    NAN = 3
-    STALLED = 4  # the steps became too short to finish
 
 
 @dataclass(frozen=True)
@@ -39,17 +43,38 @@ class Flow:
 
 
 class Integrator:
-    """Compiled once for a system, then run with any starts, times, held inputs and shared values."""
+    """Compiled once for a system, then run with any starts, times, held inputs and shared values.
+
+    A smooth system starts on Taylor series, and any other on the explicit scheme. A run that the series cannot follow
+    is repeated with the explicit scheme, and one that turns out stiff with the implicit one. Each is compiled when a
+    run first needs it.
+    """
 
     def __init__(self, system: System, dt: float | None = None) -> None:
         self._system, self._dt = system, dt
-        self._scans: dict[Scheme, Scan] = {}
-        self._first: Scheme = schemes.iterate if dt else schemes.explicit
 
     @property
     def compiled(self) -> bool:
         """Whether machine code runs."""
-        return self._scan(self._first).compiled
+        return self._first.compiled
+
+    @cached_property
+    def _first(self) -> Stepper:
+        if self._dt:
+            return Scan(self._system, schemes.iterate, self._dt)
+        with suppress(NotSmooth):
+            if toolchain.compiler() and len((series := Series(self._system)).sums) <= MAX_SUMS:
+                taylor = Taylor(self._system, series)
+                return taylor if taylor.compiled else self._explicit
+        return self._explicit
+
+    @cached_property
+    def _explicit(self) -> Stepper:
+        return Scan(self._system, schemes.explicit, None)
+
+    @cached_property
+    def _implicit(self) -> Stepper:
+        return Scan(self._system, schemes.implicit, None)
 
     def run(
         self,
@@ -61,98 +86,82 @@ class Integrator:
         tolerance: float,
         escape: float,
         rest: float | np.ndarray = 0.0,
+        scale: float | np.ndarray = 1.0,
+        offset: float | np.ndarray = 0.0,
     ) -> Flow:
         """Integrate from `times[0]`, with `held[start, k]` in force on the way to `times[k]`.
 
         Each step's error is at most `tolerance` times the state's length, or times 0.01 if that is more. A run ends
-        early when its length passes `escape` or falls below `rest`.
+        early when its length passes `escape` or falls below `rest`. The result's `states` are `offset + scale x`.
         """
-        size, span = self._system.x.numel(), float(times[-1] - times[0])
-        initial = np.zeros((len(starts), size + 8))
-        initial[:, : starts.shape[1]] = starts
-        initial[:, _TIME], initial[:, _STEP] = times[0], self._dt or max(span, 1e-300)
-        initial[:, _BUDGET] = len(times) + (span / self._dt if self._dt else _FIRST_BUDGET)
-        initial[:, _TOLERANCE], initial[:, _ESCAPE], initial[:, _REST] = tolerance**2, escape**2, np.square(rest)
-        initial[:, _FLOOR] = 4 * np.spacing(abs(times).max())
-        held = np.broadcast_to(held, (len(starts), len(times), self._system.held.numel()))
-        carry = initial.copy()
-        states = self._advance(self._first, carry, times, held, shared)
-        scheme, budget = self._first, _FIRST_BUDGET
-        spent = np.flatnonzero(carry[:, _BUDGET] <= 0)
-        while len(spent) and budget < MAX_STEPS:
-            if scheme is schemes.explicit and self._is_stiff(carry[spent], held[spent, -1], shared):
-                scheme = schemes.implicit
-            else:
-                budget = min(8 * budget, MAX_STEPS)
-            again = initial[spent]
-            again[:, _BUDGET] = budget + len(times)
-            states[spent] = self._advance(scheme, again, times, held[spent], shared)
-            moving = abs(again[:, _TIME] - carry[spent, _TIME]) > 1e-3 * span
-            carry[spent] = again
-            spent = spent[moving & (again[:, _BUDGET] <= 0)]
-        status = carry[:, _STATUS].astype(int)
-        for lane in np.flatnonzero(status):
-            states[lane, times > carry[lane, _TIME]] = np.nan
-        return Flow(states, carry[:, :size], status, carry[:, _TIME])
+        system, times = self._system, np.asarray(times, float)
+        size, span = system.x.numel(), float(times[-1] - times[0])
+        carry = np.zeros((len(starts), size + CONTROLS))
+        carry[:, :size][:, : starts.shape[1]] = starts
+        carry[:, TIME], carry[:, STEP] = times[0], self._dt or max(span, 1e-300)
+        carry[:, TOLERANCE], carry[:, ESCAPE], carry[:, REST] = tolerance**2, min(escape, 1e150) ** 2, np.square(rest)
+        carry[:, FLOOR] = 4 * np.spacing(max(-times[0], times[-1]))
+        shared = np.ascontiguousarray(shared, float)
+        if shared.shape != (system.shared.numel(),):
+            raise ValueError(f"The system has {system.shared.numel()} shared values, and got {shared.shape}.")
+        held = _compact(np.broadcast_to(held, (len(starts), len(times), system.held.numel())))
+        batch = Batch(carry, times, held, shared, np.full(size, scale, float), np.full(size, offset, float))
+        states = self._finish(batch, self._first, round(span / self._dt) if self._dt else _FIRST_BUDGET)
+        status = carry[:, STATUS].astype(int)
+        for lane, kept in zip(np.flatnonzero(status), self._outputs_reached(times, carry[status != 0, TIME])):
+            states[lane, kept:] = np.nan
+        return Flow(states, carry[:, :size], status, carry[:, TIME])
 
-    def _advance(
-        self, scheme: Scheme, carry: np.ndarray, times: np.ndarray, held: np.ndarray, shared: np.ndarray
-    ) -> np.ndarray:
-        scan = self._scan(scheme)
-        slices = [slice(k, k + _SLICE) for k in range(0, len(carry), _SLICE)] or [slice(0)]
-        records = [scan(carry[lanes], times, held[lanes], shared) for lanes in slices]
-        return records[0] if len(records) == 1 else np.concatenate(records)
+    def _outputs_reached(self, times: np.ndarray, stops: np.ndarray) -> np.ndarray:
+        return np.searchsorted(times, stops + (self._dt or 0) / 2, side="right")
 
-    def _scan(self, scheme: Scheme) -> Scan:
-        if scheme not in self._scans:
-            self._scans[scheme] = Scan(_step(self._system, scheme, self._dt), self._system.x.numel())
-        return self._scans[scheme]
+    def _finish(self, batch: Batch, stepper: Stepper, budget: int, reached: np.ndarray | None = None) -> np.ndarray:
+        """Advance the batch, and repeat the runs that need another stepper or more steps.
 
-    def _is_stiff(self, carry: np.ndarray, held: np.ndarray, shared: np.ndarray) -> bool:
-        """Whether stability, and not accuracy, is what keeps the steps short."""
-        system, size = self._system, self._system.x.numel()
+        A run gets more steps only while they take it beyond the time that it `reached` with fewer.
+        """
+        carry = batch.carry
+        carry[:, BUDGET] = budget + len(batch.times)
+        initial = carry.copy()
+        states = stepper(batch)
+        if self._dt or not carry[:, STATUS].any():
+            return states
+
+        def repeat(runs: np.ndarray, stepper: Stepper, budget: int, reached: np.ndarray | None = None) -> None:
+            again = batch[runs]
+            again.carry[:] = initial[runs]
+            states[runs] = self._finish(again, stepper, budget, reached)
+            carry[runs] = again.carry
+
+        spent = (carry[:, STATUS] == Status.STALLED) & (carry[:, BUDGET] <= 0) & (budget < MAX_STEPS)
+        if isinstance(stepper, Taylor) and (doubted := carry[:, STATUS] == Status.NAN).any():
+            repeat(doubted, self._explicit, budget)
+        if spent.any() and stepper is not vars(self).get("_implicit") and (stiff := self._stiff(batch, spent)).any():
+            repeat(stiff, self._implicit, budget)
+            spent &= ~stiff
+        if reached is not None:
+            spent &= carry[:, TIME] - reached > 1e-3 * (batch.times[-1] - batch.times[0])
+        if spent.any():
+            repeat(spent, stepper, min(8 * budget, MAX_STEPS), carry[spent, TIME])
+        return states
+
+    def _stiff(self, batch: Batch, among: np.ndarray) -> np.ndarray:
+        """The runs whose steps are kept short by stability, and not by accuracy."""
+        system, size, runs = self._system, self._system.x.numel(), batch[among]
         slopes = ca.densify(ca.jacobian(system.rate, system.x))
         inputs, names = [system.t, system.x, system.held, system.shared], ["t", "x", "held", SHARED]
         kernel = Kernel(ca.Function("slopes", inputs, [slopes], names, ["slopes"]), compiled=False)
-        (jacobians,) = kernel(carry[:, [_TIME]], carry[:, :size], held, shared)
+        count, time = len(runs.carry), runs.carry[:, TIME]
+        held = np.broadcast_to(runs.held, (count, len(runs.times), system.held.numel()))
+        held = held[np.arange(count), np.searchsorted(runs.times[:-1], time)]
+        (jacobians,) = kernel(time[:, None], runs.carry[:, :size], held, runs.shared)
         decay = -np.linalg.eigvals(np.nan_to_num(jacobians, posinf=0, neginf=0).reshape(-1, size, size)).real.min(1)
-        return bool((decay * carry[:, _STEP] > 0.5).any())
+        stiff = among.copy()
+        stiff[among] = decay * runs.carry[:, STEP] > 0.5
+        return stiff
 
 
-def _step(system: System, scheme: Scheme, dt: float | None) -> ca.Function:
-    """Try one step toward the goal, keep it if it is accurate, and choose the next step's length."""
-    x, t, goal = system.x, system.t, ca.SX.sym("goal")
-    h, status, budget, tolerance, escape, rest, floor = controls = [ca.SX.sym("control") for _ in range(7)]
-
-    def is_busy(time: ca.SX, ending: ca.SX) -> ca.SX:
-        return ca.logic_and(ending == 0, time + (dt or 0) / 2 < goal)
-
-    busy = is_busy(t, status)
-    last = ca.SX(0) if dt else goal - t <= 1.01 * h
-    length = ca.if_else(last, goal - t, h)
-    trial = scheme(system, length)
-    size = system.size(trial.state)
-    ratio = trial.error / (tolerance * (1e-4 + system.size(x)))
-    finite = ca.logic_and(size < np.inf, ratio < np.inf)
-    accept = ca.logic_and(busy, ca.logic_and(finite, ratio <= 1))
-    change = ca.if_else(finite, ca.fmin(5, ca.fmax(0.2, 0.9 * ca.exp(ca.log(ratio + 1e-30) / -16))), 0.2)
-    proposal = ca.if_else(ca.logic_and(accept, last), ca.fmax(h, length * change), length * change)
-    new_h = h if dt else ca.if_else(busy, proposal, h)
-    new_t = ca.if_else(accept, ca.if_else(last, goal, t + length), t)
-    stuck = ca.logic_and(1 - accept, ca.SX(1) if dt else new_h < floor)
-    outside = system.size(x) > 4 * system.checked
-    endings = [
-        (ca.logic_and(accept, size > escape), Status.ESCAPED),
-        (ca.logic_and(accept, size < rest), Status.SETTLED),
-        (ca.logic_and(stuck, 1 - finite), Status.NAN),
-        (ca.logic_and(stuck, outside), Status.ESCAPED),  # it blows up faster than time can be resolved
-        (ca.logic_or(stuck, budget <= 1), Status.STALLED),
-    ]
-    ending = ca.SX(0)
-    for condition, outcome in reversed(endings):
-        ending = ca.if_else(condition, int(outcome), ending)
-    new_status = ca.if_else(busy, ending, status)
-    carry = ca.vertcat(ca.if_else(accept, trial.state, x), new_t, new_h, new_status, budget - busy, *controls[3:])
-    inputs = [ca.vertcat(x, t, *controls), goal, system.held, system.shared]
-    outputs = [ca.densify(carry), is_busy(new_t, new_status)]
-    return ca.Function("step", inputs, outputs, ["carry", "goal", "held", SHARED], ["next", "busy"])
+def _compact(held: np.ndarray) -> np.ndarray:
+    """Without the copies that broadcasting stands for, along the starts and the times."""
+    lanes, times = (slice(None if stride else 1) for stride in held.strides[:2])
+    return np.ascontiguousarray(held[lanes, times], float)

@@ -64,17 +64,25 @@ class Rig:
         tolerance: float = TOLERANCE,
         escape: float = ESCAPE,
         rest: np.ndarray | float = 0.0,
+        scale: np.ndarray | float = 1.0,
+        offset: np.ndarray | float = 0.0,
     ) -> Flow:
-        """Apply clip(policy + signal + push) from each start, where `pushes[start, k]` is held up to `times[k]`."""
+        """Apply clip(policy + signal + push) from each start, where `pushes[start, k]` is held up to `times[k]`.
+
+        The states are recorded as `offset + scale z`.
+        """
         signal = signal or self._silence
         integrator, shared = self._loop(policy, signal.law)
         grid, held = times, np.asarray(pushes)
         if len(signal.switches):
             grid = np.union1d(times, signal.breaks(times[0], times[-1]))
-            held = np.broadcast_to(held, (len(starts), len(times), self.inputs))[:, np.searchsorted(times, grid)]
+            held = np.broadcast_to(held, np.broadcast_shapes(held.shape, (1, len(times), self.inputs)))
+            held = held[:, np.searchsorted(times, grid)]
             earlier = np.append(grid[0], grid[:-1])
             held = held + signal.level((earlier + grid) / 2)
-        flow = integrator.run(starts, grid, shared, held, tolerance=tolerance, escape=escape, rest=rest)
+        flow = integrator.run(
+            starts, grid, shared, held, tolerance=tolerance, escape=escape, rest=rest, scale=scale, offset=offset
+        )
         self.seconds += float((flow.stop - times[0]).sum())
         if grid is times:
             return flow

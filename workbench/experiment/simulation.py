@@ -1,11 +1,13 @@
 """Simulate a plant from a batch of starts, in the user's own units."""
 
 from collections import Counter
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
+import sympy as sp
 
 from workbench.codegen import Law, Status
 from workbench.errors import InputError, positive
@@ -16,6 +18,7 @@ from workbench.model.limits import check_size
 from workbench.model.names import listing
 
 MAX_VALUES = 500_000_000
+_T = TypeVar("_T")
 _STATUS_NAMES = np.array([status.name.lower() for status in Status])
 
 
@@ -84,16 +87,10 @@ def simulate(
     check_size(starts.size * len(grid), MAX_VALUES, "numbers in the result", "Ask for fewer starts or times at once.")
     if not 1e-15 <= positive(tolerance, "tolerance") < 1:
         raise InputError(f"tolerance must be from 1e-15 up to 1, and it is {tolerance}.")
-    laws = plant.u_rest if policy is None else plant.adopt_policy(policy, "policy", centred=False)
-    law, signal = _law(plant, laws), Signal.read(plant, exploration)
-    escape = positive(escape, "escape")
-    flow = _rig(plant).run(law, unit.points(starts), grid, signal, tolerance=tolerance, escape=escape)
-    states = flow.states
-    if (unit.scale != 1).any() or unit.x_rest.any():
-        rows = states.reshape(len(states), states[0].size)  # long rows, as numpy is slow along short ones
-        rows *= np.tile(unit.scale, len(grid))
-        rows += np.tile(unit.x_rest, len(grid))
-    return Run(plant, grid, states, _STATUS_NAMES[flow.status], flow.stop, law, signal)
+    law, signal = _read_once(_read_policy, plant, policy), _read_once(Signal.read, plant, exploration)
+    limits = {"tolerance": float(tolerance), "escape": positive(escape, "escape")}
+    flow = _rig(plant).run(law, unit.points(starts), grid, signal, scale=unit.scale, offset=unit.x_rest, **limits)
+    return Run(plant, grid, flow.states, _STATUS_NAMES[flow.status], flow.stop, law, signal)
 
 
 @lru_cache(maxsize=16)
@@ -101,9 +98,23 @@ def _rig(plant: Plant) -> Rig:
     return Rig(plant)
 
 
-@lru_cache(maxsize=16)
-def _law(plant: Plant, policy: tuple[Any, ...]) -> Law:
-    return Law.of(plant.unit.z, plant.unit.policy(policy))
+def _read_policy(plant: Plant, policy: Any) -> Law:
+    laws = plant.u_rest if policy is None else plant.adopt_policy(policy, "policy", centred=False, clipped=False)
+    return Law.of(plant.unit.z, plant.unit.policy(laws))
+
+
+def _read_once(read: Callable[[Plant, Any], _T], plant: Plant, table: Any) -> _T:
+    """Remember what a table of expressions was read as, since sympy takes longer over it than a small batch runs."""
+    if table is None:
+        return _remembered(read, plant, None)
+    if isinstance(table, dict) and all(isinstance(entry, sp.Expr | float | int) for entry in table.values()):
+        return _remembered(read, plant, tuple(table.items()))
+    return read(plant, table)
+
+
+@lru_cache(maxsize=32)
+def _remembered(read: Callable[[Plant, Any], _T], plant: Plant, entries: tuple[tuple[Any, Any], ...] | None) -> _T:
+    return read(plant, None if entries is None else dict(entries))
 
 
 def _numbers(value: Any, what: str) -> np.ndarray:

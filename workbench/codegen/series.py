@@ -1,0 +1,194 @@
+"""The recurrences that give a smooth system's Taylor coefficients in time, order by order.
+
+Write y[k] for the k-th coefficient of a node y of the graph, and <a, b> for the sum of a[j] b[k-j] over 0 < j < k.
+
+    y = a b     y[k] = a[0] b[k] + a[k] b[0] + <a, b>
+    y = 1/a     y[k] = -y[0] (y[0] a[k] + <y, a>)
+    y = f(a)    y[k] = d[0] a[k] + <j a[j], d> / k,  where d = f'(a) is one more node
+
+The sums need only lower orders, so they all run side by side in one loop, and what is left is linear.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import casadi as ca
+
+from workbench.codegen.emit import instructions
+from workbench.codegen.schemes import System
+
+
+class NotSmooth(Exception):
+    """The system has a kink or a jump, which a series would run straight through."""
+
+
+@dataclass(eq=False)
+class Node:
+    """`value` is y[0], and `term` is y[k]. `slope` is y[1] if y is a straight line in time, and zero if constant."""
+
+    value: ca.SX
+    term: ca.SX
+    slope: ca.SX | None = None
+
+    @classmethod
+    def constant(cls, value: ca.SX | float) -> Node:
+        return cls(ca.SX(value), _ZERO, _ZERO)
+
+    @property
+    def is_constant(self) -> bool:
+        return self.slope is _ZERO
+
+
+_ZERO = ca.SX(0)
+
+
+class Series:
+    """The nodes of a system's rates, whose terms are written in symbols that stand for stored coefficients.
+
+    Attributes:
+        order, inverse, is_first: symbols for k, for 1/k, and for 1 at k = 1 and 0 after it.
+        firsts, previous: (symbol, y), where the symbol is y[0] or y[k-1].
+        sums: (symbol, a, b), where the symbol is <a, b>.
+        watched: arguments of functions with flat tails. From out there, a series cannot see the steep part coming.
+    """
+
+    def __init__(self, system: System) -> None:
+        self.order, self.inverse, self.is_first = (ca.SX.sym(name) for name in ("order", "inverse", "is_first"))
+        self.firsts: list[tuple[ca.SX, Node]] = []
+        self.previous: list[tuple[ca.SX, Node]] = []
+        self.sums: list[tuple[ca.SX, Node, Node]] = []
+        self.watched: list[Node] = []
+        self._known: dict[tuple[object, Node], Node] = {}
+        self.states = [Node(x, ca.SX.sym("term")) for x in system.x.elements()]
+        self.rates = self._trace(system)
+
+    def _trace(self, system: System) -> list[Node]:
+        function = ca.Function(
+            "rate", [system.t, system.x, system.held, system.shared], [ca.densify(system.rate)], {"cse": True}
+        )
+        fixed = [[Node.constant(entry) for entry in part.elements()] for part in (system.held, system.shared)]
+        inputs = [[Node(system.t, self.is_first, ca.SX(1))], self.states, *fixed]
+        slots: dict[int, Node] = {}
+        rates: dict[int, Node] = {}
+        for k, (code, reads, writes) in enumerate(instructions(function)):
+            if code == ca.OP_OUTPUT:
+                rates[writes[1]] = slots[reads[0]]
+            elif code == ca.OP_INPUT:
+                slots[writes[0]] = inputs[reads[0]][reads[1]]
+            elif code == ca.OP_CONST:
+                slots[writes[0]] = Node.constant(function.instruction_constant(k))
+            elif code in _RULES:
+                slots[writes[0]] = _RULES[code](self, *(slots[slot] for slot in reads))
+            else:
+                raise NotSmooth
+        return [rates[k] for k in sorted(rates)]
+
+    def add(self, a: Node, b: Node, sign: int = 1) -> Node:
+        """a + sign b."""
+        if a.is_constant and b.is_constant:
+            return Node.constant(a.value + sign * b.value)
+        slope = None if a.slope is None or b.slope is None else a.slope + sign * b.slope
+        return Node(a.value + sign * b.value, a.term + sign * b.term, slope)
+
+    def multiply(self, a: Node, b: Node) -> Node:
+        """a b."""
+        if b.is_constant:
+            a, b = b, a
+        if b.is_constant:
+            return Node.constant(a.value * b.value)
+        if a.is_constant:
+            return Node(a.value * b.value, a.value * b.term, None if b.slope is None else a.value * b.slope)
+        return Node(a.value * b.value, self._sum(a, b) + self._first(a) * b.term + self._first(b) * a.term)
+
+    def invert(self, a: Node) -> Node:
+        """1/a."""
+        if a.is_constant:
+            return Node.constant(1 / a.value)
+        y = Node(1 / a.value, _ZERO)
+        first = self._first(y)
+        y.term = -first * (self._sum(y, a) + first * a.term)
+        return y
+
+    def apply(self, name: str, a: Node) -> Node:
+        """The function of this name, at a."""
+        if a.is_constant:
+            return Node.constant(getattr(ca, name)(a.value))
+        if (name, a) in self._known:
+            return self._known[name, a]
+        y = self._known[name, a] = Node(getattr(ca, name)(a.value), _ZERO)
+        factor, derivative = _DERIVATIVES[name]
+        # The derivative may be built from y, so y's term is written first, in symbols that are bound afterwards.
+        lower, total = ca.SX.sym("lower"), ca.SX.sym("sum")
+        if a.slope is None:
+            y.term = factor * (self.inverse * total + lower * a.term)
+            d = derivative(self, a, y)
+            self.firsts.append((lower, d))
+            self.sums.append((total, self._known.setdefault((None, a), Node(_ZERO, self.order * a.term)), d))
+        else:
+            y.term = factor * a.slope * self.inverse * lower
+            self.previous.append((lower, derivative(self, a, y)))
+        if name in ("exp", "tanh", "erf"):
+            self.watched.append(a)
+        return y
+
+    def _first(self, a: Node) -> ca.SX:
+        self.firsts.append((ca.SX.sym("first"), a))
+        return self.firsts[-1][0]
+
+    def _sum(self, a: Node, b: Node) -> ca.SX:
+        self.sums.append((ca.SX.sym("sum"), a, b))
+        return self.sums[-1][0]
+
+
+def _square(s: Series, a: Node, offset: int, sign: int) -> Node:
+    """offset + sign a^2."""
+    return s.add(Node.constant(offset), s.multiply(a, a), sign)
+
+
+def _over_root(offset: int, sign: int) -> Callable[[Series, Node, Node], Node]:
+    return lambda s, a, y: s.invert(s.apply("sqrt", _square(s, a, offset, sign)))
+
+
+def _power(s: Series, base: Node, exponent: Node) -> Node:
+    return s.apply("exp", s.multiply(exponent, s.apply("log", base)))
+
+
+def _named(name: str) -> Callable[[Series, Node], Node]:
+    return lambda s, a: s.apply(name, a)
+
+
+# The derivative of y = f(a), as a constant factor and a node.
+_DERIVATIVES: dict[str, tuple[float, Callable[[Series, Node, Node], Node]]] = {
+    "sin": (1, lambda s, a, y: s.apply("cos", a)),
+    "cos": (-1, lambda s, a, y: s.apply("sin", a)),
+    "tan": (1, lambda s, a, y: _square(s, y, 1, 1)),
+    "sinh": (1, lambda s, a, y: s.apply("cosh", a)),
+    "cosh": (1, lambda s, a, y: s.apply("sinh", a)),
+    "tanh": (1, lambda s, a, y: _square(s, y, 1, -1)),
+    "exp": (1, lambda s, a, y: y),
+    "log": (1, lambda s, a, y: s.invert(a)),
+    "sqrt": (0.5, lambda s, a, y: s.invert(y)),
+    "asin": (1, _over_root(1, -1)),
+    "acos": (-1, _over_root(1, -1)),
+    "atan": (1, lambda s, a, y: s.invert(_square(s, a, 1, 1))),
+    "asinh": (1, _over_root(1, 1)),
+    "acosh": (1, _over_root(-1, 1)),
+    "atanh": (1, lambda s, a, y: s.invert(_square(s, a, 1, -1))),
+    "erf": (2 / math.sqrt(math.pi), lambda s, a, y: s.apply("exp", _square(s, a, 0, -1))),
+}
+_RULES: dict[int, Callable[..., Node]] = {
+    ca.OP_ADD: Series.add,
+    ca.OP_SUB: lambda s, a, b: s.add(a, b, -1),
+    ca.OP_NEG: lambda s, a: s.add(Node.constant(0), a, -1),
+    ca.OP_TWICE: lambda s, a: s.add(a, a),
+    ca.OP_MUL: Series.multiply,
+    ca.OP_SQ: lambda s, a: s.multiply(a, a),
+    ca.OP_INV: Series.invert,
+    ca.OP_DIV: lambda s, a, b: s.multiply(a, s.invert(b)),
+    ca.OP_POW: _power,
+    ca.OP_CONSTPOW: _power,
+    **{getattr(ca, f"OP_{name.upper()}"): _named(name) for name in _DERIVATIVES},
+}
