@@ -71,7 +71,7 @@ def _add_legend(axes: Axes) -> None:
 
 def powers_of_ten() -> ticker.Formatter:
     """Labels an axis that holds logarithms."""
-    return ticker.FuncFormatter(lambda exponent, _: number(10.0**exponent, 2))
+    return ticker.FuncFormatter(lambda exponent, _: number(10.0**exponent))
 
 
 def decades(values: Sequence[float] | np.ndarray) -> np.ndarray:

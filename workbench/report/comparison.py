@@ -73,7 +73,6 @@ def comparison_page(result: Comparison) -> Page:
 
 def _shared_weights(blocks: list[Block], title: str, learners: dict[str, dict[str, Any]]) -> None:
     """One colour for each weight, and one marker for each learner."""
-    learners = {label: series for label, series in learners.items() if series}
     names = list(dict.fromkeys(name for series in learners.values() for name in series))
     if not 0 < len(names) <= 8:
         return
@@ -83,6 +82,6 @@ def _shared_weights(blocks: list[Block], title: str, learners: dict[str, dict[st
             line.set_marker("")
         for (label, series), marker in zip(learners.items(), "ox+s^v"):
             style: dict[str, Any] = {"marker": marker, "markersize": 6, "fillstyle": "none", "linewidth": 0.8}
-            axes.plot([], [], color="k", linestyle="", label=label, **style)
+            axes.plot([], [], color="k", linestyle="", label=label if series else "", **style)
             for name, values in series.items():
                 axes.plot(np.arange(1, len(values) + 1), values, color=f"C{names.index(name)}", **style)
