@@ -61,9 +61,9 @@ def main():
         model = load(MODELS / f"lee_example_2_case_{case}.py")
         ours, learning = fastest(lambda model=model: learn(model.problem, model.learner(None)), 20)
         mine = error(learning.value.weights)
-        for tolerance in 10.0 ** -np.arange(6, 14):  # the loosest that comes within ten times our error
+        for tolerance in 10.0 ** -np.arange(6, 14):  # the loosest that comes within three times our error
             theirs, weights = fastest(lambda case=case, tolerance=tolerance: script(case, tolerance), 3)
-            if error(weights) <= 10 * mine:
+            if error(weights) <= 3 * mine:
                 break
         cells = [f"{1000 * theirs:.0f} ms", f"{error(weights):.0e}", f"{1000 * ours:.1f} ms", f"{mine:.0e}"]
         print(f"| {case} | {' | '.join(cells)} | {theirs / ours:.0f} |")

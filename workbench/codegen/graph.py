@@ -5,7 +5,7 @@ from __future__ import annotations
 import operator
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from functools import cached_property, cmp_to_key, reduce
+from functools import cmp_to_key, lru_cache, reduce
 from typing import Any
 
 import casadi as ca
@@ -152,6 +152,16 @@ class Graph:
 _ORDER = cmp_to_key(sp.Basic.compare)
 
 
+@lru_cache(maxsize=64)
+def _interpreter(function: ca.Function) -> Kernel:
+    return Kernel(function, compiled=False)
+
+
+@lru_cache(maxsize=64)
+def _serialised(function: ca.Function) -> str:
+    return str(function.serialize())
+
+
 @dataclass(frozen=True, eq=False)
 class Law:
     """A function such as a policy or a basis: the graph `function(point, weights)`, and the weights' values.
@@ -180,10 +190,10 @@ class Law:
         """How many values it gives at a point."""
         return int(self.function.numel_out(0))
 
-    @cached_property
+    @property
     def form(self) -> str:
         """The same text for laws that differ only in their weights."""
-        return str(self.function.serialize())
+        return _serialised(self.function)
 
     def derived(self, operation: Callable[[ca.SX, ca.SX], ca.SX]) -> Law:
         """The law `operation(value, point)`. A matrix result is laid out row by row."""
@@ -197,5 +207,5 @@ class Law:
     def __call__(self, points: np.ndarray) -> np.ndarray:
         """Values of shape (..., size) at points of shape (..., dimension). Nothing is compiled for this."""
         points = np.asarray(points, float)
-        (values,) = Kernel(self.function, compiled=False)(points.reshape(-1, points.shape[-1]), self.weights)
+        (values,) = _interpreter(self.function)(points.reshape(-1, points.shape[-1]), self.weights)
         return values.reshape(*points.shape[:-1], self.size)

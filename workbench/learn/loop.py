@@ -68,11 +68,12 @@ def iterate(learner: Learner, trial: Trial, policy: Function) -> Attempt:
             failure = str(error)
             break
         points = update.points[:: 1 + len(update.points) // _KEPT_POINTS].copy()
-        before, after, old = policy(points), update.policy(points), earlier(points)
+        before, after = policy(points), update.policy(points)
         change = _relative(after, before, 1e-6 * trial.task.scales.push * abs(points).max())
         if history:
             change = max(change, _relative(update.value(points), history[-1].update.value(points)))
-        if count > 4 and change > 0.7 * history[-1].change and np.vdot(after - before, before - old) < 0:
+        stalling = count > 4 and change > max(0.7 * history[-1].change, learner.tolerance)
+        if stalling and np.vdot(after - before, before - earlier(points)) < 0:
             share = max(share / 2, 0.125)
         history.append(Iteration(replace(update, points=points), change, rig.seconds - began))
         settled = update.final and change <= learner.tolerance

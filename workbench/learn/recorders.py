@@ -14,8 +14,9 @@ from workbench.learn.task import Task
 from workbench.learn.windows import Windows, by_piece, sample_times
 from workbench.model.limits import check_size
 
-_PIECE = 0.15  # the longest smooth piece, in units of the plant's quickest time constant
+_PIECE = 0.08  # the longest smooth piece, in units of the plant's quickest time constant
 _CONTRAST = 5.0  # how much more the difference of two opposite pushes counts than their sum
+_TOLERANCE = 1e-14  # the regressor's condition number multiplies any error of the data
 _MAX_PIECES = 500_000
 
 
@@ -61,7 +62,7 @@ class Restarts(Recorder):
         rig, points, edges = self._task.rig, self._sites.points, self._edges
         pushes = np.stack([self._pushes, -self._pushes] if probing else [0 * self._pushes])
         starts, held = np.tile(points, (len(pushes), 1)), pushes.reshape(-1, 1, rig.inputs)
-        states = rig.run(policy.law, starts, sample_times(edges), pushes=held, tolerance=1e-12).states[
+        states = rig.run(policy.law, starts, sample_times(edges), pushes=held, tolerance=_TOLERANCE).states[
             ..., : rig.states
         ]
         good = np.isfinite(states).reshape(len(pushes), len(points), -1).all((0, 2))
@@ -91,7 +92,7 @@ class Continuing(Recorder):
         share = (breaks - self.time) / self._window
         edges = _subdivided(np.union1d(borders, breaks[abs(share - share.round()) > 1e-9]), self._task, 1)
         times, middles = sample_times(edges), (edges[:-1] + edges[1:]) / 2
-        states = rig.run(policy.law, self.state[None], times, signal, tolerance=1e-12).states[..., : rig.states]
+        states = rig.run(policy.law, self.state[None], times, signal, tolerance=_TOLERANCE).states[..., : rig.states]
         if not np.isfinite(states).all():
             raise LearningError("The state ran away during the experiment. Use a smaller signal.")
         self.time, self.state = float(times[-1]), states[0, -1]

@@ -14,7 +14,7 @@ from workbench.learn.functions import Function
 from workbench.learn.learner import Learner, Trial
 from workbench.learn.loop import Attempt, iterate
 from workbench.learn.recorders import Continuing, Recorder, Restarts, usual_signal
-from workbench.learn.survey import Judge, Score, Sites, find_sites
+from workbench.learn.survey import Judge, Score, Sites, draw, find_sites
 from workbench.learn.task import Task, make_task
 from workbench.model import Problem
 from workbench.model.modes import growth, pole_text, undamped
@@ -173,7 +173,10 @@ class _Search:
         task, guide = self.task, self.guide
         features, policy = task.features(degree), guide.last.policy if guide else task.start
         count = max(400, 6 * features.phi.size, 2 * features.psi.size)
-        sites = find_sites(task, policy, count if self.is_online else self.learner.windows or count, radius, self.rng)
+        if self.is_online:
+            sites = Sites.at(draw(task.low, task.high, count, self.rng))
+        else:
+            sites = find_sites(task, policy, self.learner.windows or count, radius, self.rng)
         trial = Trial(task, features, sites, self._recorder(sites), self.rng, guide.last.value if guide else None)
         attempt = iterate(self.learner, trial, policy)
         needless = self.best is not None and self.best.residual < _GOOD_FIT and not attempt.exact

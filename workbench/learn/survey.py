@@ -21,6 +21,11 @@ class Sites:
     points: np.ndarray
     weights: np.ndarray
 
+    @classmethod
+    def at(cls, points: np.ndarray) -> "Sites":
+        """Weighted as for a quadratic value, when no run has measured the cost."""
+        return cls(points, 1 / (points**2).sum(1))
+
 
 @dataclass(frozen=True)
 class Score:
@@ -70,8 +75,7 @@ def find_sites(task: Task, policy: Function, count: int, radius: float, rng: np.
     starts = radius * draw(task.low, task.high, count, rng)
     paths = homeward_paths(task, policy, starts, rng)
     if len(paths) < count / 2:
-        points = min(1, 0.1 / radius) * starts
-        return Sites(points, 1 / (points**2).sum(1))
+        return Sites.at(min(1, 0.1 / radius) * starts)
     lengths = np.cumsum(np.nan_to_num(np.linalg.norm(np.diff(paths, axis=1), axis=2)), axis=1)
     runs, share = np.arange(len(paths)), rng.random((len(paths), 1))
     legs = (lengths < rng.random((len(paths), 1)) * lengths[:, -1:]).sum(1)

@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Collection
-from dataclasses import dataclass
-from functools import cache
-from typing import TypeVar
+from dataclasses import dataclass, replace
+from functools import cache, lru_cache
+from typing import Any, TypeVar
 
 import numpy as np
 import sympy as sp
@@ -92,6 +92,15 @@ class Task:
 
 def make_task(problem: Problem, needs: Collection[str] = (), rig: Rig | None = None) -> Task:
     """Hand over what every learner gets, and whichever of "f" and "g" this one needs."""
+    whole = _whole_task(problem)
+    hidden: dict[str, Any] = {
+        part: None for part, need in (("f", "f"), ("g", "g"), ("greedy", "g")) if need not in needs
+    }
+    return replace(whole, rig=rig or whole.rig, **hidden)
+
+
+@lru_cache(maxsize=4)
+def _whole_task(problem: Problem) -> Task:
     plant, unit = problem.plant, problem.plant.unit
     policy, family = starting_policy(problem), BasisFamily(problem)
     start = Function(Law.of(unit.z, unit.policy(policy)), lambda: policy)
@@ -104,7 +113,7 @@ def make_task(problem: Problem, needs: Collection[str] = (), rig: Rig | None = N
     features = cache(lambda degree: Features(problem, family[degree]))
     greedy = cache(lambda features: features.greedy(gain, exact_gain))
     return Task(
-        rig=rig or Rig(problem),
+        rig=Rig(problem),
         state_cost=Law.of(unit.z, [unit.to_unit(problem.state_cost)]),
         r=problem.r,
         low=unit.low,
@@ -113,9 +122,9 @@ def make_task(problem: Problem, needs: Collection[str] = (), rig: Rig | None = N
         scales=_scales(problem, drift, gain, start),
         degrees=family.degrees(),
         features=features,
-        f=drift if "f" in needs else None,
-        g=gain if "g" in needs else None,
-        greedy=greedy if "g" in needs else None,
+        f=drift,
+        g=gain,
+        greedy=greedy,
     )
 
 

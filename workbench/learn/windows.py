@@ -27,12 +27,12 @@ class Windows:
 
     @classmethod
     def of_pieces(cls, states: np.ndarray, inputs: np.ndarray, lengths: np.ndarray, window: np.ndarray) -> Windows:
-        """From smooth pieces sampled at `NODES`, of shape (pieces, nodes, ...). Piece k is part of `window[k]`."""
-        rows, columns = np.repeat(window, len(NODES)), np.arange(len(window) * len(NODES))
-        integral = sparse.csr_array((np.outer(lengths, _WEIGHTS).ravel(), (rows, columns)))
-        change = sparse.csr_array((np.tile([-1.0, 0, 0, 0, 1], len(window)), (rows, columns)))
-        change.eliminate_zeros()
-        return cls(states.reshape(len(columns), -1), inputs.reshape(len(columns), -1), integral, change)
+        """From smooth pieces at `NODES`, of shape (pieces, nodes, ...). Piece k is part of `window[k]`, which rises."""
+        samples = np.arange(len(window) * len(NODES)).reshape(len(window), -1)
+        firsts = np.searchsorted(window, np.arange(window[-1] + 2))
+        integral = sparse.csr_array((np.outer(lengths, _WEIGHTS).ravel(), samples.ravel(), len(NODES) * firsts))
+        change = sparse.csr_array((np.tile([-1.0, 1], len(window)), samples[:, [0, -1]].ravel(), 2 * firsts))
+        return cls(states.reshape(samples.size, -1), inputs.reshape(samples.size, -1), integral, change)
 
     def mixed(self, mixing: sparse.sparray) -> Windows:
         """The windows' equations combined by the rows of `mixing`."""

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, reduce
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -108,4 +108,5 @@ class Unit:
 
 def reach(points: np.ndarray, low: np.ndarray, high: np.ndarray) -> np.ndarray:
     """The least multiple of a box around the origin that holds each point."""
-    return np.asarray(np.maximum(points / high, points / low).max(-1))
+    shares = (np.maximum(each / top, each / bottom) for each, bottom, top in zip(np.moveaxis(points, -1, 0), low, high))
+    return np.asarray(reduce(np.maximum, shares))  # numpy's own max is slow along a short axis

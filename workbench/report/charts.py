@@ -104,7 +104,7 @@ def heat_map(axes: Axes, grid: np.ndarray, values: np.ndarray, logarithmic: bool
         values = np.maximum(values, levels[0])
     else:
         size = np.nanmax(abs(values), initial=1e-300)
-        levels, colours = ticker.MaxNLocator(12, symmetric=True).tick_values(-size, size), "RdBu_r"
+        levels, colours = np.array(ticker.MaxNLocator(12, symmetric=True).tick_values(-size, size)), "RdBu_r"
     filled = axes.contourf(*grid, values, levels=levels, cmap=colours)
     axes.set_position((0.14, 0.14, 0.68, 0.82))
     labels = powers_of_ten() if logarithmic else ticker.FuncFormatter(lambda value, _: number(value, 2))

@@ -1,6 +1,7 @@
 """The linear-quadratic regulator of a problem's linearisation, and the policy that learning starts from."""
 
 from dataclasses import dataclass
+from functools import lru_cache
 
 import numpy as np
 import scipy.linalg
@@ -22,6 +23,7 @@ class Regulator:
     policy: tuple[sp.Expr, ...]
 
 
+@lru_cache(maxsize=8)
 def lqr(problem: Problem) -> Regulator:
     """Solve the algebraic Riccati equation. The policy is clipped to the input limits."""
     plant, unit, r = problem.plant, problem.plant.unit, problem.r
@@ -48,9 +50,12 @@ def starting_policy(problem: Problem) -> tuple[sp.Expr, ...]:
     return problem.initial_policy or lqr(problem).policy
 
 
+@lru_cache(maxsize=16)
 def local_gain(plant: Plant, policy: tuple[sp.Expr, ...]) -> np.ndarray:
     """k such that v = -k z near the equilibrium. It holds NaN where the policy jumps there."""
-    return np.asarray(-Precise(plant.x, policy).jacobian(plant.x_rest) * plant.unit.scale)
+    gain: np.ndarray = -Precise(plant.x, policy).jacobian(plant.x_rest) * plant.unit.scale
+    gain.flags.writeable = False
+    return gain
 
 
 def closed_loop_matrix(plant: Plant, policy: tuple[sp.Expr, ...]) -> np.ndarray:
