@@ -14,7 +14,6 @@ from workbench.certify.levels import Level
 from workbench.certify.loop import Loop, may_jump
 from workbench.certify.results import Region
 from workbench.model.cost import without_tangent
-from workbench.model.expressions import decimal
 from workbench.model.names import listing
 
 
@@ -47,18 +46,6 @@ def survey(loop: Loop, function: sp.Expr) -> tuple[sp.Expr, Landscape]:
     if loop.plant.dt and not landscape.quadratic and may_jump(loop.rates):
         raise Unprovable("The step may be discontinuous, so it could jump to another piece. Use a quadratic function.")
     return function, landscape
-
-
-def linearised_lyapunov(loop: Loop) -> sp.Expr:
-    """z' P z that falls at the rate |z|^2 along the linearised loop, or |z|^2 itself if that loop is not stable."""
-    from scipy import linalg
-
-    plant, a = loop.plant, loop.jacobian(loop.rates)
-    form = np.eye(len(a))
-    if _stable(loop):
-        form = linalg.solve_discrete_lyapunov(a.T, form) if plant.dt else linalg.solve_continuous_lyapunov(a.T, -form)
-    z, pairs = plant.unit.z, zip(*np.triu_indices(len(a)))
-    return plant.unit.from_unit(sp.Add(*(decimal(form[i, j] * (1 + (i < j))) * z[i] * z[j] for i, j in pairs)))
 
 
 def _stable(loop: Loop) -> bool:

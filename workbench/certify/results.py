@@ -21,6 +21,7 @@ class Region:
             decrease, or the domain ends.
         method: which prover gave the level.
         reason: in plain words, why the level is 0 or well short of `upper`. Empty otherwise.
+        volume: an estimate of the region's volume in the user's units, if the function came from a search.
         seconds: how long the proof took.
     """
 
@@ -30,6 +31,7 @@ class Region:
     counterexample: Mapping[sp.Symbol, float] | None = None
     method: str = "intervals"
     reason: str = ""
+    volume: float | None = None
     seconds: float = field(default=0.0, compare=False)
 
     def __repr__(self) -> str:

@@ -93,31 +93,34 @@ class _Claim:
         self.target, self.lyapunov, *self.walls = (compose(p, axes) for p in (target, lyapunov, *walls))
 
     def largest_level(self, first: float, tolerance: float, budget: Budget) -> float:
+        """Use the smallest program, and then a larger one if that proves clearly more."""
+        level = self._search(0.0, first, 0, tolerance, budget)
+        higher = min(1.01 * level, first)
+        if level < first * (1 - tolerance) and (not level or self._is_proved(higher, 1, budget)):
+            return self._search(higher, first, 1, tolerance, budget)
+        return level
+
+    def _search(self, proved: float, first: float, extra: int, tolerance: float, budget: Budget) -> float:
         """Step down from `first` in growing strides until a level is proved, then bisect."""
-        proved, failed, level, stride = 0.0, first, first, 0.005
-        for _ in range(_MOST_ATTEMPTS):
-            if self.is_proved(level, budget):
+        failed = level = first
+        for stride in 0.005 * 5.0 ** np.arange(_MOST_ATTEMPTS):
+            if self._is_proved(level, extra, budget):
                 proved = level
             else:
                 failed = level
             if proved >= failed * (1 - tolerance) or budget.spent or (not proved and stride > 20):
                 break
             level = math.sqrt(proved) * math.sqrt(failed) if proved else failed * math.exp(-stride)
-            stride *= 5
         return proved
 
-    def is_proved(self, level: float, budget: Budget) -> bool:
+    def _is_proved(self, level: float, extra: int, budget: Budget) -> bool:
         scales = _radii(self.lyapunov, level)
-        target = stretch(self.target, scales)
         constraints = [stretch(g, scales) for g in (rational(level) - self.lyapunov, *self.walls)]
-        for extra in range(2):
-            program = plan(target, constraints, extra)
-            if program is None or (extra and max(program.sizes) > _LARGEST_RAISED_BLOCK):
-                break
-            factors = find_factors(program, budget)
-            if factors is not None and holds(program, factors):
-                return True
-        return False
+        program = plan(stretch(self.target, scales), constraints, extra)
+        if program is None or (extra and max(program.sizes) > _LARGEST_RAISED_BLOCK):
+            return False
+        factors = find_factors(program, budget)
+        return factors is not None and holds(program, factors)
 
 
 def _coordinates(target: Polynomial, lyapunov: Polynomial) -> list[Polynomial]:

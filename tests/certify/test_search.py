@@ -1,0 +1,161 @@
+"""The search for a Lyapunov function. Each region is audited with plain sympy and numpy."""
+
+import numpy as np
+import pytest
+import sympy as sp
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+import workbench as wb
+from workbench.certify.search.samples import SampledLoop
+from workbench.certify.search.shape import Basis, Shape
+from workbench.model.text import text
+
+x, y, a = sp.symbols("x y a")
+VAN_DER_POL = {x: -y, y: x + (x**2 - 1) * y}
+
+
+def boxed(rates, reach=3, **options):
+    return wb.Plant(rates, domain=dict.fromkeys(rates, (-reach, reach)), **options)
+
+
+def audited_area(region, rates, reach=3, centre=(0, 0), discrete=False):
+    """Check the claim on a polar grid, after a round trip through text, and return the region's area."""
+    lyapunov = sp.sympify(text(region.lyapunov))
+    change = lyapunov.xreplace(rates) - lyapunov if discrete else sum(lyapunov.diff(s) * f for s, f in rates.items())
+    angles, radii = np.linspace(0, 2 * np.pi, 120, endpoint=False)[:, None], np.linspace(0, 1.5 * reach, 601)[1:]
+    points = centre[0] + radii * np.cos(angles), centre[1] + radii * np.sin(angles)
+    values, changes = sp.lambdify([x, y], [lyapunov, change], cse=True)(*points)
+    inside = np.maximum.accumulate(values, axis=1) <= region.level
+    assert (values[inside] > 0).all() and (changes[inside] < 0).all()
+    assert abs(np.array(points))[:, inside].max() <= reach
+    return np.pi * np.mean(((inside.sum(1) + 0.5) * radii[0]) ** 2)
+
+
+def test_van_der_pol_nearly_fills_its_basin():
+    region = wb.certify_region(boxed(VAN_DER_POL), time_budget=60)
+    area = audited_area(region, VAN_DER_POL)
+    assert 0.98 * 13.72 < area < 13.72
+    assert region.volume == pytest.approx(area, rel=0.01)
+    assert len(text(region.lyapunov)) < 2000
+
+
+def test_more_time_proves_more():
+    short, long = (wb.certify_region(boxed(VAN_DER_POL), time_budget=seconds) for seconds in (1e-3, 30))
+    assert 0 < audited_area(short, VAN_DER_POL) < short.volume * 1.01 < long.volume
+
+
+def test_a_loop_with_sines_off_centre():
+    rates = {x: y, y: -sp.sin(x - 1) - y}
+    region = wb.certify_region(boxed(rates, 4, equilibrium={x: 1}), time_budget=6)
+    assert audited_area(region, rates, 4, centre=(1, 0)) > 30
+
+
+def test_a_discrete_loop():
+    rates = {s: s + rate / 10 for s, rate in VAN_DER_POL.items()}
+    region = wb.certify_region(boxed(rates, dt=0.1), time_budget=6)
+    assert audited_area(region, rates, discrete=True) > 10
+
+
+def test_a_parameter_range_is_covered_throughout():
+    rates = {x: -y, y: x + a * (x**2 - 1) * y}
+    region = wb.certify_region(boxed(rates, parameters={a: 1}, parameter_ranges={a: (0.7, 1.3)}), time_budget=6)
+    for value in (0.7, 0.9, 1.3):
+        assert audited_area(region, {s: rate.subs(a, value) for s, rate in rates.items()}) > 9
+
+
+def test_a_parameter_that_moves_the_equilibrium_gives_no_region():
+    region = wb.certify_region(boxed({x: a - x}, parameters={a: 0}, parameter_ranges={a: (-0.1, 0.1)}))
+    assert region.level == 0
+    assert "moves the equilibrium" in region.reason
+
+
+@pytest.mark.parametrize("rates", [{x: -(x**3), y: -y}, {x: y - x**3, y: -3 * x - y**3}])
+def test_a_marginal_loop_gets_a_region(rates):
+    assert audited_area(wb.certify_region(boxed(rates)), rates) > 16
+
+
+def test_an_unstable_loop_gets_none_and_a_reason():
+    region = wb.certify_region(boxed({x: y, y: x}), candidates=[x**2 - y**2])
+    assert region.level == 0
+    assert "not exponentially stable" in region.reason
+
+
+def test_poor_candidates_are_passed_over():
+    region = wb.certify_region(boxed(VAN_DER_POL), candidates=[x**2, x + 1, 0, x**2 + y**2], time_budget=6)
+    assert audited_area(region, VAN_DER_POL) > 12
+
+
+def test_a_wide_candidate_ends_a_short_search(monkeypatch):
+    monkeypatch.delattr(SampledLoop, "__init__")
+    region = wb.certify_region(boxed({x: -x, y: -y}), candidates=[x**2 + 9 * y**2, x**2 + y**2], time_budget=2)
+    assert region.lyapunov == x**2 + y**2
+    assert region.volume == pytest.approx(9 * np.pi, rel=1e-3)
+
+
+def test_a_candidate_beats_a_smaller_region_of_the_search():
+    candidate = x**2 + y**2 + x**30 + y**30
+    region = wb.certify_region(boxed({x: -x, y: -y}), candidates=[candidate])
+    assert region.lyapunov == candidate
+
+
+def test_the_search_aims_at_the_starts():
+    states = sp.symbols("s:7")
+    plant = boxed({s: -s for s in states}, 1)
+    corner = dict.fromkeys(states, 0) | dict.fromkeys(states[:2], 0.9)
+    plain, aimed = (wb.certify_region(plant, starts=s) for s in (None, dict.fromkeys(states[:2], (0.8, 0.9))))
+    assert plain.lyapunov.subs(corner) > plain.level
+    assert aimed.lyapunov.subs(corner) < aimed.level
+
+
+def test_starts_out_of_reach_leave_the_largest_region():
+    region = wb.certify_region(boxed(VAN_DER_POL), starts={x: (-2.5, 2.5)}, time_budget=10)
+    assert audited_area(region, VAN_DER_POL) > 12
+
+
+def test_a_stiff_loop_gets_close_to_the_best_ellipse():
+    rates = {x: -x / 100, y: 50 * x - 100 * y}
+    assert audited_area(wb.certify_region(boxed(rates), time_budget=1.5), rates) > 0.8 * 9 * np.pi
+
+
+def test_twelve_states_with_sines_get_a_region():
+    q, v = sp.symbols("q:6"), sp.symbols("v:6")
+    rates = dict(zip(q, v)) | {v[k]: -sp.sin(q[k]) - v[k] + (q[k - 1] - q[k]) / 4 for k in range(6)}
+    assert wb.certify_region(boxed(rates), time_budget=0.5).level > 0
+
+
+def test_the_result_repeats():
+    first, second = (wb.certify_region(boxed({x: -x + x**2}), time_budget=60) for _ in range(2))
+    assert first == second
+    assert first.volume == pytest.approx(4, rel=0.03)
+
+
+@settings(max_examples=8)
+@given(st.lists(st.integers(-3, 3), min_size=5, max_size=5))
+def test_random_loops_get_true_regions(c):
+    rates = {x: -x + c[0] * y + c[1] * x * y + c[2] * y**2, y: -y + c[3] * x**2 + c[4] * y * sp.sin(x)}
+    assert audited_area(wb.certify_region(boxed(rates), time_budget=1.2), rates) > 0
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"candidates": x**2}, "must be a list"),
+        ({"candidates": [a**2]}, "candidate"),
+        ({"lyapunov": x**2, "candidates": [x**2]}, "Move lyapunov"),
+        ({"starts": {x: (1, -1)}}, "starts"),
+    ],
+)
+def test_bad_input_is_refused(options, message):
+    with pytest.raises(wb.InputError, match=message):
+        wb.certify_region(boxed({x: -x}), **options)
+
+
+def test_a_shape_matches_its_expression_and_its_slopes():
+    rng = np.random.default_rng(0)
+    start = Shape.ellipsoid(np.array([[2.0, 0.5], [0.5, 1.0]])).in_basis(Basis(2, 4, even=False))
+    shape = Shape(start.basis, start.frame, start.weights + 0.02 * rng.normal(size=len(start.weights)))
+    edge, nudge = shape.edge(shape.rays), 1e-6 * rng.normal(size=len(shape.weights))
+    assert sp.lambdify([x, y], shape.expression([x, y]))(*edge.T) == pytest.approx(1, abs=1e-5)
+    moved = Shape(shape.basis, shape.frame, shape.weights + nudge)
+    assert np.log(moved.radii(edge)) == pytest.approx(shape.swelling(edge) @ nudge, abs=1e-9)

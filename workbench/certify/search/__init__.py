@@ -1,0 +1,1 @@
+"""The search for a Lyapunov function with a large proved region. It only proposes: the provers decide."""

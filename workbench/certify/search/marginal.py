@@ -1,0 +1,22 @@
+"""Functions to try when the linearisation is not exponentially stable, so that it gives no Lyapunov equation."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import sympy as sp
+
+
+def marginal_forms(z: Sequence[sp.Symbol], jacobian: np.ndarray, scale: np.ndarray) -> list[sp.Expr]:
+    """Sums of squares of the unit states, of the user's own, and of the linearisation's modes.
+
+    An undamped mode must cancel exactly in V', so each coefficient is taken as the simple fraction that is nearest.
+    """
+    own = sp.Matrix([sp.Rational(s) * state for s, state in zip(scale, z)])
+    forms = [sp.Add(*(state**2 for state in z)), own.dot(own)]
+    shapes = np.linalg.eig(np.nan_to_num(scale[:, None] * jacobian / scale))[1]
+    if np.linalg.cond(shapes) < 1e6:
+        modes = np.linalg.inv(shapes)
+        modes /= abs(modes).max(1, keepdims=True)
+        weights = sp.Matrix((modes.conj().T @ modes).real).applyfunc(lambda w: sp.Rational(w).limit_denominator(10**6))
+        forms.append(sp.expand(own.dot(weights @ own)))
+    return list({form.primitive()[1]: form for form in forms}.values())

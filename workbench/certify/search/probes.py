@@ -1,0 +1,132 @@
+"""Points at which a shape is closest to failing: V barely falls there, or its set barely fits the box."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+
+from workbench.certify.search.samples import SampledLoop
+from workbench.certify.search.shape import Shape
+
+# V must fall at this share of the linearisation's slowest rate, which leaves a prover some room.
+MARGIN = 0.02
+_SHELLS = np.array([0.02, 0.25, 0.45, 0.6, 0.72, 0.82, 0.9, 0.96, 1.0])
+_CLIMBERS = 40
+
+
+@dataclass(frozen=True)
+class Probes:
+    """The points `shares * edge`, which move with a shape: each row of `edge` is where a ray leaves its set."""
+
+    edge: np.ndarray
+    shares: np.ndarray
+
+    @classmethod
+    def on_shells(cls, shape: Shape, rays: np.ndarray, shells: np.ndarray) -> Probes:
+        """Each ray at each shell. The shells are the same for every ray, or a row for each."""
+        shares = np.broadcast_to(shells, (len(rays), shells.shape[-1]))
+        return cls(np.repeat(shape.edge(rays), shares.shape[1], axis=0), shares.ravel())
+
+    @classmethod
+    def from_ball(cls, shape: Shape, ball: np.ndarray) -> Probes:
+        """The inverse of `in_ball`."""
+        return cls(shape.edge(ball @ shape.unframe), np.linalg.norm(ball, axis=1))
+
+    def in_ball(self, shape: Shape) -> np.ndarray:
+        """Coordinates in which the shape's set is the unit ball."""
+        framed = self.edge @ shape.frame
+        return np.asarray(framed * (self.shares / np.linalg.norm(framed, axis=1))[:, None])
+
+    def moved(self, shape: Shape) -> Probes:
+        """The same rays and shares on another shape."""
+        return Probes(shape.edge(self.edge), self.shares)
+
+    @property
+    def points(self) -> np.ndarray:
+        return np.asarray(self.edge * self.shares[:, None])
+
+    def __add__(self, other: Probes) -> Probes:
+        return Probes(np.vstack([self.edge, other.edge]), np.concatenate([self.shares, other.shares]))
+
+    def __getitem__(self, chosen: np.ndarray) -> Probes:
+        return Probes(self.edge[chosen], self.shares[chosen])
+
+
+def growth(shape: Shape, loop: SampledLoop, points: np.ndarray) -> np.ndarray:
+    """V'/V for the worst parameters, over the linearisation's rate. It is large where V or f is unusable."""
+    values = shape.features(points) @ shape.weights
+    rates = (shape.changes(loop, points) @ shape.weights).max(0) / (values * loop.decay)
+    return np.where(np.isfinite(rates) & (values > 0), rates, 1e9)
+
+
+def survey(shape: Shape, loop: SampledLoop, rng: np.random.Generator, kept: Probes | None = None) -> Probes:
+    """Probes spread over the set, with the `kept` ones and the peaks of growth and of reach that they lead to."""
+    if loop.size <= 2:
+        probes = Probes.on_shells(shape, shape.rays, _SHELLS)
+    else:
+        shells = np.column_stack([rng.choice(_SHELLS[:-1], len(shape.rays)), np.ones(len(shape.rays))])
+        probes = Probes.on_shells(shape, rng.normal(size=shape.rays.shape) @ shape.unframe, shells)
+    modes = np.linalg.eigh(shape.unframe @ loop.linear_change(shape.form) @ shape.unframe.T)[1]
+    probes += Probes.on_shells(shape, np.hstack(list(modes)).T @ shape.unframe, _SHELLS[::4])
+    if kept is not None:
+        probes += kept.moved(shape)
+    seeds = _spaced_best(probes.in_ball(shape), growth(shape, loop, probes.points))
+    peaks = _climb(shape, lambda points: growth(shape, loop, points), seeds)
+    return probes + peaks + _tips(shape, loop, probes.edge)
+
+
+def sampled_level(shape: Shape, loop: SampledLoop, probes: Probes) -> float:
+    """The level, up to 1, at which the probes' rays first leave the box or keep less than half of the margin."""
+    points = probes.points
+    failing = points[growth(shape, loop, points) > -MARGIN / 2]
+    shares = np.zeros(len(failing))
+    for halving in range(1, 13 if len(failing) else 0):
+        trial = shares + 0.5**halving
+        shares = np.where(growth(shape, loop, failing * trial[:, None]) > -MARGIN / 2, shares, trial)
+    reach = loop.reach(points)
+    limits = np.vstack([failing * shares[:, None], points[reach > 1] / reach[reach > 1, None]])
+    return float((shape.features(limits) @ shape.weights).min(initial=1.0))
+
+
+def _tips(shape: Shape, loop: SampledLoop, edge: np.ndarray) -> Probes:
+    """Where the set reaches furthest along each axis, both ways."""
+    if shape.basis.degree == 2:
+        rays = np.linalg.inv(shape.form)
+        return Probes.on_shells(shape, np.vstack([rays, -rays]), _SHELLS[-1:])
+    furthest = edge[np.concatenate([edge.argmax(0), edge.argmin(0)])]
+    return _climb(shape, loop.reach, Probes(furthest, np.ones(len(furthest))).in_ball(shape))
+
+
+def _spaced_best(ball: np.ndarray, scores: np.ndarray) -> np.ndarray:
+    """The points with the highest scores, skipping those close to a higher one."""
+    left = ball[np.argsort(-scores)[:1000]]
+    chosen: list[np.ndarray] = []
+    while len(left) and len(chosen) < _CLIMBERS:
+        chosen.append(left[0])
+        left = left[((left - left[0]) ** 2).sum(1) > 0.006 * ball.shape[1] ** 2 * (left[0] ** 2).sum()]
+    return np.array(chosen)
+
+
+def _climb(shape: Shape, score: Callable[[np.ndarray], np.ndarray], ball: np.ndarray) -> Probes:
+    """A few steps of projected gradient ascent from every seed at once, each with a stride of its own."""
+    count, size = ball.shape
+    nudges = 1e-6 * np.vstack([np.zeros(size), np.eye(size)])
+
+    def around(centres: np.ndarray) -> np.ndarray:
+        return score(Probes.from_ball(shape, (centres[:, None] + nudges).reshape(-1, size)).points).reshape(count, -1)
+
+    values, strides = around(ball), np.full((count, 1), 0.2)
+    for _ in range(8):
+        slope, radius = values[:, 1:] - values[:, :1], np.linalg.norm(ball, axis=1, keepdims=True)
+        outward = (slope * ball).sum(1, keepdims=True) / radius**2
+        slope -= ball * outward * np.where(outward > 0, radius > 0.999, radius < 1.001 * _SHELLS[0])
+        trial = ball + strides * radius * slope / (np.linalg.norm(slope, axis=1, keepdims=True) + 1e-300)
+        radius = np.linalg.norm(trial, axis=1, keepdims=True)
+        trial *= np.clip(radius, _SHELLS[0], 1) / radius
+        reached = around(trial)
+        better = reached[:, :1] > values[:, :1]
+        ball, values = np.where(better, trial, ball), np.where(better, reached, values)
+        strides = np.minimum(strides * np.where(better, 1.3, 0.35), 0.6)
+    return Probes.from_ball(shape, ball)

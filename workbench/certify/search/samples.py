@@ -1,0 +1,89 @@
+"""A closed loop in doubles, for the search to try shapes on. Nothing here is part of a proof."""
+
+from __future__ import annotations
+
+import functools
+import itertools
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+import scipy.linalg
+import sympy as sp
+
+from workbench.model.evaluate import Precise, spread, vectorised
+
+_MOST_CORNERS = 16
+
+
+class SampledLoop:
+    """z' = f(z), or the next z, on a box around the origin, at the corners and the middle of the parameter ranges."""
+
+    def __init__(
+        self,
+        z: Sequence[sp.Symbol],
+        rates: Sequence[sp.Expr],
+        ranges: Mapping[sp.Symbol, tuple[sp.Expr, sp.Expr]],
+        box: tuple[np.ndarray, np.ndarray],
+        discrete: bool,
+    ) -> None:
+        self.size, (self.low, self.high), self.discrete = len(z), box, discrete
+        ends = np.array(list(ranges.values()), float).reshape(-1, 2)
+        self._settings = (
+            np.vstack([ends.mean(1), corners(ends[:, 0], ends[:, 1], _MOST_CORNERS)]) if ranges else np.zeros((1, 0))
+        )
+        self._rates = vectorised([*z, *ranges], rates)
+        precise = Precise([*z, *ranges], rates)
+        self.jacobians = np.array([precise.jacobian([0] * len(z) + list(p))[:, : len(z)] for p in self._settings])
+        self.decay = min(map(self._decay, self.jacobians))
+
+    def __call__(self, points: np.ndarray) -> np.ndarray:
+        """f at points of shape (count, states), with shape (settings, count, states)."""
+        return self._rates(np.array([np.hstack([points, np.tile(p, (len(points), 1))]) for p in self._settings]))
+
+    def _decay(self, a: np.ndarray) -> float:
+        """The best rate -V'/V, or share lost in a step, for the linearisation. Zero unless that is stable."""
+        if not np.isfinite(a).all():
+            return 0.0
+        poles = np.linalg.eigvals(a)
+        rate = 1 - abs(poles).max() ** 2 if self.discrete else -2 * poles.real.max()
+        return float(rate) if rate > 1e-10 * abs(poles).max() else 0.0
+
+    def lyapunov_matrix(self, weight: np.ndarray) -> np.ndarray:
+        """The P for which z'Pz falls by `z' weight z` along the stable linearisation."""
+        a = self.jacobians[0].T
+        if self.discrete:
+            return np.asarray(scipy.linalg.solve_discrete_lyapunov(a, weight))
+        return np.asarray(scipy.linalg.solve_continuous_lyapunov(a, -weight))
+
+    def linear_change(self, form: np.ndarray) -> np.ndarray:
+        """For each setting, the matrix of the change of `z' form z` along the linearisation."""
+        a, transposed = self.jacobians, self.jacobians.transpose(0, 2, 1)
+        return np.asarray(transposed @ form @ a - form if self.discrete else transposed @ form + form @ a)
+
+    def reach(self, points: np.ndarray) -> np.ndarray:
+        """How far toward the box's edge each point lies, where 1 is on it."""
+        return np.asarray(np.maximum(points / self.high, points / self.low).max(-1))
+
+    def is_odd(self) -> bool:
+        """Whether the box and the sampled f are symmetric about the origin, so that an even V is enough."""
+        points = spread(self.low, self.high, 40)
+        return bool(np.allclose(self.low, -self.high) and np.allclose(self(points), -self(-points), equal_nan=True))
+
+
+def corners(low: np.ndarray, high: np.ndarray, most: int) -> np.ndarray:
+    """The corners of a box, or a fixed choice of `most` of them."""
+    every = np.array(list(itertools.product((False, True), repeat=len(low))))
+    chosen = every if len(every) <= most else np.random.default_rng(0).choice(every, most, replace=False)
+    return np.where(chosen, high, low)
+
+
+@functools.cache
+def directions(size: int) -> np.ndarray:
+    """Unit vectors spread over the sphere. They come in orthonormal sets, so quadratic forms average exactly."""
+    if size == 1:
+        return np.tile([[1.0], [-1.0]], (14, 1))
+    if size == 2:
+        angles = np.linspace(0, 2 * np.pi, 240, endpoint=False)
+        return np.column_stack([np.cos(angles), np.sin(angles)])
+    rotations = np.linalg.qr(np.random.default_rng(0).normal(size=(600 // size, size, size)))[0].reshape(-1, size)
+    return np.vstack([rotations, -rotations])

@@ -1,0 +1,149 @@
+"""A polynomial V in doubles, seen as the star-shaped set {V <= 1}."""
+
+from __future__ import annotations
+
+import itertools
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import sympy as sp
+
+from workbench.certify.search.samples import SampledLoop, directions
+
+_STEP = 1e-20
+_FARTHEST = 6.0
+
+
+class Basis:
+    """The monomials in `size` variables of degree 2 to `degree`, or only the even ones. Lower degrees come first."""
+
+    def __init__(self, size: int, degree: int, even: bool) -> None:
+        self.size, self.degree = size, degree
+        layers = [list(itertools.combinations_with_replacement(range(size), d)) for d in range(1, degree + 1)]
+        self._recipes = []
+        for below, layer in itertools.pairwise(layers):
+            place = {factors: k for k, factors in enumerate(below)}
+            self._recipes.append(np.array([(place[factors[:-1]], factors[-1]) for factors in layer]).T)
+        self._kept = range(2, degree + 1, 2 if even else 1)
+        self.factors = [factors for d in self._kept for factors in layers[d - 1]]
+        self.degrees = np.array([len(factors) for factors in self.factors])
+
+    @staticmethod
+    def count(size: int, degree: int, even: bool) -> int:
+        """How many monomials such a basis would hold."""
+        return sum(math.comb(size + d - 1, d) for d in range(2, degree + 1, 2 if even else 1))
+
+    def __call__(self, points: np.ndarray) -> np.ndarray:
+        """The monomials at points of shape (..., size), with shape (..., monomials)."""
+        layers = [np.ascontiguousarray(points.T)]
+        for parents, variables in self._recipes:
+            layers.append(layers[-1][parents] * layers[0][variables])
+        return np.concatenate([layers[d - 1] for d in self._kept]).T
+
+
+@dataclass(frozen=True)
+class Shape:
+    """`V(z) = weights . basis(z @ frame)`. The frame makes the set roughly the unit ball."""
+
+    basis: Basis
+    frame: np.ndarray
+    weights: np.ndarray
+
+    @classmethod
+    def ellipsoid(cls, form: np.ndarray) -> Shape:
+        """`z' form z`, for a positive definite form."""
+        basis = Basis(len(form), 2, even=True)
+        return cls(basis, np.linalg.cholesky(form), np.array([float(i == j) for i, j in basis.factors]))
+
+    def in_basis(self, basis: Basis) -> Shape:
+        """The same function, with room for more terms."""
+        known = dict(zip(self.basis.factors, self.weights))
+        return Shape(basis, self.frame, np.array([known.get(factors, 0.0) for factors in basis.factors]))
+
+    def at_level(self, level: float) -> Shape:
+        """The shape of {V <= level}."""
+        return replace(self, weights=self.weights / level)
+
+    def reframed(self) -> Shape:
+        """An ellipsoid in the frame that makes it the unit ball. Any other shape stays as it is."""
+        return Shape.ellipsoid(self.form) if self.basis.degree == 2 else self
+
+    @cached_property
+    def form(self) -> np.ndarray:
+        """The matrix of the quadratic terms, in z."""
+        upper = np.zeros_like(self.frame)
+        upper[np.triu_indices(len(upper))] = self.weights[self.basis.degrees == 2]
+        return np.asarray(self.frame @ (upper + upper.T) @ self.frame.T / 2)
+
+    @cached_property
+    def unframe(self) -> np.ndarray:
+        """The inverse of the frame."""
+        return np.linalg.inv(self.frame)
+
+    @cached_property
+    def rays(self) -> np.ndarray:
+        """Directions in z that are evenly spread in the frame."""
+        return np.asarray(directions(self.basis.size) @ self.unframe)
+
+    def features(self, points: np.ndarray) -> np.ndarray:
+        """The derivative of V in its weights."""
+        return self.basis(points @ self.frame)
+
+    def changes(self, loop: SampledLoop, points: np.ndarray) -> np.ndarray:
+        """The change of each feature along the loop, with shape (settings, points, features)."""
+        if loop.discrete:
+            return self.features(loop(points)) - self.features(points)
+        return np.asarray(self.features(points + 1j * _STEP * loop(points)).imag / _STEP)
+
+    def radii(self, rays: np.ndarray) -> np.ndarray:
+        """The least multiple of each ray at which V reaches 1, capped at a few times the frame's ball."""
+        lengths = np.linalg.norm(rays @ self.frame, axis=-1)
+        powers = np.arange(self.basis.degree + 1)
+        along = self.features(rays / lengths[:, None]) @ (
+            self.weights[:, None] * (self.basis.degrees[:, None] == powers)
+        )
+        if self.basis.degree == 2:
+            return np.asarray(np.maximum(along[:, 2], _FARTHEST**-2) ** -0.5 / lengths)
+        grid = np.append(0.0, np.geomspace(0.05, _FARTHEST, 100))
+        outside = along @ grid ** powers[:, None] > 1
+        outside[:, -1] = True
+        low, high = grid[outside.argmax(1) - 1], grid[outside.argmax(1)]
+        radii, slopes = high, along[:, 1:] * powers[1:]
+        for _ in range(4):
+            table = np.vander(radii, len(powers), increasing=True)
+            step = ((along * table).sum(1) - 1) / np.maximum((slopes * table[:, :-1]).sum(1), 1e-9)
+            radii = np.clip(radii - step, low, high)
+        return np.asarray(radii / lengths)
+
+    def edge(self, rays: np.ndarray) -> np.ndarray:
+        """Where each ray leaves the set."""
+        return np.asarray(rays * self.radii(rays)[:, None])
+
+    def swelling(self, edge: np.ndarray) -> np.ndarray:
+        """The derivative of log(radius) in the weights, at points of the edge."""
+        features = self.features(edge)
+        return np.asarray(-features / np.maximum(features @ (self.weights * self.basis.degrees), 1e-3)[:, None])
+
+    def log_volume(self) -> float:
+        """The logarithm of the set's volume over the unit ball's."""
+        return float(np.log(np.mean(self.radii(self.rays) ** self.basis.size)) - np.linalg.slogdet(self.frame)[1])
+
+    def expression(self, z: Sequence[sp.Symbol]) -> sp.Expr:
+        """V multiplied out in z, with coefficients cut to as few decimal digits as keep its shape."""
+        ring, *variables = sp.ring(z, sp.RR)
+        axes = [sum((float(c) * x for c, x in zip(column, variables)), ring.zero) for column in self.frame.T]
+        products: dict[tuple[int, ...], Any] = {(): ring.one}
+        for factors in self.basis.factors:
+            for k in range(len(factors)):
+                if factors[: k + 1] not in products:
+                    products[factors[: k + 1]] = products[factors[:k]] * axes[factors[k]]
+        total: Any = sum((float(w) * products[f] for w, f in zip(self.weights, self.basis.factors)), ring.zero)
+        powers, coefficients = np.array(list(total)), np.array(list(total.values()), float)
+        sizes = abs(coefficients * (self.edge(self.rays[::4])[:, None] ** powers).prod(-1)).max(0)
+        digits = np.ceil(np.log10(np.maximum(sizes, 1e-300))).astype(int) + 7
+        terms = zip(coefficients, digits, powers.tolist())
+        return sp.Add(*(sp.Rational(f"{c:.{d - 1}e}") * sp.Mul(*map(sp.Pow, z, p)) for c, d, p in terms if d > 0))
