@@ -9,7 +9,10 @@ from typing import Any
 __version__ = "0.1.0"
 
 _PUBLIC = {
-    "certify": ["Region", "certify_region"],
+    "certify": [
+        *("Region", "Suboptimality", "Amplitude", "Containment"),
+        *("certify_region", "certify_suboptimality", "certify_amplitude", "certify_starts"),
+    ],
     "errors": ["InputError"],
     "model": ["Plant", "Problem", "t"],
     "experiment": ["Run", "Signal", "simulate"],

@@ -41,6 +41,19 @@ def prove_core(landscape: Landscape, program: Program, budget: Budget) -> Core:
     return found
 
 
+def ball_order(variables: int) -> int:
+    """The highest order of Taylor model that is cheap on a few balls."""
+    return max(k for k in range(2, 7) if k == 2 or math.comb(variables + k, k) <= (2000 if k <= 4 else 100))
+
+
+def parameter_grid(landscape: Landscape) -> tuple[np.ndarray, np.ndarray]:
+    """The centres and radii of up to 64 equal boxes that cover the parameter ranges."""
+    count = landscape.variables - landscape.states
+    cuts = 2 ** min(6 // max(count, 1), 4)
+    centres = np.array(list(itertools.product((2 * np.arange(cuts) + 1) / cuts - 1, repeat=count))).T
+    return centres, np.full_like(centres, 1 / cuts)
+
+
 def _pieces(landscape: Landscape, program: Program, radii: np.ndarray, budget: Budget) -> np.ndarray | None:
     """Boxes that cover the parameter ranges, as centres over radii, on each of which some small ball passes."""
     count = landscape.variables - landscape.states
@@ -64,7 +77,7 @@ def _test(
 ) -> tuple[np.ndarray, np.ndarray]:
     """For each radius, whether it passes on every piece (or on each), and the level that it would prove."""
     states, variables = landscape.states, landscape.variables
-    order = max(k for k in range(2, 7) if k == 2 or math.comb(variables + k, k) <= (2000 if k <= 4 else 100))
+    order = ball_order(variables)
     middles, widths = np.split(np.tile(pieces, len(radii)), 2)
     sizes = np.tile(radii.repeat(pieces.shape[1]), (states, 1))
     centre, radius = np.vstack([0 * sizes, middles]), np.vstack([sizes, widths])

@@ -34,7 +34,7 @@ class Frontier:
         return float(self._keys.min(initial=self.stuck))
 
     def refine(self, judge: Callable[[Boxes], np.ndarray], goal: Callable[[], float]) -> float:
-        """Halve the lowest boxes until all keys are above the goal, which may fall. Returns the bound proved.
+        """Halve the lowest boxes until all keys are above the goal, which may fall. Every key is above the result.
 
         `judge` gives each box's key, or NaN where it knows nothing.
         """
@@ -51,7 +51,7 @@ class Frontier:
             wanted = keys < self.stuck
             self._boxes = np.hstack([self._boxes, np.vstack([centre, radius])[:, wanted]])
             self._keys = np.concatenate([self._keys, keys[wanted]])
-        return min(self.bound, goal())
+        return min(float(np.nextafter(self.bound, -np.inf)), goal())
 
     def _keep(self, wanted: np.ndarray) -> None:
         self._boxes, self._keys = self._boxes[:, wanted], self._keys[wanted]

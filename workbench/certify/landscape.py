@@ -16,17 +16,18 @@ class Landscape:
     """V, which must be continuous and zero at the equilibrium with its gradient.
 
     Near the equilibrium V is about `curvature` |y|^2, unless `curvature` is zero: then V is not positive definite to
-    second order. The domain is where `normals` y <= `limits`, and its nearest face is about 1 away.
+    second order. The domain is where `normals` y <= `limits`, and its nearest face is about 1 away. Unless
+    `rounded`, y is the unit state itself.
     """
 
-    def __init__(self, loop: Loop, function: Node) -> None:
+    def __init__(self, loop: Loop, function: Node, rounded: bool = True) -> None:
         self.loop, algebra, unit = loop, loop.algebra, loop.plant.unit
         self.states, self.variables = algebra.states, algebra.variables
         self.function = algebra.flat(function)
         self.gradient = [algebra.resting(slope) for slope in algebra.gradient(function)]
         self.radial = algebra.radial(self.gradient)
         self.quadratic = function.polynomial is not None and degree(function.polynomial) <= 2
-        matrix, self.curvature = self._round()
+        matrix, self.curvature = self._round() if rounded else (np.eye(self.states), 0.0)
         self.normals, self.limits = np.vstack([matrix, -matrix]), np.concatenate([unit.high, -unit.low])
         self.limits *= 1 - SLACK
         whole = np.eye(self.variables)
@@ -62,6 +63,10 @@ class Landscape:
         """The radius of a ball that lies strictly inside the domain."""
         return float((self.limits / np.linalg.norm(self.normals, axis=1)).min() * (1 - 1e-9))
 
+    def weights(self, radius: np.ndarray) -> np.ndarray:
+        """How much the width of a box matters in each variable, when the first box has this radius."""
+        return np.concatenate([np.full(self.states, 1 / radius[: self.states].max()), radius[self.states :] / 8])
+
     def reach(self, points: np.ndarray) -> np.ndarray:
         """How far toward the domain's edge each point lies, where 1 is on it."""
         return np.asarray(np.tensordot(self.normals / self.limits[:, None], points[: self.states], 1).max(0))
@@ -75,6 +80,14 @@ class Landscape:
     def state(self, point: np.ndarray) -> np.ndarray:
         """A point in the user's units."""
         return self.loop.plant.unit.states((self.frame.matrix @ point)[: self.states])
+
+    def shadow(self, centre: np.ndarray, radius: np.ndarray, goal: float) -> np.ndarray:
+        """For each box of a `Frontier`, a level that V reaches on the way from the equilibrium to any of its points."""
+        shares = np.arange(1, 33)[:, None] / 32
+        heights = np.nan_to_num(self.height.at(self.along(centre, shares))[0])
+        best = shares[np.minimum(heights, 3 * goal).argmax(0)].T
+        shrunk = Boxes(self.along(centre, best)[:, 0], self.along(radius, best)[:, 0], 2)
+        return Quadric.of(self.height.over(shrunk)[0]).minimum()
 
     def ridge(self, point: np.ndarray) -> float:
         """A proved upper bound on V between the equilibrium and a point."""

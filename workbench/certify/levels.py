@@ -9,7 +9,7 @@ other pieces near it.
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
@@ -27,12 +27,17 @@ from workbench.certify.landscape import Landscape
 
 @dataclass(frozen=True)
 class Level:
-    """What was proved, the lowest failing points that were met, and whether the search ran to its end."""
+    """What was proved, the lowest failing points that were met, and whether the search ran to its end.
+
+    The piece lies where each |y_i| <= extent_i, a power of two, and `star` says whether it is known to be star-shaped.
+    """
 
     level: float
     core: Core
     hits: rays.Hits
     finished: bool
+    extent: np.ndarray = field(default_factory=lambda: np.zeros(0))
+    star: bool = True
     boxes: int = 0
 
 
@@ -47,7 +52,7 @@ def largest_level(
     hits = rays.failures(landscape, plain, rays.directions(landscape, 64 * landscape.states), 3).lowest(4)
     search = _Search(landscape, plain if landscape.quadratic else star, core, hits, tolerance, cap)
     if not core.radius or core.level >= search.goal():
-        return Level(min(core.level, cap), core, hits, True)
+        return Level(min(core.level, cap), core, hits, True, power_of_two(np.full(landscape.states, core.radius)))
     search.hits = rays.descend(landscape, search.program, hits, 4 + landscape.states)
     result = search.run(budget)
     if landscape.quadratic:
@@ -57,7 +62,7 @@ def largest_level(
         positive = Program(frame, [function, *conditions, algebra.times(-1, function)])
         other = _Search(landscape, positive, core, hits, tolerance, cap, star=False).run(budget)
         result, hits = max(result, other, key=lambda found: found.level), other.hits
-    return Level(result.level, core, hits, result.finished, result.boxes)
+    return replace(result, hits=hits)
 
 
 class _Search:
@@ -76,6 +81,7 @@ class _Search:
         self.landscape, self.program, self.core, self.hits = landscape, program, core, hits
         self.tolerance, self.cap, self.star = tolerance, cap, star
         self.normals, self.limits = landscape.normals, landscape.limits
+        self._until_ridges = 0
 
     def goal(self) -> float:
         return float(min(self.hits.levels[0] * (1 - self.tolerance), self.cap))
@@ -87,11 +93,9 @@ class _Search:
         radius[:states] = power_of_two(np.maximum((1.05 if landscape.quadratic else 1.4) * extent, self.core.radius))
         self.normals = np.vstack([landscape.normals, np.eye(states), -np.eye(states)])
         self.limits = np.concatenate([landscape.limits, np.tile(radius[:states], 2)])
-        weights = np.full(landscape.variables, 0.25)
-        weights[:states] = 1 / extent.max()
-        frontier = Frontier(radius, weights, self.program, budget)
-        level = max(np.nextafter(frontier.refine(self._judge, self.goal), 0), min(self.core.level, self.cap))
-        return Level(float(level), self.core, self.hits, not budget.spent, frontier.count)
+        frontier = Frontier(radius, landscape.weights(radius), self.program, budget)
+        level = max(frontier.refine(self._judge, self.goal), min(self.core.level, self.cap))
+        return Level(float(level), self.core, self.hits, not budget.spent, radius[:states], self.star, frontier.count)
 
     def _judge(self, boxes: Boxes) -> np.ndarray:
         """A lower bound on V over the failing points of each box."""
@@ -115,16 +119,18 @@ class _Search:
         for condition in conditions:
             lanes = np.flatnonzero(low & ~(condition.rough_maximum() < 0))
             lanes = lanes[~(condition[lanes].maximum() < 0)]
-            bounds = _least(height[lanes], condition[lanes], height[lanes].multiplier(condition[lanes]))
+            bounds = height[lanes].minimum_where(condition[lanes])
             keys[lanes] = np.minimum(keys[lanes], bounds)
         walls, lanes = np.nonzero(crossed & low)
         if len(lanes):
             wall, at = self._wall(boxes, walls, lanes, excess[walls, lanes], slack[walls, lanes]), height[lanes]
-            bounds = np.fmax(_least(at, wall, at.multiplier(wall)), _least(at, wall, 2 * goal / self.limits[walls]))
+            bounds = at.minimum_where(wall, 2 * goal / self.limits[walls])
             np.minimum.at(keys, lanes, bounds)
         keys = np.fmax(keys, floor)
-        failing = np.any([~(condition.coefficients[0] < 0) for condition in conditions], 0) | (excess > 0).any(0)
-        self._follow(boxes, keys, np.where(failing & ~(keys > goal), height.coefficients[0], np.inf))
+        failing = ~(np.vstack([excess, *(condition.coefficients[0] for condition in conditions)]) < 0).all(0)
+        self._follow(boxes, np.where(failing & ~(keys > goal), height.coefficients[0], np.inf))
+        if self.star and not self.landscape.quadratic:
+            self._shade(boxes, keys)
         return keys
 
     def _wall(
@@ -135,8 +141,8 @@ class _Search:
         coefficients[0], coefficients[1 : states + 1] = excess, self.normals[walls].T * boxes.radius[:states, lanes]
         return Quadric(boxes.basis.variables, coefficients, slack + FLOOR)
 
-    def _follow(self, boxes: Boxes, keys: np.ndarray, heights: np.ndarray) -> None:
-        """Centres that seem to fail below the goal either lower it, or lie behind a ridge that raises their keys."""
+    def _follow(self, boxes: Boxes, heights: np.ndarray) -> None:
+        """Centres that seem to fail below the goal either lower it, or lie behind a ridge."""
         landscape, lanes = self.landscape, np.argsort(heights)[:16]
         lanes = lanes[heights[lanes] < self.goal() * (1 + self.tolerance / 2)]
         if not len(lanes):
@@ -145,18 +151,13 @@ class _Search:
         near = rays.trace(landscape, self.program, rays.failing, boxes.centre[:, lanes], 6)
         real = rays.failing(self.program.at(near.points))
         self.hits = self.hits.lowest(4, found, rays.Hits(near.points[:, real], near.levels[real]))
+        self._until_ridges = 0
+
+    def _shade(self, boxes: Boxes, keys: np.ndarray) -> None:
+        """Raise the keys of boxes behind a ridge. While that settles few, it is tried only now and then."""
+        self._until_ridges -= 1
         lanes = np.flatnonzero(~(keys > self.goal()))
-        if self.star and not landscape.quadratic and len(lanes):
-            keys[lanes] = np.fmax(keys[lanes], self._ridges(boxes.centre[:, lanes], boxes.radius[:, lanes]))
-
-    def _ridges(self, centre: np.ndarray, radius: np.ndarray) -> np.ndarray:
-        """A lower bound on V over each box, after shrinking it toward the equilibrium to where V is highest."""
-        landscape, shares = self.landscape, np.arange(1, 33)[:, None] / 32
-        best = shares[np.nan_to_num(landscape.height.at(landscape.along(centre, shares))[0]).argmax(0)].T
-        shrunk = Boxes(landscape.along(centre, best)[:, 0], landscape.along(radius, best)[:, 0], 2)
-        return Quadric.of(landscape.height.over(shrunk)[0]).minimum()
-
-
-def _least(height: Quadric, condition: Quadric, multiplier: np.ndarray) -> np.ndarray:
-    """A lower bound on the height wherever the condition is not negative. Any multiplier from zero up gives one."""
-    return height.plus(-multiplier, condition).minimum()
+        if self._until_ridges < 0 and len(lanes):
+            shadow = self.landscape.shadow(boxes.centre[:, lanes], boxes.radius[:, lanes], self.goal())
+            keys[lanes] = np.fmax(keys[lanes], shadow)
+            self._until_ridges = 0 if (keys[lanes] > self.goal()).mean() > 0.05 else 8

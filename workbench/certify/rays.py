@@ -61,7 +61,11 @@ def trace(
 
 def level_set(landscape: Landscape, level: float, count: int, passes: int = 2) -> np.ndarray:
     """Where rays first rise above a level, or leave the domain."""
-    ends = to_edge(landscape, directions(landscape, count))
+    return first_above(landscape, level, to_edge(landscape, directions(landscape, count)), passes)
+
+
+def first_above(landscape: Landscape, level: float, ends: np.ndarray, passes: int) -> np.ndarray:
+    """Where rays first rise above a level, or end."""
     return trace(landscape, landscape.height, lambda values: ~(values[0] <= level), ends, passes).points
 
 
@@ -75,13 +79,18 @@ def failures(landscape: Landscape, program: Program, rays: np.ndarray, passes: i
     return trace(landscape, program, failing, to_edge(landscape, rays), passes)
 
 
-def descend(landscape: Landscape, program: Program, best: Hits, rounds: int) -> Hits:
+def near(landscape: Landscape, points: np.ndarray, spread: float, rng: np.random.Generator) -> np.ndarray:
+    """Random rays about this angle away from some points."""
+    rays, states = points.repeat(64 // points.shape[1], 1), landscape.states
+    rays[:states] /= np.linalg.norm(rays[:states], axis=0)
+    rays += spread * rng.normal(size=rays.shape) / np.sqrt(states)
+    rays[states:] = rays[states:].clip(-1, 1)
+    return rays
+
+
+def descend(landscape: Landscape, program: Program, best: Hits, rounds: int, passes: int = 3) -> Hits:
     """Lower the best hits by trying rays near them."""
-    rng, states = np.random.default_rng(1), landscape.states
+    rng = np.random.default_rng(1)
     for spread in np.geomspace(0.3, 0.01, rounds):
-        rays = best.points.repeat(64 // len(best.levels), 1)
-        rays[:states] /= np.linalg.norm(rays[:states], axis=0)
-        rays += spread * rng.normal(size=rays.shape) / np.sqrt(states)
-        rays[states:] = rays[states:].clip(-1, 1)
-        best = best.lowest(4, failures(landscape, program, rays, 3))
+        best = best.lowest(4, failures(landscape, program, near(landscape, best.points, spread, rng), passes))
     return best

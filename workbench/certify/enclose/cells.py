@@ -74,7 +74,7 @@ class Cells(ABC):
         basis, order = table.basis, self.basis.degree
         centre, radius = self.centre[: basis.variables], self.radius[: basis.variables]
         weights = table.rounding[:, None] * self.grading(basis)
-        errors = weights @ basis.at(abs(centre) + radius) + FLOOR * weights.any(-1)[..., None]
+        errors = weights @ basis.at(table.reach(centre, radius)) + FLOOR * weights.any(-1)[..., None]
         kept = basis.exponents[basis.degrees <= order]
         rows = self.basis.index(np.pad(kept, ((0, 0), (0, self.basis.variables - basis.variables))))
         models = []
@@ -108,7 +108,7 @@ class Cells(ABC):
         for power, coefficient in zip(powers, whole):
             result = result + power.scaled(coefficient)
         left_out = _by_degree(basis)[top + 1 :] @ (abs(whole) * basis.at(reach))
-        rounding = (table.rounding[0] * _by_degree(basis)) @ basis.at(abs(centre) + reach)
+        rounding = (table.rounding[0] * _by_degree(basis)) @ basis.at(table.reach(centre, reach))
         error = np.zeros_like(result.error)
         error[-1] = left_out.sum(0)
         return result.widened(error + self._spread(rounding, table))

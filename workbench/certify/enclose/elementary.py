@@ -24,7 +24,7 @@ class Elementary:
 
     def __call__(self, x: np.ndarray) -> np.ndarray:
         """Approximate values."""
-        return self.series(Interval.of(x), 1)[0].middle if self.derivatives else self.value(x)
+        return self.series(Interval.of(x), 1)[0].middle if self.derivatives else self.value(np.maximum(x, self.least))
 
     def derivative(self) -> "Elementary":
         return replace(self, derivatives=self.derivatives + 1)

@@ -33,10 +33,15 @@ def negative(model: Model, balls: Balls) -> np.ndarray:
     return np.asarray(usable & (excess * (1 + 1e-9) + rounding < 1))
 
 
+def quadratic_part(model: Model, balls: Balls) -> np.ndarray:
+    """The symmetric matrix of the terms of degree 2 in the states alone, for each lane."""
+    rows, shares, _ = _unfolding(balls.basis, balls.states)
+    return np.asarray(model.coefficients.T[:, rows[0]] * shares[0])
+
+
 def least_on_sphere(model: Model, balls: Balls) -> np.ndarray:
     """A lower bound where |y| = 1 on a function of the states whose quadratic part is nearly diagonal."""
-    rows, shares, _ = _unfolding(balls.basis, balls.states)
-    matrix = model.coefficients.T[:, rows[0]] * shares[0]
+    matrix = quadratic_part(model, balls)
     diagonal = np.einsum("lii->li", matrix)
     least = (diagonal + abs(diagonal) - abs(matrix).sum(-1)).min(-1)
     others = np.delete(model.sizes, 2, 0).sum((0, 1)) + model.sizes[2, :2].sum(0) + model.error.sum(0)

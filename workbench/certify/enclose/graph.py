@@ -13,6 +13,7 @@ from sympy.polys.rings import PolyElement, PolyRing
 
 MAX_MONOMIALS = 3200
 MAX_DEGREE = 40
+_MAX_MERGED = 500
 _MAX_PAIRS = 1500
 
 
@@ -51,6 +52,16 @@ def walk(roots: Iterable[Node], arguments: Callable[[Node], Sequence[Node]] = la
         else:
             done[stack.pop()] = None
     return list(done)
+
+
+def shared(roots: Sequence[Node]) -> list[Node]:
+    """The same functions, with equal parts made one node."""
+    unique: dict[tuple[Any, ...], Node] = {}
+    done: dict[Node, Node] = {}
+    for node in walk(roots):
+        key = (node.kind, tuple(done[argument] for argument in node.arguments), node.payload)
+        done[node] = unique.setdefault(key, Node(*key))
+    return [done[root] for root in roots]
 
 
 class Algebra:
@@ -95,8 +106,8 @@ class Algebra:
     def _times(self, a: Node, b: Node) -> Node:
         p, q = a.polynomial, b.polynomial
         if p is not None and q is not None and (len(p) * len(q) <= _MAX_PAIRS or min(len(p), len(q)) == 1):
-            total = degree(p) + degree(q)
-            if total <= MAX_DEGREE and math.comb(max(self.width(p), self.width(q)) + total, total) <= MAX_MONOMIALS:
+            total, most = degree(p) + degree(q), MAX_MONOMIALS if min(len(p), len(q)) == 1 else _MAX_MERGED
+            if total <= MAX_DEGREE and math.comb(max(self.width(p), self.width(q)) + total, total) <= most:
                 return self.leaf(p * q)
         if p is not None and (not p or p == 1):
             return b if p else a
@@ -110,6 +121,9 @@ class Algebra:
 
     def dot(self, left: Sequence[Node], right: Sequence[Node]) -> Node:
         return self.sum(self.product(a, b) for a, b in zip(left, right, strict=True))
+
+    def maximum(self, terms: Sequence[Node]) -> Node:
+        return reduce(lambda a, b: Node("maximum", (a, b)), terms)
 
     def power(self, base: Node, exponent: int) -> Node:
         """A whole power from 1 up."""
@@ -161,20 +175,23 @@ class Algebra:
                 return slopes[0]
         return self.sum(slopes)
 
-    def substitute(self, root: Node, states: Sequence[Node]) -> Node:
-        """A function of the states alone, taken at other functions that are zero at the equilibrium."""
+    def substitute(self, root: Node, states: Sequence[Node], merge: bool = False) -> Node:
+        """A function of the states, taken at other functions.
+
+        They must be zero at the equilibrium, unless it is a polynomial that is multiplied out with `merge`.
+        """
         done: dict[Node, Node] = {}
         for node in walk([root]):
             if node.kind == "polynomial":
-                done[node] = self._compose(node.payload, states)
+                done[node] = self._compose(node.payload, states, merge)
             elif node.kind == "flat":
                 done[node] = self.flat(done[node.arguments[0]])
             else:
                 done[node] = Node(node.kind, tuple(done[argument] for argument in node.arguments), node.payload)
         return done[root]
 
-    def _compose(self, polynomial: PolyElement, states: Sequence[Node]) -> Node:
-        if degree(polynomial) > 2 or (degree(polynomial) == 2 and any(s.polynomial is None for s in states)):
+    def _compose(self, polynomial: PolyElement, states: Sequence[Node], merge: bool) -> Node:
+        if not merge and degree(polynomial) > 1 + all(state.kind == "polynomial" for state in states):
             return Node("compose", tuple(states), polynomial)
         terms = []
         for powers, coefficient in polynomial.items():

@@ -62,17 +62,23 @@ class Monomials:
     def _factors(self, degree: int) -> tuple[np.ndarray, np.ndarray]:
         return self.exponents[self.rows(degree), None], self.exponents[None, : self.starts[self.degree - degree + 1]]
 
-    def substitute(self, coefficients: np.ndarray, matrix: np.ndarray) -> np.ndarray:
-        """The coefficients of p(matrix y), from those of p along the last axis."""
-        result, block = coefficients.copy(), np.ones((1, 1))
-        for d in range(1, self.degree + 1):
-            rows, below = self.rows(d), self.rows(d - 1)
-            parents, factors = block[self.parent[rows] - below.start], matrix[self.last[rows]]
+
+class Substitution:
+    """Rewrites polynomials p(z) as p(matrix y), one degree at a time."""
+
+    def __init__(self, matrix: np.ndarray) -> None:
+        self.matrix, self._blocks = matrix, [np.ones((1, 1))]
+
+    def blocks(self, basis: Monomials) -> list[np.ndarray]:
+        """For each degree, the matrix that takes the coefficients in z to those in y."""
+        for d in range(len(self._blocks), basis.degree + 1):
+            rows, below = basis.rows(d), basis.rows(d - 1)
+            parents, factors = self._blocks[-1][:, basis.parent[rows] - below.start], self.matrix[basis.last[rows]]
             block = np.zeros((rows.stop - rows.start,) * 2)
-            for k in range(self.variables):
-                block[:, self.products[1][k, below] - rows.start] += parents * factors[:, k, None]
-            result[..., rows] = coefficients[..., rows] @ block
-        return result
+            for k in range(basis.variables):
+                block[basis.products[1][k, below] - rows.start] += parents * factors[:, k]
+            self._blocks.append(block)
+        return self._blocks[: basis.degree + 1]
 
 
 @cache

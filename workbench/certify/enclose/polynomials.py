@@ -1,4 +1,4 @@
-"""Exact polynomials as tables of doubles in the prover's coordinates, with a bound on all the rounding."""
+"""Exact polynomials as tables of doubles, recentred on cells with a bound on all the rounding."""
 
 from collections.abc import Sequence
 from functools import cached_property
@@ -6,41 +6,47 @@ from functools import cached_property
 import numpy as np
 from sympy.polys.rings import PolyElement
 
-from workbench.certify.enclose.monomials import Monomials
+from workbench.certify.enclose.monomials import Monomials, Substitution
+
+_SHARE = 2.0**-6
 
 
 class Polynomials:
-    """Several polynomials p(matrix y) over one basis.
+    """Several polynomials p(z) over one basis, taken at z = matrix y.
 
-    The sum of `rounding` times the monomials at |centre| + radius bounds the error of a recentred polynomial. It
-    counts the rounding of the exact coefficients, of the change of coordinates and of the recentring.
+    They are recentred in z, where a fitted polynomial's terms cancel least. `rounding` times the monomials at `reach`
+    bounds the error of a recentred one. It counts the rounding of the exact coefficients, of the centre, of the change
+    of coordinates and of the recentring.
     """
 
-    def __init__(self, exact: Sequence[PolyElement], basis: Monomials, matrix: np.ndarray | None = None) -> None:
-        self.basis, count = basis, basis.variables
-        table = np.zeros((len(exact), basis.size))
-        present = np.zeros_like(table)
+    def __init__(self, exact: Sequence[PolyElement], basis: Monomials, change: Substitution | None = None) -> None:
+        self.basis, self._change, count = basis, change, basis.variables
+        self._matrix = np.eye(count) if change is None else change.matrix
+        self.coefficients = np.zeros((len(exact), basis.size))
+        present = np.zeros_like(self.coefficients)
         for k, polynomial in enumerate(exact):
             if polynomial:
                 rows = basis.index(np.array(list(polynomial))[:, :count])
-                table[k, rows] = [_nearest(c.numerator, c.denominator) for c in polynomial.values()]
+                self.coefficients[k, rows] = [_nearest(c.numerator, c.denominator) for c in polynomial.values()]
                 present[k, rows] = 1e-200
-        magnitude = abs(table) + present
-        if matrix is not None:
-            matrix = matrix[:count, :count]
-            table, magnitude = basis.substitute(table, matrix), basis.substitute(magnitude, abs(matrix))
-        self.coefficients = table
-        self.rounding = magnitude * 2.0**-52 * (basis.size + (basis.degree + 2) * (count + 4))
+        operations = 2 * basis.size + (basis.degree + 2) * (count + 4) + basis.degrees * count / _SHARE
+        self.rounding = (abs(self.coefficients) + present) * operations * 1.1 * 2.0**-53
+
+    def reach(self, centre: np.ndarray, radius: np.ndarray) -> np.ndarray:
+        """A bound on |z| over each cell, with a share added so that the centre's rounding is small beside it."""
+        return np.asarray(abs(self._matrix @ centre) + abs(self._matrix) @ (radius + _SHARE * abs(centre)))
 
     @cached_property
     def _shifts(self) -> list[np.ndarray]:
-        return [
-            self.coefficients[:, rows] * weights for rows, weights in zip(self.basis.products, self.basis.binomials)
-        ]
+        tables = zip(self.basis.products, self.basis.binomials)
+        shifts = [self.coefficients[:, rows] * weights for rows, weights in tables]
+        if self._change is None:
+            return shifts
+        return [block @ shift for block, shift in zip(self._change.blocks(self.basis), shifts)]
 
     def recentred(self, centre: np.ndarray, radius: np.ndarray) -> np.ndarray:
-        """The coefficients of p(centre + radius * y), of shape (polynomials, monomials, lanes)."""
-        basis, at_centre = self.basis, self.basis.at(centre)
+        """The coefficients in y at centre + radius * y, of shape (polynomials, monomials, lanes)."""
+        basis, at_centre = self.basis, self.basis.at(self._matrix @ centre)
         result = np.empty((len(self.coefficients), basis.size, centre.shape[1]))
         for degree, shift in enumerate(self._shifts):
             np.matmul(shift, at_centre[: shift.shape[-1]], out=result[:, basis.rows(degree)])
@@ -49,7 +55,7 @@ class Polynomials:
 
     def at(self, points: np.ndarray) -> np.ndarray:
         """Approximate values, of shape (polynomials, lanes)."""
-        return np.asarray(self.coefficients @ self.basis.at(points[: self.basis.variables]))
+        return np.asarray(self.coefficients @ self.basis.at(self._matrix @ points[: self.basis.variables]))
 
 
 def _nearest(numerator: int, denominator: int) -> float:

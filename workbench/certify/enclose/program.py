@@ -11,31 +11,33 @@ import numpy as np
 
 from workbench.certify.enclose.cells import FLOOR, Cells
 from workbench.certify.enclose.elementary import Elementary
-from workbench.certify.enclose.graph import Algebra, Node, degree, walk
+from workbench.certify.enclose.graph import Algebra, Node, degree, shared, walk
 from workbench.certify.enclose.interval import Interval
-from workbench.certify.enclose.monomials import monomials
+from workbench.certify.enclose.monomials import Substitution, monomials
 from workbench.certify.enclose.polynomials import Polynomials
 from workbench.certify.enclose.taylor import Model
 
-_POINTS = 2048
+_POINTS = 1024
 
 
 class Frame:
     """The coordinates y with z = matrix y. The matrix is taken as exact, and never mixes states with parameters."""
 
     def __init__(self, algebra: Algebra, matrix: np.ndarray | None = None) -> None:
-        self.algebra, self._change = algebra, matrix
+        self.algebra = algebra
         self.matrix = np.eye(algebra.variables) if matrix is None else matrix
+        widths = () if matrix is None else (algebra.states, algebra.variables)
+        self._changes = {width: Substitution(self.matrix[:width, :width]) for width in widths}
 
     def table(self, leaves: Sequence[Node], width: int, top: int) -> Polynomials:
-        return Polynomials([leaf.payload for leaf in leaves], monomials(width, top), self._change)
+        return Polynomials([leaf.payload for leaf in leaves], monomials(width, top), self._changes.get(width))
 
 
 class Program:
     """Some functions, ready to evaluate."""
 
     def __init__(self, frame: Frame, outputs: Sequence[Node]) -> None:
-        self.frame, self.outputs = frame, list(outputs)
+        self.frame, self.outputs = frame, shared(outputs)
 
     @cached_property
     def _anywhere(self) -> "_Plan":

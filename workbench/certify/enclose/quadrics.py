@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cache
 
@@ -27,12 +26,6 @@ class Quadric:
         error = model.error[0] + model.sizes[3:, 0].sum(0) + SLACK * model.size[0]
         return Quadric(basis.variables, model.coefficients[: basis.starts[3]], model.cells.padded(error))
 
-    @staticmethod
-    def joined(parts: Sequence[Quadric]) -> Quadric:
-        """The lanes of several, side by side."""
-        coefficients, errors = zip(*((part.coefficients, part.error) for part in parts))
-        return Quadric(parts[0].variables, np.hstack(coefficients), np.concatenate(errors))
-
     @property
     def slopes(self) -> np.ndarray:
         return self.coefficients[1 : self.variables + 1]
@@ -47,6 +40,11 @@ class Quadric:
         """This one plus a multiple of the other."""
         error = self.error + np.abs(factor) * other.error
         return Quadric(self.variables, self.coefficients + factor * other.coefficients, error)
+
+    def shifted(self, constant: float) -> Quadric:
+        coefficients = self.coefficients.copy()
+        coefficients[0] += constant
+        return Quadric(self.variables, coefficients, self.error + SLACK * abs(constant))
 
     def rough_maximum(self) -> np.ndarray:
         """An upper bound, term by term."""
@@ -73,7 +71,12 @@ class Quadric:
         """A lower bound."""
         return -(-self).maximum()
 
-    def multiplier(self, constraint: Quadric) -> np.ndarray:
+    def minimum_where(self, constraint: Quadric, *guesses: np.ndarray | float) -> np.ndarray:
+        """A lower bound where the constraint is not negative. Every Lagrange multiplier from zero up gives one."""
+        bounds = [self.plus(-m, constraint).minimum() for m in (self._multiplier(constraint), *guesses)]
+        return np.asarray(np.fmax.reduce(bounds))
+
+    def _multiplier(self, constraint: Quadric) -> np.ndarray:
         """The m >= 0 that makes the lower bound on (this - m constraint) greatest, were both linear."""
         slopes, pulls = self.slopes, constraint.slopes
         curved = abs(constraint.coefficients[self.variables + 1 :]).sum(0)

@@ -54,9 +54,9 @@ class Reader:
         algebra = self.algebra
         match name:
             case "Abs":
-                return Node("maximum", (arguments[0], algebra.times(-1, arguments[0])))
+                return algebra.maximum([arguments[0], algebra.times(-1, arguments[0])])
             case "Max":
-                return reduce(lambda a, b: Node("maximum", (a, b)), arguments)
+                return algebra.maximum(arguments)
             case "Min":
                 return algebra.times(-1, self._function("Max", [algebra.times(-1, a) for a in arguments]))
             case "sign":

@@ -1,0 +1,149 @@
+"""The two inequalities that bracket a policy's cost. Each holds for every factor from zero up to some largest one.
+
+With r = S + v' R v, a policy along which V falls at least as fast as `a` r costs at most V / a.
+Where min over v of (r + s V') is never negative, every control that reaches the equilibrium costs at least s V.
+"""
+
+from collections.abc import Sequence
+
+import numpy as np
+import sympy as sp
+
+from workbench.certify.attraction import Unprovable
+from workbench.certify.budget import Budget
+from workbench.certify.enclose.graph import Node, degree
+from workbench.certify.enclose.program import Program
+from workbench.certify.landscape import Landscape
+from workbench.certify.levels import largest_level
+from workbench.model import Problem
+from workbench.model.expressions import decimal
+
+
+class Bellman:
+    """The terms of both inequalities, for a continuous plant. No level above `top` can be proved."""
+
+    def __init__(self, problem: Problem, landscape: Landscape) -> None:
+        self.problem, self.landscape, self.loop = problem, landscape, landscape.loop
+        self.algebra = algebra = landscape.loop.algebra
+        self.weight = sp.Matrix(problem.input_weight)
+        self.state_cost = algebra.flat(self.loop.read(problem.state_cost))
+        self.cost = algebra.sum([self.state_cost, self.form(self.weight, self.loop.efforts)])
+        self.change = self.loop.change(landscape.function, landscape.gradient)
+        self.drift, costate = self._linear_change()
+        self.pulls = [algebra.dot(costate, column) for column in self.loop.gains]
+        self._upper = Program(landscape.frame, [self.change, self.cost])
+        self._lower = Program(landscape.frame, [self.state_cost, self.drift, *self.pulls])
+        self.top = np.inf
+
+    def _linear_change(self) -> tuple[Node, Sequence[Node]]:
+        """The lower function changes by at least the first result plus the second times g v."""
+        return self.algebra.dot(self.landscape.gradient, self.loop.drift), self.landscape.gradient
+
+    def mapped(self, matrix: sp.Matrix, vector: Sequence[Node]) -> list[Node]:
+        return [self.algebra.sum(map(self.algebra.times, row, vector)) for row in matrix.tolist()]
+
+    def form(self, matrix: sp.Matrix, vector: Sequence[Node]) -> Node:
+        return self.algebra.dot(vector, self.mapped(matrix, vector))
+
+    def conditions(self, a: float, s: float) -> list[Node]:
+        """What must be negative for these factors."""
+        algebra = self.algebra
+        least = algebra.sum([self.state_cost, algebra.times(s, self.drift), self._least_input_term(sp.Rational(s))])
+        return [algebra.sum([self.change, algebra.times(a, self.cost)]), algebra.times(-1, least)]
+
+    def _least_input_term(self, s: sp.Rational) -> Node:
+        """A lower bound on v' R v + s pulls . v within the limits, exact unless R couples limited inputs."""
+        algebra, plant, inverse = self.algebra, self.problem.plant, self.weight.inv()
+        free, penalties = self.mapped(-s * inverse / 2, self.pulls), []
+        for k, (wanted, limits, rest) in enumerate(zip(free, plant.input_limits, plant.u_rest)):
+            excess = algebra.zero
+            for sign, limit in zip((-1, 1), limits):
+                if limit.is_finite:
+                    beyond = algebra.times(sign, algebra.difference(wanted, algebra.number(limit - rest)))
+                    excess = Node("maximum", (excess, beyond))
+            penalties.append(algebra.times(1 / inverse[k, k], algebra.product(excess, excess)))
+        penalty = algebra.sum(penalties) if self.weight.is_diagonal() else algebra.maximum(penalties)
+        return algebra.sum([algebra.times(s / 2, algebra.dot(self.pulls, free)), penalty])
+
+    def factors(self, points: np.ndarray) -> list[np.ndarray]:
+        """The largest a and s that each point allows, approximately."""
+        change, cost = self._upper.at(points)
+        return [-change / cost, self._largest_s(points)]
+
+    def level(self, factors: np.ndarray, aim: float, budget: Budget) -> float:
+        """The level, up to `aim`, on which the policy is proved to cost at most 1 / product(factors) of the best."""
+        return largest_level(self.landscape, self.conditions(*factors), budget, 1e-4, aim).level
+
+    def _largest_s(self, points: np.ndarray) -> np.ndarray:
+        state_cost, drift, *pulls = self._lower.at(points)
+        unit, inverse, pull = self.problem.plant.unit, np.linalg.inv(self.problem.r), np.stack(pulls, -1)
+        low, high = np.zeros_like(drift), np.full_like(drift, 4.0)
+        for _ in range(22):
+            s = (low + high) / 2
+            free = -s[..., None] * (pull @ inverse) / 2
+            penalties = (free - free.clip(unit.input_low, unit.input_high)) ** 2 / inverse.diagonal()
+            penalty = penalties.sum(-1) if self.weight.is_diagonal() else penalties.max(-1)
+            holds = state_cost + s * (drift + (pull * free).sum(-1) / 2) + penalty >= 0
+            low, high = np.where(holds, s, low), np.where(holds, high, s)
+        return low
+
+
+class DiscreteBellman(Bellman):
+    """A discrete plant can jump out of a set and back, so its lower function must hold everywhere.
+
+    That function is min(s L, c), where L is V's quadratic part and S >= c outside the set where the inequality is
+    proved. As L is convex, it lies above its tangent at the next state of the best linear feedback. A third factor k
+    has k V <= L.
+    """
+
+    def __init__(self, problem: Problem, landscape: Landscape) -> None:
+        loop = landscape.loop
+        hessian = loop.jacobian(landscape.gradient)
+        self.matrix = sp.Matrix((hessian + hessian.T) / 4).applyfunc(decimal)
+        super().__init__(problem, landscape)
+        self.lower = self.form(self.matrix, self.algebra.coordinates)
+        self.outside = self._least_cost_ratio()
+        self._heights = Program(landscape.frame, [landscape.function, self.lower])
+        inequality = self.conditions(1, 1)[1].polynomial
+        if inequality is None or degree(inequality) > 2:
+            self.top = 0.98 * landscape.curvature * landscape.room**2 * self.outside
+
+    def _linear_change(self) -> tuple[Node, Sequence[Node]]:
+        algebra, loop = self.algebra, self.loop
+        linear, form = loop.plant.unit.linearisation, np.array(self.matrix, float)
+        gain = np.linalg.solve(self.problem.r + linear.b.T @ form @ linear.b, linear.b.T @ form @ linear.a)
+        feedback = self.mapped(sp.Matrix(-gain).applyfunc(decimal), algebra.coordinates)
+        following = [algebra.sum([f, algebra.dot(row, feedback)]) for f, row in zip(loop.drift, zip(*loop.gains))]
+        costate = self.mapped(2 * self.matrix, following)
+        spent = algebra.sum([self.form(self.matrix, following), self.form(self.matrix, algebra.coordinates)])
+        return algebra.difference(algebra.dot(costate, loop.drift), spent), costate
+
+    def _least_cost_ratio(self) -> float:
+        """A proved k with S >= k L at every state, in the domain or not."""
+        cost = self.state_cost.polynomial
+        if cost is not None and degree(cost) == 2 and self.matrix.is_positive_definite:
+            exact = sp.hessian(cost.as_expr(), self.algebra.ring.symbols) / 2
+            ratios = np.linalg.eigvals(np.linalg.solve(np.array(self.matrix, float), np.array(exact, float)))
+            ratio = 0.999 * float(ratios.real.min())
+            if ratio > 0 and (exact - sp.Rational(ratio) * self.matrix).is_positive_definite:
+                return ratio
+        raise Unprovable("In discrete time the bound needs a cost that is a positive definite quadratic in the states.")
+
+    def factors(self, points: np.ndarray) -> list[np.ndarray]:
+        """A claim about a point needs s to hold out to where S is as large as L is there."""
+        height, lower = self._heights.at(points)
+        change, cost = self._upper.at(points)
+        return [-change / cost, self._largest_s(points / np.sqrt(self.outside)), lower / height]
+
+    def level(self, factors: np.ndarray, aim: float, budget: Budget) -> float:
+        (a, s, k), algebra, landscape = factors, self.algebra, self.landscape
+        upper, lower = self.conditions(a, s)
+        stretch = s * k / self.outside * (1 + 1e-12)
+        wide = largest_level(
+            Landscape(self.loop, self.lower), [lower], budget.part(budget.left / 2), 1e-4, aim * stretch
+        )
+        everywhere = lower.polynomial is not None and degree(lower.polynomial) == 2 and wide.core.radius > 0
+        if not everywhere and wide.level < aim * stretch:
+            aim = wide.level / stretch
+        below = algebra.difference(algebra.times(k, landscape.function), self.lower)
+        return largest_level(landscape, [upper, below], budget, 1e-4, aim).level if aim > 0 else 0.0
