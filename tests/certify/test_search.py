@@ -81,6 +81,11 @@ def test_an_unstable_loop_gets_none_and_a_reason():
     assert "not exponentially stable" in region.reason
 
 
+def test_a_range_that_reaches_instability_is_named():
+    region = wb.certify_region(boxed({x: a * x}, parameters={a: -2}, parameter_ranges={a: (-3, 0.5)}))
+    assert (region.level, region.reason) == (0, "The linearised loop is unstable at a = 0.5.")
+
+
 def test_poor_candidates_are_passed_over():
     region = wb.certify_region(boxed(VAN_DER_POL), candidates=[x**2, x + 1, 0, x**2 + y**2], time_budget=6)
     assert audited_area(region, VAN_DER_POL) > 12

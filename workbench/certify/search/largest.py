@@ -23,6 +23,7 @@ from workbench.certify.search.shape import Basis, Shape
 from workbench.certify.sos.loop import Unsuitable
 from workbench.model.evaluate import spread
 from workbench.model.requirements import Box
+from workbench.model.text import assignment
 
 _MOST_TERMS = 150
 _HIGHEST_DEGREE = 12
@@ -143,7 +144,10 @@ class _Search:
         """Offer functions of the search's own. The first is offered however little time is left."""
         plant, unit = self.prover.plant, self.unit
         loop = SampledLoop(unit.z, self.prover.rates, plant.parameter_ranges, (unit.low, unit.high), bool(plant.dt))
-        if not loop.decay or self.prover.loop.moving_parameters():
+        if loop.decay < 0 or self.prover.loop.moving_parameters():
+            self._give_up(loop)
+            return
+        if not loop.decay:
             for form in marginal_forms(unit.z, loop.jacobians[0], unit.scale):
                 self.offer(unit.from_unit(form), self.budget.left / 2)
             return
@@ -152,8 +156,19 @@ class _Search:
             self._climb_degrees(plain, loop, self.starts)
         if len(self.starts) and not (self.budget.spent or self.best().worth.holds_starts):
             self._climb_degrees(plain, loop, self.starts[:0])
-        if not any(entry.is_tight for entry in self.entries[offered:]):
+        # A grown shape decreases only just, so where its proof fell short the plain one may prove more.
+        tight = any(entry.is_tight for entry in self.entries[offered:])
+        proved = max((entry.worth.volume for entry in self.entries), default=0.0)
+        if not tight and proved < 2 * ball_volume(self.size) * math.exp(plain.log_volume()):
             self._offer_shape(plain, self.budget.left / 3)
+
+    def _give_up(self, loop: SampledLoop) -> None:
+        """No function can work, so offer a plain one for the prover to explain why."""
+        entry = self.offer(self.unit.from_unit(sp.Add(*(z**2 for z in self.unit.z))), 0.0)
+        ranged = list(self.prover.plant.parameter_ranges)
+        if ranged and not (entry.region.level or self.prover.loop.moving_parameters()):
+            reason = f"The linearised loop is unstable at {assignment(ranged, loop.worst_setting)}."
+            self.entries[-1] = replace(entry, region=replace(entry.region, reason=reason))
 
     def _climb_degrees(self, shape: Shape, loop: SampledLoop, starts: np.ndarray) -> None:
         """Each degree starts from the last one's shape, for as long as proofs keep up and the region grows."""
@@ -165,6 +180,7 @@ class _Search:
             if degree > 2 and merit(shape, starts) < merit_before + _WORTHWHILE:
                 return
             entry = self._offer_shape(shape, self.budget.left * 2 / 3)
+            shape = shape.at_level(min(entry.region.upper, 1.0) or 1.0)
             short_of_time = self.budget.spent or self.budget.left < 2 * (before - self.budget.left)
             too_long = Basis.count(self.size, degree + 2, even) > _MOST_TERMS
             if not entry.is_tight or short_of_time or too_long or self.is_done():

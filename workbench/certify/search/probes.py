@@ -12,7 +12,9 @@ from workbench.certify.search.shape import Shape
 
 # V must fall at this share of the linearisation's slowest rate, which leaves a prover some room.
 MARGIN = 0.02
-_SHELLS = np.array([0.02, 0.25, 0.45, 0.6, 0.72, 0.82, 0.9, 0.96, 1.0])
+# Along each ray, V must grow at least like this power of the radius, which keeps the set star-shaped.
+STEEPNESS = 0.3
+_SHELLS = np.array([0.005, 0.05, 0.15, 0.3, 0.45, 0.6, 0.72, 0.82, 0.9, 0.96, 1.0])
 _CLIMBERS = 40
 
 
@@ -62,29 +64,36 @@ def growth(shape: Shape, loop: SampledLoop, points: np.ndarray) -> np.ndarray:
 
 
 def survey(shape: Shape, loop: SampledLoop, rng: np.random.Generator, kept: Probes | None = None) -> Probes:
-    """Probes spread over the set, with the `kept` ones and the peaks of growth and of reach that they lead to."""
-    if loop.size <= 2:
-        probes = Probes.on_shells(shape, shape.rays, _SHELLS)
-    else:
-        shells = np.column_stack([rng.choice(_SHELLS[:-1], len(shape.rays)), np.ones(len(shape.rays))])
-        probes = Probes.on_shells(shape, rng.normal(size=shape.rays.shape) @ shape.unframe, shells)
+    """Probes spread over the set, with the `kept` ones and the worst points that they lead to."""
+    count = len(shape.rays)
+    inner = _SHELLS[:-1] + np.diff(_SHELLS) * rng.random((count, len(_SHELLS) - 1))
+    if loop.size > 2:
+        inner = rng.permuted(inner, axis=1)[:, :1]
+    turn = np.linalg.qr(rng.normal(size=shape.frame.shape))[0]
+    rays = shape.rays @ shape.frame @ turn @ shape.unframe
+    probes = Probes.on_shells(shape, rays, np.column_stack([inner, np.ones(count)]))
     modes = np.linalg.eigh(shape.unframe @ loop.linear_change(shape.form) @ shape.unframe.T)[1]
-    probes += Probes.on_shells(shape, np.hstack(list(modes)).T @ shape.unframe, _SHELLS[::4])
+    probes += Probes.on_shells(shape, np.hstack(list(modes)).T @ shape.unframe, _SHELLS[::5])
     if kept is not None:
         probes += kept.moved(shape)
-    seeds = _spaced_best(probes.in_ball(shape), growth(shape, loop, probes.points))
-    peaks = _climb(shape, lambda points: growth(shape, loop, points), seeds)
-    return probes + peaks + _tips(shape, loop, probes.edge)
+    scores = [lambda points: growth(shape, loop, points), lambda points: -shape.steepness(points)]
+    for score in scores[: 1 + (shape.basis.degree > 2)]:
+        probes += _climb(shape, score, _spaced_best(probes.in_ball(shape), score(probes.points)))
+    return probes + _tips(shape, loop, probes.edge)
 
 
 def sampled_level(shape: Shape, loop: SampledLoop, probes: Probes) -> float:
-    """The level, up to 1, at which the probes' rays first leave the box or keep less than half of the margin."""
+    """The level, up to 1, at which the probes' rays first leave the box, lose half of the margin, or level off."""
+
+    def fails(points: np.ndarray) -> np.ndarray:
+        return np.asarray((growth(shape, loop, points) > -MARGIN / 2) | (shape.steepness(points) < STEEPNESS / 4))
+
     points = probes.points
-    failing = points[growth(shape, loop, points) > -MARGIN / 2]
+    failing = points[fails(points)]
     shares = np.zeros(len(failing))
     for halving in range(1, 13 if len(failing) else 0):
         trial = shares + 0.5**halving
-        shares = np.where(growth(shape, loop, failing * trial[:, None]) > -MARGIN / 2, shares, trial)
+        shares = np.where(fails(failing * trial[:, None]), shares, trial)
     reach = loop.reach(points)
     limits = np.vstack([failing * shares[:, None], points[reach > 1] / reach[reach > 1, None]])
     return float((shape.features(limits) @ shape.weights).min(initial=1.0))

@@ -34,19 +34,20 @@ class SampledLoop:
         self._rates = vectorised([*z, *ranges], rates)
         precise = Precise([*z, *ranges], rates)
         self.jacobians = np.array([precise.jacobian([0] * len(z) + list(p))[:, : len(z)] for p in self._settings])
-        self.decay = min(map(self._decay, self.jacobians))
+        decays = list(map(self._decay, self.jacobians))
+        self.decay, self.worst_setting = min(decays), self._settings[np.argmin(decays)]
 
     def __call__(self, points: np.ndarray) -> np.ndarray:
         """f at points of shape (count, states), with shape (settings, count, states)."""
         return self._rates(np.array([np.hstack([points, np.tile(p, (len(points), 1))]) for p in self._settings]))
 
     def _decay(self, a: np.ndarray) -> float:
-        """The best rate -V'/V, or share lost in a step, for the linearisation. Zero unless that is stable."""
+        """The best rate -V'/V, or share lost in a step, for the linearisation. Zero if that is marginal."""
         if not np.isfinite(a).all():
             return 0.0
         poles = np.linalg.eigvals(a)
         rate = 1 - abs(poles).max() ** 2 if self.discrete else -2 * poles.real.max()
-        return float(rate) if rate > 1e-10 * abs(poles).max() else 0.0
+        return float(rate) if abs(rate) > 1e-10 * abs(poles).max() else 0.0
 
     def lyapunov_matrix(self, weight: np.ndarray) -> np.ndarray:
         """The P for which z'Pz falls by `z' weight z` along the stable linearisation."""

@@ -15,7 +15,7 @@ import sympy as sp
 from workbench.certify.search.samples import SampledLoop, directions
 
 _STEP = 1e-20
-_FARTHEST = 6.0
+_FARTHEST = 10.0
 
 
 class Basis:
@@ -69,8 +69,16 @@ class Shape:
         return replace(self, weights=self.weights / level)
 
     def reframed(self) -> Shape:
-        """An ellipsoid in the frame that makes it the unit ball. Any other shape stays as it is."""
-        return Shape.ellipsoid(self.form) if self.basis.degree == 2 else self
+        """The same function, in a new frame if its set is no longer close to the unit ball."""
+        if self.basis.degree == 2:
+            return Shape.ellipsoid(self.form)
+        framed = self.edge(self.rays) @ self.frame
+        moments = self.basis.size * framed.T @ framed / len(framed)
+        if abs(np.log(np.linalg.eigvalsh(moments))).max() < 1:
+            return self
+        other = replace(self, frame=self.frame @ np.linalg.cholesky(np.linalg.inv(moments)))
+        points = np.random.default_rng(0).uniform(-1, 1, (4 * len(self.weights), self.basis.size)) @ other.unframe
+        return replace(other, weights=np.linalg.lstsq(other.features(points), self.features(points) @ self.weights)[0])
 
     @cached_property
     def form(self) -> np.ndarray:
@@ -99,6 +107,11 @@ class Shape:
             return self.features(loop(points)) - self.features(points)
         return np.asarray(self.features(points + 1j * _STEP * loop(points)).imag / _STEP)
 
+    def steepness(self, points: np.ndarray) -> np.ndarray:
+        """The derivative of log V in log(radius), which is positive wherever V rises along the ray."""
+        features = self.features(points)
+        return np.asarray(features @ (self.weights * self.basis.degrees) / abs(features @ self.weights))
+
     def radii(self, rays: np.ndarray) -> np.ndarray:
         """The least multiple of each ray at which V reaches 1, capped at a few times the frame's ball."""
         lengths = np.linalg.norm(rays @ self.frame, axis=-1)
@@ -108,7 +121,7 @@ class Shape:
         )
         if self.basis.degree == 2:
             return np.asarray(np.maximum(along[:, 2], _FARTHEST**-2) ** -0.5 / lengths)
-        grid = np.append(0.0, np.geomspace(0.05, _FARTHEST, 100))
+        grid = np.append(0.0, np.geomspace(0.005, _FARTHEST, 130))
         outside = along @ grid ** powers[:, None] > 1
         outside[:, -1] = True
         low, high = grid[outside.argmax(1) - 1], grid[outside.argmax(1)]

@@ -6,14 +6,12 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from workbench.certify.search.probes import MARGIN, Probes, growth
+from workbench.certify.search.probes import MARGIN, STEEPNESS, Probes, growth
 from workbench.certify.search.samples import SampledLoop
 from workbench.certify.search.shape import Shape
 
 # Required starts are kept this far inside the edge, in log(radius), so that the proved level still holds them.
 CLEARANCE = 0.01
-# Along each ray, V must grow at least like this power of the radius, which keeps the set star-shaped.
-_LEAST_POWER = 0.3
 
 
 @dataclass(frozen=True)
@@ -73,7 +71,7 @@ def advance(
 
 
 def _relative_slacks(shape: Shape, loop: SampledLoop) -> np.ndarray:
-    """The derivative in the weights of `Q^-1/2 Q Q^-1/2`'s middle factor, with shape (settings, n, n, weights).
+    """The derivative of Q in the weights, in coordinates where Q is the identity: (settings, n, n, weights).
 
     `z'Qz` is how much faster V falls along the linearisation than the margin asks, or than a rate that it does keep.
     """
@@ -122,7 +120,7 @@ def _probe_limits(shape: Shape, loop: SampledLoop, probes: Probes) -> Limits:
     outer = owners[probes.shares > 0.999]
     limits += Limits(np.log(loop.reach(probes.edge[outer])), swelling[outer], outer)
     if shape.basis.degree > 2:
-        rows = np.vstack([features, shape.features(1.15 * probes.edge[outer])]) * (_LEAST_POWER - shape.basis.degrees)
+        rows = np.vstack([features, shape.features(1.15 * probes.edge[outer])]) * (STEEPNESS - shape.basis.degrees)
         limits += Limits(rows @ shape.weights, rows, np.concatenate([owners, outer]))
     return limits
 
