@@ -1,7 +1,7 @@
 """Simulate a plant from a batch of starts, in the user's own units."""
 
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
 from typing import Any, TypeVar
@@ -129,13 +129,16 @@ def _numbers(value: Any, what: str) -> np.ndarray:
 
 def read_states(plant: Plant, states: Any, what: str) -> np.ndarray:
     """One state or several, as an array of shape (starts, states)."""
-    array, n = _numbers(states, what), len(plant.x)
+    return read_rows(states, plant.x, what)
+
+
+def read_rows(rows: Any, symbols: Sequence[sp.Symbol], what: str) -> np.ndarray:
+    """One row of values for these symbols, or several, as an array of shape (rows, symbols)."""
+    array, n = _numbers(rows, what), len(symbols)
     if array.ndim < 2:
         array = array.reshape(-1, 1) if n == 1 else array.reshape(1, -1)
     if array.shape[1:] != (n,):
-        raise InputError(
-            f"{what} must have shape (starts, {n}), for {listing(plant.x)}, and has shape {np.shape(states)}."
-        )
+        raise InputError(f"{what} must have shape (rows, {n}), for {listing(symbols)}, and has shape {np.shape(rows)}.")
     return array
 
 

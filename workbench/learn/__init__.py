@@ -1,5 +1,7 @@
 """One iteration loop, and a small class for each learner."""
 
+from workbench.learn.discrete.lspi import LSPI, DiscreteValueIteration
+from workbench.learn.discrete.transitions import Transitions
 from workbench.learn.functions import Function
 from workbench.learn.integral import ExplorizedPI, IntegralLQR, IntegralPI, IntegralQ1, IntegralQ2
 from workbench.learn.learner import Learner, Trial, Update
@@ -10,6 +12,8 @@ from workbench.learn.search import Learning, learn
 
 __all__ = [
     "IAPI",
+    "LSPI",
+    "DiscreteValueIteration",
     "ExplorizedPI",
     "Function",
     "IntegralLQR",
@@ -20,6 +24,7 @@ __all__ = [
     "Learning",
     "LearningError",
     "OffPolicy",
+    "Transitions",
     "Trial",
     "Update",
     "ValueIteration",

@@ -28,6 +28,11 @@ class Equations:
         return self.windows.change @ self.features.phi(self.windows.states)
 
     @cached_property
+    def value_means(self) -> np.ndarray:
+        """The integral of phi."""
+        return self.windows.integral @ self.features.phi(self.windows.states)
+
+    @cached_property
     def _psi(self) -> np.ndarray:
         return self.features.psi(self.windows.states)
 

@@ -33,6 +33,7 @@ class Update:
         points: where the data lay. The change from step to step is measured there.
         final: False while a small change would not yet mean convergence.
         notes: numbers to record with the iteration.
+        q: for a discrete plant, the learned Q(z, v) of the policy that the step was given.
     """
 
     value: Function
@@ -41,6 +42,7 @@ class Update:
     points: np.ndarray
     final: bool = True
     notes: dict[str, float] = field(default_factory=dict)
+    q: Callable[[np.ndarray, np.ndarray], np.ndarray] | None = None
 
 
 @dataclass
@@ -118,6 +120,15 @@ class Learner(ABC):
     def label(self) -> str:
         """The name to show."""
         return getattr(self, "name", type(self).__name__)
+
+    @property
+    def is_online(self) -> bool:
+        """Whether its data come from one continuing trajectory."""
+        return self.signal is not None or self.initial_state is not None
+
+    def site_count(self, features: Features) -> int:
+        """At how many points of the domain it gathers data for this basis."""
+        return (None if self.is_online else self.windows) or max(400, 6 * features.phi.size, 2 * features.psi.size)
 
     @abstractmethod
     def step(self, trial: Trial, policy: Function) -> Update:

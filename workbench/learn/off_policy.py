@@ -25,30 +25,32 @@ class OffPolicy(Learner):
 
 
 class ValueIteration(Learner):
-    """Dynamic programming from V = 0, which needs no stabilising start.
-
-    Each step adds `stride` seconds to the horizon, implicitly: (V+ - V) / stride = r(z, mu) + dV+/dt under mu.
-    Too long a stride shows as a value that is not positive, and is cut. Otherwise it doubles, so that the steps
-    end as those of policy iteration.
-    """
+    """Dynamic programming from V = 0, which needs no stabilising start. See `lengthen_horizon`."""
 
     name = "value-iteration"
     needs_stable_start = False
 
     def step(self, trial: Trial, policy: Function) -> Update:
-        equations, scales = _recorded(trial, policy), trial.task.scales
-        windows = equations.windows
-        means = trial.once("means", lambda: windows.integral @ trial.features.phi(windows.states))
-        stride = trial.memory.get("stride", scales.horizon if trial.value else 0.25 / scales.rate)
-        value = trial.memory.get("value", trial.value)
-        earlier = windows.integral @ value(windows.states)[:, 0] if value else 0.0
-        for _ in range(30):
-            update = equations.solve_jointly(policy, means / stride, earlier / stride)
-            if _is_positive(update.value, len(trial.task.low)):
-                trial.memory.update(stride=stride * (2 if stride < scales.horizon else 100), value=update.value)
-                return replace(update, final=stride > 1e8 * scales.horizon, notes={"stride": stride})
-            stride /= 4
-        raise LearningError("No stride keeps the value positive. Use a richer basis or a smaller domain.")
+        return lengthen_horizon(trial, _recorded(trial, policy), policy)
+
+
+def lengthen_horizon(trial: Trial, equations: Equations, policy: Function) -> Update:
+    """Add `stride` seconds to the horizon, implicitly: (V+ - V) / stride = r(z, mu) + dV+/dt under mu.
+
+    Too long a stride shows as a value that is not positive, and is cut. Otherwise it doubles, so that the steps end as
+    those of policy iteration. For a discrete plant, dV+/dt is the change over one step and the stride counts steps.
+    """
+    windows, scales, step = equations.windows, trial.task.scales, trial.task.rig.dt or 1
+    stride = trial.memory.get("stride", scales.horizon if trial.value else 0.25 / scales.rate)
+    value = trial.memory.get("value", trial.value)
+    earlier = windows.integral @ value(windows.states)[:, 0] if value else 0.0
+    for _ in range(30):
+        update = equations.solve_jointly(policy, equations.value_means * step / stride, earlier * step / stride)
+        if _is_positive(update.value, len(trial.task.low)):
+            trial.memory.update(stride=stride * (2 if stride < scales.horizon else 100), value=update.value)
+            return replace(update, final=stride > 1e8 * scales.horizon, notes={"stride": stride})
+        stride /= 4
+    raise LearningError("No stride keeps the value positive. Use a richer basis or a smaller domain.")
 
 
 def _is_positive(value: Function, states: int) -> bool:

@@ -54,9 +54,7 @@ class Restarts(Recorder):
     def __init__(self, task: Task, sites: Sites, rng: np.random.Generator, window: float | None) -> None:
         self._task, self._sites = task, sites
         self._edges = _subdivided(np.array([0, window or 0.03 / task.scales.rate]), task, 2 * len(sites.points))
-        directions = rng.normal(size=(len(sites.points), len(task.r)))
-        sizes = np.linalg.norm(sites.points, axis=1) / np.linalg.norm(directions, axis=1)
-        self._pushes = sizes[:, None] * directions * task.scales.push
+        self._pushes = sites.pushes(task, rng)
 
     def record(self, policy: Function, unknowns: int, probing: bool = True) -> Windows:
         rig, points, edges = self._task.rig, self._sites.points, self._edges
@@ -93,16 +91,29 @@ class Continuing(Recorder):
         edges = _subdivided(np.union1d(borders, breaks[abs(share - share.round()) > 1e-9]), self._task, 1)
         times, middles = sample_times(edges), (edges[:-1] + edges[1:]) / 2
         states = rig.run(policy.law, self.state[None], times, signal, tolerance=_TOLERANCE).states[..., : rig.states]
-        if not np.isfinite(states).all():
-            raise LearningError("The state ran away during the experiment. Use a smaller signal.")
-        self.time, self.state = float(times[-1]), states[0, -1]
-        self.trace += (Stretch(times[::4], states[0, ::4]),)
+        self._advance(times, states[0], 4)
         asked = by_piece(policy(states))
         if signal:
             asked = asked + by_piece(signal.law(times[None, :, None])) + signal.level(middles)[:, None]
         return Windows.of_pieces(
             by_piece(states), rig.clip(asked), np.diff(edges), np.searchsorted(borders, middles) - 1
         )
+
+    def steps(self, policy: Function, count: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """Probe a discrete plant for this many steps: their states, applied inputs and next states."""
+        rig = self._task.rig
+        times = self.time + self._window * np.arange(count + 1)
+        probing = self.signal.law(times[:, None]) + self.signal.level(times + 1e-6 * self._window)
+        pushes = np.roll(probing, 1, axis=0)[None]
+        states = rig.run(policy.law, self.state[None], times, pushes=pushes).states[0, :, : rig.states]
+        self._advance(times, states, 1)
+        return states[:-1], rig.clip(policy(states) + probing)[:-1], states[1:]
+
+    def _advance(self, times: np.ndarray, states: np.ndarray, stride: int) -> None:
+        if not np.isfinite(states).all():
+            raise LearningError("The state ran away during the experiment. Use a smaller signal.")
+        self.time, self.state = float(times[-1]), states[-1]
+        self.trace += (Stretch(times[::stride], states[::stride]),)
 
 
 def usual_signal(task: Task, window: float, rng: np.random.Generator) -> Signal:

@@ -28,7 +28,7 @@ def solve(regressor: np.ndarray, target: np.ndarray, labels: Callable[[], Sequen
     """Minimise |regressor @ weights - target|. `labels` gives the weights' names, if they are needed."""
     rows, unknowns = regressor.shape
     if rows < unknowns:
-        raise LearningError(f"{rows} equations cannot determine {unknowns} weights. Record more windows.")
+        raise LearningError(f"{rows} equations cannot determine {unknowns} weights. Record more data.")
     table = np.empty((rows, unknowns + 1), order="F")
     table[:, :-1], table[:, -1] = regressor, target
     sizes = np.linalg.norm(table, axis=0)

@@ -135,7 +135,7 @@ class _Search:
         self.best: Attempt | None = None
         self.guide: Attempt | None = None
         plant, state = problem.plant, learner.initial_state
-        self.is_online = learner.signal is not None or state is not None
+        self.is_online = learner.is_online
         self._signal = None if learner.signal is None else Signal.read(plant, learner.signal, "signal")
         self._state = plant.unit.points(
             read_states(plant, plant.x_rest if state is None else state, "initial_state")[0]
@@ -172,11 +172,11 @@ class _Search:
         """Learn on one basis, with data from within `radius` of the domain, and judge the outcome."""
         task, guide = self.task, self.guide
         features, policy = task.features(degree), guide.last.policy if guide else task.start
-        count = max(400, 6 * features.phi.size, 2 * features.psi.size)
+        count = self.learner.site_count(features)
         if self.is_online:
             sites = Sites.at(draw(task.low, task.high, count, self.rng))
         else:
-            sites = find_sites(task, policy, self.learner.windows or count, radius, self.rng)
+            sites = find_sites(task, policy, count, radius, self.rng)
         trial = Trial(task, features, sites, self._recorder(sites), self.rng, guide.last.value if guide else None)
         attempt = iterate(self.learner, trial, policy)
         needless = self.best is not None and self.best.residual < _GOOD_FIT and not attempt.exact
@@ -196,7 +196,7 @@ class _Search:
         task, learner = self.task, self.learner
         if not self.is_online:
             return Restarts(task, sites, self.rng, learner.window)
-        window = learner.window or 0.5 / task.scales.rate
+        window = learner.window or task.rig.dt or 0.5 / task.scales.rate
         return Continuing(
             task, self._state, self._signal or usual_signal(task, window, self.rng), window, learner.windows
         )

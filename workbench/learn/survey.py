@@ -26,6 +26,12 @@ class Sites:
         """Weighted as for a quadratic value, when no run has measured the cost."""
         return cls(points, 1 / (points**2).sum(1))
 
+    def pushes(self, task: Task, rng: np.random.Generator) -> np.ndarray:
+        """An input in a random direction for each point, as strong as the point is far from rest."""
+        directions = rng.normal(size=(len(self.points), len(task.r)))
+        sizes = np.linalg.norm(self.points, axis=1) / np.linalg.norm(directions, axis=1)
+        return np.asarray(sizes[:, None] * directions * task.scales.push)
+
 
 @dataclass(frozen=True)
 class Score:

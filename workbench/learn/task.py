@@ -137,7 +137,7 @@ def _scales(problem: Problem, drift: Law, gain: Law, start: Function) -> Scales:
     gains = gain(points).reshape(len(points), len(unit.z), len(unit.v))
     motion = drift(points) + np.einsum("pij,pj->pi", gains, start(points)) - (points if plant.dt else 0)
     speeds = np.linalg.norm(motion, axis=1) / np.linalg.norm(points, axis=1)
-    quickest = 1.0 if plant.dt else abs(poles).max()
+    quickest = abs(poles - 1 if plant.dt else poles).max()
     typical = max(np.median(speeds), 0.1 * quickest)
     strength = np.linalg.norm(gains, axis=1).mean(0)
     push = np.minimum(typical / np.where(strength > 0, strength, typical), unit.input_high - unit.input_low)

@@ -62,7 +62,7 @@ class BasisFamily:
 
     def _powers(self, degree: int) -> np.ndarray:
         """The exponents of the monomials of degree 2 to `degree` that every symmetry leaves unchanged."""
-        powers = np.array([p for p in _exponents(len(self._offsets), degree) if sum(p) >= 2])
+        powers = np.array([p for p in exponents(len(self._offsets), degree) if sum(p) >= 2])
         return powers[~(powers @ self.symmetries.T.astype(int) % 2).any(1)]
 
     def __getitem__(self, degree: int | None) -> Bases:
@@ -132,7 +132,7 @@ class BasisFamily:
             return [shape]
         used = np.array([shape.has(x) for x in plant.x])
         powers = np.zeros((math.comb(used.sum() + order, order), len(used)), int)
-        powers[:, used] = list(_exponents(used.sum(), order))
+        powers[:, used] = list(exponents(used.sum(), order))
         evaluate, points = vectorised(plant.x, [plant.nominal(shape)]), self._samples(20)
         for flips in self.symmetries:
             mirrored = np.where(flips, 2 * plant.unit.x_rest - points, points)
@@ -166,7 +166,7 @@ def _simplest(function: sp.Expr) -> tuple[object, ...]:
     return sum(abs(power) for base, power in powers.items() if power.is_number and base != 1), function.sort_key()
 
 
-def _exponents(count: int, degree: int) -> Iterator[tuple[int, ...]]:
+def exponents(count: int, degree: int) -> Iterator[tuple[int, ...]]:
     """Of every monomial in `count` variables up to this degree, in graded order."""
     for total in range(degree + 1):
         for factors in itertools.combinations_with_replacement(range(count), total):

@@ -1,0 +1,1 @@
+"""Learners for discrete plants, which all work from a batch of transitions."""
