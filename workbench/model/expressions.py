@@ -6,6 +6,7 @@ A float stands for its shortest decimal, so 0.1 becomes 1/10 and no later step r
 from collections.abc import Callable, Mapping
 from typing import Any
 
+import numpy as np
 import sympy as sp
 from sympy.core.relational import Relational
 
@@ -100,6 +101,15 @@ def exact_number(value: Any, what: str) -> sp.Expr:
     if not (number.is_number and number.is_real):
         raise InputError(f"{what} must be a finite real number, and it is {value}.")
     return number
+
+
+def exact_matrix(entries: Any, what: str, rows: int, columns: int) -> sp.Matrix:
+    """Read a matrix of this shape. One with a single row or column may come as a flat list, or as one entry."""
+    table = np.array(entries, object)
+    flat = table.ndim < 2 and table.size == rows * columns and 1 in (rows, columns)
+    if table.shape != (rows, columns) and not flat:
+        raise InputError(f"{what} must have {rows} rows and {columns} columns, and has shape {table.shape}.")
+    return sp.Matrix(rows, columns, [exact(entry, f"Each entry of {what}") for entry in table.flat])
 
 
 def compilable(expression: sp.Expr, what: str) -> sp.Expr:

@@ -11,7 +11,7 @@ import sympy as sp
 
 from workbench.errors import InputError, whole
 from workbench.model import Plant, Problem
-from workbench.model.expressions import exact
+from workbench.model.expressions import exact, exact_matrix
 from workbench.model.limits import MAX_INPUTS, MAX_STATES
 from workbench.symbolic.hjb import check_solution, gradient
 
@@ -38,9 +38,9 @@ def converse_plant(
     """
     states, value = list(domain), exact(value, "value")
     n, m = len(states), len(inputs)
-    gain, weight = _matrix(gain, "gain", n, m), _weight(input_weight, m)
-    skew = _matrix(sp.zeros(n) if skew is None else skew, "skew", n, n)
-    damping = _matrix(sp.eye(n) if damping is None else damping, "damping", n, n)
+    gain, weight = exact_matrix(gain, "gain", n, m), _weight(input_weight, m)
+    skew = exact_matrix(sp.zeros(n) if skew is None else skew, "skew", n, n)
+    damping = exact_matrix(sp.eye(n) if damping is None else damping, "damping", n, n)
     if not (skew + skew.T).expand().is_zero_matrix:
         raise InputError("skew must equal minus its own transpose. Pass A - A.T for any square matrix A.")
     slopes, u = gradient(value, states), sp.Matrix(inputs)
@@ -61,7 +61,7 @@ def converse_entry(
 ) -> Problem:
     """Given V, the cost, and dynamics in which the symbol `unknown` stands for one entry of f, solve for that entry."""
     states, value, cost = list(dynamics), exact(value, "value"), exact(cost, "cost")
-    rates, idle = _matrix(list(dynamics.values()), "dynamics", len(states), 1), dict.fromkeys(inputs, 0)
+    rates, idle = exact_matrix(list(dynamics.values()), "dynamics", len(states), 1), dict.fromkeys(inputs, 0)
     slopes, weight = gradient(value, states), _weight(sp.hessian(cost, inputs) / 2, len(inputs))
     pull = rates.jacobian(inputs).T @ slopes
     equation = (cost + slopes.dot(rates)).subs(idle) - pull.dot(weight.inv() @ pull) / 4
@@ -137,17 +137,8 @@ def random_problem(states: int, inputs: int = 1, *, seed: int = 0, degree: int =
     )
 
 
-def _matrix(entries: Any, what: str, rows: int, columns: int) -> sp.Matrix:
-    table = np.array(entries, object)
-    if table.shape != (rows, columns) and not (
-        table.ndim < 2 and table.size == rows * columns and 1 in (rows, columns)
-    ):
-        raise InputError(f"{what} must have {rows} rows and {columns} columns, and has shape {table.shape}.")
-    return sp.Matrix(rows, columns, [exact(entry, f"Each entry of {what}") for entry in table.flat])
-
-
 def _weight(entries: Any, size: int) -> sp.Matrix:
-    weight = _matrix(sp.eye(size) if entries is None else entries, "input_weight", size, size)
+    weight = exact_matrix(sp.eye(size) if entries is None else entries, "input_weight", size, size)
     if weight.free_symbols or not weight.is_symmetric() or not weight.is_positive_definite:
         raise InputError(f"The input weight must be constant, symmetric and positive definite: R = {weight.tolist()}.")
     return weight
