@@ -8,7 +8,7 @@ from typing import Annotated
 from cyclopts import Parameter
 
 import workbench as wb
-from workbench.cli.running import run_study
+from workbench.cli.running import headings, run_study
 from workbench.cli.terminal import watching
 from workbench.errors import InputError
 
@@ -62,6 +62,8 @@ def verify(
     /,
     *,
     learner: str | None = None,
+    data: Repeated = None,
+    column: Repeated = None,
     out: Path | None = None,
     seed: int = 0,
     time_budget: float | None = None,
@@ -71,6 +73,8 @@ def verify(
     Args:
         model: The model file. It defines `problem`, and may define `learner` and `requirements`.
         learner: The learner's name. Default: the file's `learner`, else `off-policy`, or `lspi` in discrete time.
+        data: CSV logs to learn from, in place of simulated experiments. Each has `t`, the states and the inputs.
+        column: `NAME=HEADING`, for each state, input or `t` whose column in the logs has another heading.
         out: The folder for report.html and result.json. Default: `reports/<model name>`.
         seed: The same seed gives the same result.
         time_budget: The seconds that each proof may take.
@@ -79,8 +83,10 @@ def verify(
         model,
         out,
         lambda file: wb.verify(
-            file.problem,
+            file.problem_or_unmodelled,
             file.learner(learner),
+            data=data,
+            columns=headings(column),
             requirements=file.get("requirements"),
             seed=seed,
             time_budget=time_budget,

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from workbench.cli.terminal import summarise, watching
+from workbench.errors import InputError
 from workbench.report.files import check_writable
 
 if TYPE_CHECKING:
@@ -26,3 +27,11 @@ def run_study(model: Path, out: Path | None, study: Callable[[ModelFile], Study]
             result = study(file)
         report = result.write(folder)
     return summarise(result, report)
+
+
+def headings(pairs: list[str] | None) -> dict[str, str]:
+    """Name -> heading, from the values of `--column`."""
+    for pair in pairs or ():
+        if "=" not in pair:
+            raise InputError(f"--column takes NAME=HEADING, such as theta=Angle, and got {pair!r}.")
+    return {name.strip(): heading for name, _, heading in (pair.partition("=") for pair in pairs or ())}

@@ -4,7 +4,6 @@ from dataclasses import dataclass, replace
 from time import perf_counter
 
 import numpy as np
-import sympy as sp
 
 from workbench import progress
 from workbench.errors import InputError
@@ -18,7 +17,7 @@ from workbench.learn.survey import Judge, Score, Sites, draw, find_sites
 from workbench.learn.task import Task, make_task
 from workbench.model import Problem
 from workbench.model.modes import growth, pole_text, undamped
-from workbench.symbolic.lqr import closed_loop_matrix, starting_policy
+from workbench.symbolic.lqr import closed_loop_matrix, is_linear_quadratic, starting_policy
 
 _SAME_COST = 2e-4  # a richer basis must save this share of the cost, more at high degrees, or else fit far better
 _WORTH_GOING_ON = 1e-3
@@ -104,12 +103,8 @@ def learn(problem: Problem, learner: Learner, seed: int = 0, rig: Rig | None = N
 
 
 def _check_suits(problem: Problem, learner: Learner) -> None:
-    plant = problem.plant
-    if learner.needs_linear_plant:
-        pairs = [*((rate, 1) for rate in plant.rates), (problem.cost, 2)]
-        symbols = plant.x + plant.u
-        if not all(e.is_polynomial(*symbols) and sp.total_degree(e, *symbols) <= most for e, most in pairs):
-            raise InputError(f"{learner.label} needs a linear plant and a quadratic cost. Use integral-q1 on this one.")
+    if learner.needs_linear_plant and not is_linear_quadratic(problem):
+        raise InputError(f"{learner.label} needs a linear plant and a quadratic cost. Use integral-q1 on this one.")
     if learner.needs_stable_start and (fault := _instability(problem)):
         raise InputError(
             f"The starting policy does not stabilise the plant, so it is not admissible: {fault}. "

@@ -12,6 +12,7 @@ from typing import Any
 from workbench.errors import InputError
 from workbench.model.plant import Plant
 from workbench.model.problem import Problem
+from workbench.model.unmodelled import NEEDS_LOG, UnmodelledProblem
 
 
 @dataclass(frozen=True)
@@ -25,12 +26,20 @@ class ModelFile:
     def problem(self) -> Problem:
         """The file's `problem`."""
         problem = self.variables.get("problem")
+        if isinstance(problem, UnmodelledProblem):
+            raise InputError(f"{self.path}: {NEEDS_LOG}")
         if not isinstance(problem, Problem):
             found = (
                 "does not define `problem`" if problem is None else f"defines `problem` as a {type(problem).__name__}"
             )
             raise InputError(f"{self.path} {found}. End it with: problem = wb.Problem(plant, cost=...)")
         return problem
+
+    @property
+    def problem_or_unmodelled(self) -> Problem | UnmodelledProblem:
+        """The file's `problem`, with or without equations."""
+        problem = self.get("problem")
+        return problem if isinstance(problem, UnmodelledProblem) else self.problem
 
     @property
     def problem_or_plant(self) -> Problem | Plant:

@@ -18,7 +18,7 @@ if TYPE_CHECKING:
     from workbench.model.plant import Plant
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Linearisation:
     """z' = a z + b v near the origin, or the next z for a discrete plant."""
 

@@ -5,6 +5,7 @@ import sympy as sp
 from workbench.model.modes import pole_text
 from workbench.model.names import listing
 from workbench.report.learning import learning_section, truth_section
+from workbench.report.logs import log_sections
 from workbench.report.model import model_assumptions, model_section, run_section
 from workbench.report.page import Block, Equations, Page, Section
 from workbench.report.performance import performance_section, residual_section
@@ -22,7 +23,7 @@ def verification_page(result: Verification) -> Page:
     sections = [witness_section(loop, witness) for witness in result.guarantees.witnesses]
     sections += [model_section(plant, problem, result.description), _controller(result)]
     if learning:
-        sections.append(learning_section(plant, learning))
+        sections += log_sections(result.log) if result.log else [learning_section(plant, learning)]
         if result.truth and learning.shown.iterations:
             sections.append(truth_section(plant, learning, result.truth))
     sections.append(performance_section(plant, result.performance))

@@ -13,9 +13,12 @@ from workbench.model import Plant, Problem
 from workbench.model.evaluate import Precise
 from workbench.model.text import text
 from workbench.report.page import Page
+from workbench.studies.controller import C_FILES, Controller
 from workbench.studies.guarantees import Guarantees
+from workbench.studies.logs import LogStudy
 from workbench.studies.loop import ClosedLoop
 from workbench.studies.performance import Performance
+from workbench.studies.sampling import Sampling
 from workbench.studies.study import Claim, Study
 from workbench.studies.truth import Truth
 from workbench.symbolic.lqr import local_gain
@@ -36,6 +39,8 @@ class Verification(Study):
     inner_value: sp.Expr | None
     guarantees: Guarantees
     performance: Performance
+    sampling: Sampling
+    log: LogStudy | None = None
     learning: Learning | None = None
     truth: Truth | None = None
     settings: dict[str, Any]
@@ -72,6 +77,19 @@ class Verification(Study):
         plant = self.plant
         return None if self.inner_value is None else Precise(plant.x, [self.inner_value]).hessian(plant.x_rest) / 2
 
+    @cached_property
+    def controller(self) -> Controller:
+        """The policy and its region as a numpy callable, and for sympy, CasADi, python-control and C."""
+        remarks = [
+            f"The verdict on {self.name} is: {self.verdict}.",
+            *(c.statement + "." for c in self.sampling.claims()),
+        ]
+        return Controller(self.plant, self.policy, self.region, remarks)
+
+    def attachments(self) -> dict[str, str | None]:
+        exported = self.controller.to_c() if self.verdict == "verified" and self.plant.u else {}
+        return {name: exported.get(name) for name in C_FILES}
+
     def page(self) -> Page:
         from workbench.report.verification import verification_page
 
@@ -88,6 +106,8 @@ class Verification(Study):
             "K": self.K,
             "model": model_record(plant, self.problem),
             "learning": learning_record(self.learning, self.truth) if self.learning else None,
+            "log": self.log.summary() if self.log else None,
+            "sample_period": self.sampling.period,
             "performance": {
                 "starts": len(performance.starts),
                 "policies": [asdict(standing) for standing in performance.standings],

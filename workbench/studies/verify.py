@@ -1,5 +1,6 @@
 """The main job: learn a controller or take the user's own, prove what holds, and test the rest."""
 
+from collections.abc import Mapping
 from dataclasses import fields
 from typing import Any
 
@@ -11,10 +12,13 @@ from workbench.learn import Learner, Learning, learn
 from workbench.learn.learner import choose
 from workbench.model import Plant, Problem
 from workbench.model.requirements import Requirements
+from workbench.model.unmodelled import NEEDS_LOG, UnmodelledProblem
 from workbench.report.page import number
 from workbench.studies.guarantees import establish
+from workbench.studies.logs import LogStudy, study_log
 from workbench.studies.loop import ClosedLoop
 from workbench.studies.performance import measure
+from workbench.studies.sampling import sample_and_hold
 from workbench.studies.study import Claim, Stages
 from workbench.studies.truth import Truth
 from workbench.studies.verification import Verification
@@ -22,45 +26,54 @@ from workbench.symbolic.lqr import starting_policy
 
 
 def verify(
-    problem: Problem,
+    problem: Problem | UnmodelledProblem,
     learner: Learner | type[Learner] | str | None = None,
     *,
+    data: Any = None,
+    columns: Mapping[Any, str] | None = None,
     requirements: Requirements | None = None,
     seed: int = 0,
     time_budget: float | None = None,
     name: str = "problem",
     description: str = "",
-) -> Verification:
-    """Learn a controller on the compiled plant, prove a region of attraction for it, and test its cost.
+) -> Verification | LogStudy:
+    """Learn a controller on the compiled plant or from logs, prove a region of attraction for it, and test its cost.
 
     The verdict is `verified` only if learning converged, a region is proved, and so is every requirement.
-    Nothing is written until `result.write(folder)`.
+    Nothing is written until `result.write(folder)`. The result is a LogStudy, with nothing proved, if there is no model
+    or if the logs cannot support a controller.
 
     Args:
         learner: a name, a class or an instance. Default: `off-policy`, or `lspi` for a discrete plant.
+        data: a recorded run to learn from, or a list of them: CSV files, data frames, dicts of arrays or arrays.
+        columns: name -> the heading of its column in the data, where they differ.
         requirements: further claims that the verdict must follow.
         seed: the same seed gives the same result.
         time_budget: the seconds that each proof may take. Default: by the size of the problem.
         name, description: the report's title, and a text to show with the model.
     """
-    require_problem(problem, "verify")
-    plant, stage = problem.plant, Stages()
+    unmodelled = problem if isinstance(problem, UnmodelledProblem) and data is not None else None
+    problem = require_problem(unmodelled.frame if unmodelled else problem, "verify")
+    plant, stage, log = problem.plant, Stages(), None
     requirements = _checked(plant, requirements, seed, time_budget)
     method = choose(learner, bool(plant.dt))
+    if data is not None:
+        log = study_log(unmodelled or problem, data, columns, method, seed, name, stage)
+        if unmodelled or log.unusable:
+            return log
+    elif columns:
+        raise InputError("Columns are named, and there is no log. Give one with --data, or data=...")
     with stage("learning"):
-        learning = learn(problem, method, seed)
+        learning = log.learning if log and log.learning else learn(problem, method, seed)
         loop = ClosedLoop(plant, learning.task.rig, learning.policy.express(), learning.policy.law)
         value = learning.value.express()[0] if learning.value else None
     guarantees = establish(loop, problem, value, requirements, time_budget, stage)
     with stage("testing the controller"):
         performance = measure(loop, problem, np.random.default_rng([seed, 1]))
         truth = None if problem.exact_value is None else Truth(problem)
-    claims = [
-        *learning_claims(learning),
-        *guarantees.claims,
-        *performance.claims(),
-        *([truth.claim()] if truth else []),
-    ]
+        sampling = sample_and_hold(loop, guarantees.region)
+    modelled = [*guarantees.claims, *performance.claims(), *sampling.claims(), *([truth.claim()] if truth else [])]
+    claims = [*learning_claims(learning), *(log.beside(modelled) if log else modelled)]
     return Verification(
         name=name,
         description=description,
@@ -70,6 +83,8 @@ def verify(
         inner_value=value,
         guarantees=guarantees,
         performance=performance,
+        sampling=sampling,
+        log=log,
         learning=learning,
         truth=truth if truth and truth.check else None,
         settings={"seed": seed, "time_budget": time_budget, **learner_settings(method)},
@@ -107,26 +122,31 @@ def certify_controller(
     guarantees = establish(loop, problem, function, requirements, time_budget, stage)
     with stage("testing the controller"):
         performance = measure(loop, problem, np.random.default_rng([seed, 1]))
+        sampling = sample_and_hold(loop, guarantees.region)
     return Verification(
         name=name,
         description=description,
-        claims=(*guarantees.claims, *performance.claims()),
+        claims=(*guarantees.claims, *performance.claims(), *sampling.claims()),
         problem=problem,
         loop=loop,
         inner_value=None,
         guarantees=guarantees,
         performance=performance,
+        sampling=sampling,
         settings={"seed": seed, "time_budget": time_budget},
         seconds=stage.seconds,
     )
 
 
-def require_problem(problem: Any, call: str) -> None:
+def require_problem(problem: Any, call: str) -> Problem:
     """Refuse anything but a Problem."""
+    if isinstance(problem, UnmodelledProblem):
+        raise InputError(NEEDS_LOG)
     if not isinstance(problem, Problem):
         raise InputError(
             f"{call} needs a Problem, and got a {type(problem).__name__}. Use wb.Problem(plant, cost=...)."
         )
+    return problem
 
 
 def check_seed(seed: int) -> None:

@@ -11,6 +11,7 @@ from workbench.errors import InputError
 from workbench.model import Plant, Problem
 from workbench.model.evaluate import Precise
 from workbench.model.expressions import decimal
+from workbench.model.unit import Linearisation
 
 
 @dataclass(frozen=True)
@@ -24,10 +25,11 @@ class Regulator:
 
 
 @lru_cache(maxsize=8)
-def lqr(problem: Problem) -> Regulator:
-    """Solve the algebraic Riccati equation. The policy is clipped to the input limits."""
+def lqr(problem: Problem, linear: Linearisation | None = None) -> Regulator:
+    """Solve the algebraic Riccati equation, for the plant's own linearisation by default. The policy is clipped."""
     plant, unit, r = problem.plant, problem.plant.unit, problem.r
-    a, b = unit.linearisation.a, unit.linearisation.b
+    linear = linear or unit.linearisation
+    a, b = linear.a, linear.b
     size = np.sqrt(r.diagonal())  # inputs in units of their own cost, which the solver needs to stay accurate
     solve = scipy.linalg.solve_discrete_are if plant.dt else scipy.linalg.solve_continuous_are
     try:
@@ -62,3 +64,10 @@ def closed_loop_matrix(plant: Plant, policy: tuple[sp.Expr, ...]) -> np.ndarray:
     """The Jacobian of the closed loop at the equilibrium, in unit coordinates."""
     linear = plant.unit.linearisation
     return np.asarray(linear.a - linear.b @ local_gain(plant, policy))
+
+
+def is_linear_quadratic(problem: Problem) -> bool:
+    """Whether the plant is linear and the cost is quadratic."""
+    plant = problem.plant
+    pairs, symbols = [*((rate, 1) for rate in plant.rates), (problem.cost, 2)], plant.x + plant.u
+    return all(e.is_polynomial(*symbols) and sp.total_degree(e, *symbols) <= most for e, most in pairs)

@@ -1,0 +1,72 @@
+"""Logs of plants under feedback and binary probing, simulated without the package."""
+
+import numpy as np
+import scipy.linalg
+import scipy.signal
+import sympy as sp
+
+import workbench as wb
+
+START = np.array([[-3.67, -5.81, -43.63, -9.66]])
+
+
+def cart_pole_matrices(cart=1.0, length=0.5, bob=0.1, gravity=9.81):
+    tip = (cart + bob) * gravity / (cart * length)
+    a = [[0, 1, 0, 0], [0, 0, -bob * gravity / cart, 0], [0, 0, 0, 1], [0, 0, tip, 0]]
+    return np.array(a), np.array([[0], [1 / cart], [0], [-1 / (cart * length)]])
+
+
+def cart_pole(cart=1.0, length=0.5):
+    mass, pole = sp.symbols("M l")
+    a, b = cart_pole_matrices(mass, pole)
+    names = {"states": ["p", "v", "th", "w"], "inputs": ["u"]}
+    plant = wb.linear_plant(a, b, domain=1, parameters={mass: cart, pole: length}, **names)
+    return wb.Problem(plant, wb.quadratic_cost(plant))
+
+
+def riccati(a, b, discrete=False):
+    """P and K for unit weights."""
+    q, r = np.eye(len(a)), np.eye(b.shape[1])
+    if discrete:
+        p = scipy.linalg.solve_discrete_are(a, b, q, r)
+        return p, np.linalg.solve(r + b.T @ p @ b, b.T @ p @ a)
+    p = scipy.linalg.solve_continuous_are(a, b, q, r)
+    return p, b.T @ p
+
+
+def binary(rows, inputs, hold, seed=0):
+    signs = np.random.default_rng(seed).choice([-1.0, 1.0], (rows // hold + 1, inputs))
+    return np.repeat(signs, hold, axis=0)[:rows]
+
+
+def linear_log(a, b, gain, probe, step, discrete=False):
+    """Columns t, states and inputs, from rest under u = probe - gain x, held over each step."""
+    if not discrete:
+        a, b = scipy.signal.cont2discrete((a, b, np.eye(len(a)), 0 * b), step)[:2]
+    poles, modes = np.linalg.eig(a - b @ gain)
+    pushes = np.linalg.solve(modes, b) @ probe.T
+    states = (modes @ [scipy.signal.lfilter([0, 1], [1, -pole], push) for pole, push in zip(poles, pushes)]).real.T
+    return np.column_stack([step * np.arange(len(probe)), states, probe - states @ gain.T])
+
+
+def cart_pole_log(rows=6000, step=0.005, seed=0, **parameters):
+    return linear_log(*cart_pole_matrices(**parameters), START, binary(rows, 1, round(0.5 / step), seed), step)
+
+
+def nonlinear_log(rates, policy, probe, times, size):
+    """One Runge-Kutta step from each time to the next."""
+    x, rows = np.zeros(size), []
+    for time, h, push in zip(times, np.diff(times), probe):
+        u = policy(x) + push
+        rows.append([time, *x, *u])
+        slopes = [np.zeros(size)]
+        for share in (0, 0.5, 0.5, 1):
+            slopes.append(np.array(rates(x + share * h * slopes[-1], u)))
+        x = x + h * np.array([1, 2, 2, 1]) @ slopes[1:] / 6
+    return np.array(rows)
+
+
+def noisy(log, share, states, seed=0):
+    result, measured = log.copy(), log[:, 1 : 1 + states]
+    result[:, 1 : 1 + states] += share * measured.std(0) * np.random.default_rng(seed).normal(size=measured.shape)
+    return result

@@ -1,0 +1,183 @@
+import json
+
+import numpy as np
+import pandas as pd
+import pytest
+import sympy as sp
+from recordings import (
+    START,
+    binary,
+    cart_pole,
+    cart_pole_log,
+    cart_pole_matrices,
+    linear_log,
+    noisy,
+    nonlinear_log,
+    riccati,
+)
+
+import workbench as wb
+from workbench.cli import run
+from workbench.studies.logs import study_log
+from workbench.studies.study import Stages
+
+PROBLEM, LOG, (P, K) = cart_pole(), cart_pole_log(), riccati(*cart_pole_matrices())
+NAMES = ["t", "p", "v", "th", "w", "u"]
+x, y, u = sp.symbols("x y u")
+BOX = {x: (-1, 1), y: (-1, 1)}
+
+
+def studied(data, problem=PROBLEM):
+    """Learning and the model's check, without the proofs."""
+    return study_log(problem, data, None, wb.OffPolicy(), 0, "test", Stages())
+
+
+def gain_error(study, gain=K):
+    return np.linalg.norm(study.K - gain) / np.linalg.norm(gain)
+
+
+@pytest.mark.parametrize(("share", "bound"), [(0, 1e-7), (0.01, 2e-3), (0.05, 1e-2)])
+def test_gain_and_noise(share, bound):
+    study = studied(noisy(LOG, share, 4))
+    assert gain_error(study) < bound
+    assert list(study.noise.values()) == pytest.approx(share * LOG[:, 1:5].std(0), rel=0.1, abs=1e-6)
+    assert not study.offsets
+    assert not study.agreement.declared.contradicts
+
+
+@pytest.mark.parametrize(("column", "offset"), [("u", 0.2), ("th", 0.01), ("v", -0.05)])
+def test_offsets_are_found_and_do_no_harm(column, offset):
+    study = studied(noisy(LOG, 0.01, 4) + offset * (np.array(NAMES) == column))
+    assert study.offsets == pytest.approx({column: offset}, rel=0.03)
+    assert gain_error(study) < 2e-3
+
+
+def test_error_bars_cover_the_truth_as_often_as_they_claim():
+    rows, columns = np.triu_indices(4)
+    squares = sp.symbols(NAMES[1:5])
+    truth = {f"{squares[i] * squares[j]} in V": P[i, j] * (2 - (i == j)) for i, j in zip(rows, columns)}
+    truth |= {f"{name} in u": -gain for name, gain in zip(NAMES[1:], K[0])}
+    logs = (noisy(cart_pole_log(3000, 0.01, seed), 0.02, 4, seed) for seed in range(60))
+    misses = np.array([[abs(w.value - truth[w.name]) / w.error for w in studied(log).weights] for log in logs])
+    assert 0.9 <= np.mean(misses <= 1) <= 0.99
+    assert 0.58 <= np.mean(misses <= 1 / 1.96) <= 0.8
+
+
+def test_the_learner_ignores_the_model_and_the_log_corrects_it():
+    log = noisy(cart_pole_log(cart=1.3, length=0.4), 0.01, 4)
+    wrong, right = studied(log), studied(log, cart_pole(1.3, 0.4))
+    assert pytest.approx(right.K, rel=1e-9) == wrong.K
+    assert wrong.fitted_parameters == pytest.approx({"M": 1.3, "l": 0.4}, rel=3e-3)
+    assert not wrong.agreement.refitted.contradicts
+    assert (wrong.verdict, right.agreement.declared.contradicts) == ("refuted", False)
+    assert studied(noisy(cart_pole_log(cart=1.03), 0.01, 4)).agreement.declared.contradicts
+
+
+def test_gaps_uneven_times_and_several_runs():
+    rng = np.random.default_rng(0)
+    first, second = noisy(LOG, 0.003, 4), noisy(cart_pole_log(seed=1), 0.003, 4, 1)
+    first[:, 1:5][rng.random((len(first), 4)) < 0.01] = np.nan
+    first[[700, 2000], [5, 0]] = np.nan
+    a, b = cart_pole_matrices()
+    times = np.cumsum(rng.uniform(0.002, 0.01, 3000))
+    uneven = nonlinear_log(lambda x, u: a @ x + b @ u, lambda x: -START @ x, binary(3000, 1, 80), times, 4)
+    study = studied([pd.DataFrame(first, columns=NAMES), np.delete(second, slice(1000, 1450), 0), uneven])
+    assert gain_error(study) < 1e-3
+    assert [note.split()[0] for note in study.record.notes] == ["Empty", "Jumps"]
+    assert "data[1], row 1001" in study.record.notes[1]
+    assert gain_error(studied(uneven)) < 1e-6
+
+
+@pytest.mark.parametrize("discrete", [False, True])
+def test_two_inputs(discrete):
+    a, b = np.array([[0.9, 0.3, 0], [0, 1.1, 0.2], [0.1, 0, 0.5]]), np.array([[1, 0], [0.5, 1], [0, -1.0]])
+    plant, gain = wb.linear_plant(a, b, domain=10, dt=0.1 if discrete else None), riccati(a, b, discrete)[1]
+    log = linear_log(a, b, 1.2 * gain, binary(4000, 2, 1 if discrete else 30), 0.1 if discrete else 0.02, discrete)
+    problem = wb.Problem(plant, wb.quadratic_cost(plant))
+    assert gain_error(studied(log, problem), gain) < 1e-6
+    assert gain_error(studied(noisy(log, 0.01, 3), problem), gain) < 1e-2
+
+
+def quartic(x, y, u):
+    """A plant whose optimal value is x^2/2 + y^2 + y^4."""
+    return [-x + y + 2 * y**3, -(x + y) / 2 + y * (1 + 2 * y**2) / 2 + u]
+
+
+QUARTIC_COST = x**2 + y**2 + 2 * y**4 + u**2
+QUARTIC = nonlinear_log(
+    lambda x, u: quartic(*x, *u),
+    lambda x: -2 * x[1:] - 4 * x[1:] ** 3,
+    binary(8000, 1, 60) + binary(8000, 1, 170, 1) + binary(8000, 1, 23, 2),
+    0.01 * np.arange(8000),
+    2,
+)
+
+
+def test_a_nonlinear_basis_under_noise():
+    plant = wb.Plant(dict(zip(BOX, quartic(x, y, u))), [u], domain=BOX)
+    study = studied(noisy(QUARTIC, 0.01, 2), wb.Problem(plant, QUARTIC_COST))
+    assert study.learning.chosen.features.bases.degree == 4
+    visited = QUARTIC[:, 2:3]
+    assert study.controller(QUARTIC[:, 1:3]) == pytest.approx(-visited - 2 * visited**3, abs=0.03)
+
+
+def test_no_model_gives_a_tested_controller(tmp_path):
+    problem = wb.UnmodelledProblem(domain=BOX, inputs=[u], cost=QUARTIC_COST)
+    result = wb.verify(problem, data=noisy(QUARTIC, 0.003, 2))
+    assert result.controller([0.2, 0.5]) == pytest.approx([-0.75], abs=0.02)
+    assert result.verdict == "undecided"
+    assert "proved" not in {claim.status for claim in result.claims}
+    result.write(tmp_path)
+    assert json.loads((tmp_path / "result.json").read_text())["region"] is None
+    with pytest.raises(wb.InputError, match="no equations"):
+        wb.verify(problem)
+
+
+def unprobed():
+    probe = np.zeros((6000, 1))
+    probe[0] = 100
+    return linear_log(*cart_pole_matrices(), START, probe, 0.005)[1:]
+
+
+@pytest.mark.parametrize(
+    ("blame", "log"),
+    [
+        ("excitation", unprobed()),
+        ("excitation", noisy(unprobed(), 0.01, 4)),
+        ("noise", noisy(LOG[:1500], 0.6, 4)),
+        ("sample rate", linear_log(*cart_pole_matrices(), K / 1.7, binary(900, 1, 2), 0.25)),
+        ("offset", noisy(LOG[:1500], 0.6, 4) + np.array([0, 5, 0, 0, 0, 0])),
+    ],
+)
+def test_a_poor_log_gives_no_controller_and_names_the_cause(blame, log, tmp_path):
+    result = wb.verify(PROBLEM, data=log)
+    assert (result.blame, result.policy) == (blame, None)
+    assert result.verdict != "verified"
+    assert blame in result.write(tmp_path).read_text()
+
+
+def test_a_poor_basis_is_blamed():
+    p, v = PROBLEM.plant.states[:2]
+    problem = wb.Problem(PROBLEM.plant, PROBLEM.cost, value_basis=[p**2, v**2], policy_basis=[p, v])
+    assert studied(LOG, problem).blame == "basis"
+
+
+def test_refusals():
+    with pytest.raises(wb.InputError, match=r"too little data.*19 complete steps"):
+        wb.verify(PROBLEM, data=LOG[:20])
+    with pytest.raises(wb.InputError, match="cannot learn from a log"):
+        wb.verify(PROBLEM, "integral-pi", data=LOG)
+    with pytest.raises(wb.InputError, match=r"row 3, column p: 1e\+30"):
+        wb.verify(PROBLEM, data=np.vstack([LOG[:2], [0.01, 1e30, 0, 0, 0, 0], LOG[3:]]))
+
+
+def test_the_command_exports_only_what_is_verified(tmp_path, capsys):
+    model, out = tmp_path / "model.py", tmp_path / "out"
+    model.write_text("from recordings import cart_pole\nproblem = cart_pole()\n")
+    for cart, status in ((1.0, 0), (1.3, 1)):
+        pd.DataFrame(cart_pole_log(cart=cart), columns=[*NAMES[:5], "Force"]).to_csv(tmp_path / "log.csv")
+        arguments = ["--data", str(tmp_path / "log.csv"), "--column", "u=force", "--out", str(out)]
+        assert run(["verify", str(model), *arguments, "--time-budget", "2"]) == status
+        assert (out / "controller.c").exists() == (status == 0)
+        assert json.loads((out / "result.json").read_text())["log"]["model"]["contradicted"] == bool(status)
+    assert "parameters={M: 1.3, l: 0.5}" in capsys.readouterr().out

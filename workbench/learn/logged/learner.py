@@ -1,0 +1,108 @@
+"""Off-policy iteration on a log. Over each window, with pull = W . psi and the applied input v:
+
+    change of V + integral of (2 pull' (v - mu) - v' G v + mu' G mu + c . z) = -integral of r(z, mu)
+
+In continuous time G is zero. In discrete time the integral is a sum, and this is the Bellman equation of LSPI for a
+Q-function that is quadratic in the input, with curvature R + G. The improved policy is (R + G)^-1 pull. The term in c
+takes up whatever is left of the offsets, so that the error bars allow for them.
+"""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from workbench.learn.equations import Equations
+from workbench.learn.functions import Features, Function
+from workbench.learn.learner import Learner, Trial, Update
+from workbench.learn.logged.estimator import Estimate, Whitener, estimate
+from workbench.learn.logged.pieces import Piece
+from workbench.learn.logged.sketch import Sketch
+from workbench.learn.regression import LearningError
+from workbench.learn.task import Task
+
+_NOISY_PIECES = 6  # how many pieces of a long log get simulated noise
+_DRAWS = 2000
+
+
+class _Table:
+    """The equations of one piece, with the right side as the last column."""
+
+    def __init__(self, task: Task, features: Features, piece: Piece) -> None:
+        self._equations, self._discrete = Equations(task, features, piece.windows()), piece.log.discrete
+
+    @cached_property
+    def _offset_columns(self) -> np.ndarray:
+        return np.asarray(self._equations.windows.integral @ self._equations.windows.states)
+
+    def __call__(self, policy: Function) -> np.ndarray:
+        equations, windows = self._equations, self._equations.windows
+        mu = policy(windows.states)
+        columns = [equations.value_columns, equations.actor_columns(mu)]
+        if self._discrete:
+            i, j = np.triu_indices(mu.shape[1])
+            columns.append(windows.integral @ (mu[:, i] * mu[:, j] - windows.inputs[:, i] * windows.inputs[:, j]))
+        return np.column_stack([*columns, self._offset_columns, -equations.cost(mu)])
+
+
+class LogEquations:
+    """The whitened equations of all pieces on one basis. `p` is a rough quadratic value, used only for weighting."""
+
+    def __init__(
+        self, task: Task, features: Features, pieces: list[Piece], sketch: Sketch, p: np.ndarray, seed: int
+    ) -> None:
+        self._task, self._features, self.discrete = task, features, pieces[0].log.discrete
+        self._tables = [_Table(task, features, piece) for piece in pieces]
+        self._whiteners = [Whitener(piece, sketch, p) for piece in pieces]
+        rng, sampled = np.random.default_rng(seed), range(0, len(pieces), -(-len(pieces) // _NOISY_PIECES))
+        self._noisier = {
+            k: [_Table(task, features, twin) for twin in pieces[k].noisier(sketch.noise, rng)] for k in sampled
+        }
+
+    def solve(self, policy: Function) -> Estimate:
+        """Noise of either sign shifts each equation's mean alike, and that shift is taken out."""
+        tables = [whiten(table(policy)) for whiten, table in zip(self._whiteners, self._tables)]
+        share, noises = len(self._noisier) / len(tables), []
+        for k, twins in self._noisier.items():
+            more, less = (self._whiteners[k](twin(policy)) for twin in twins)
+            tables[k] -= ((more + less) / 2 - tables[k]) / share
+            noises.append((more - less) / (2 * np.sqrt(share)))
+        table = np.vstack(tables)
+        self.last = estimate(table, np.vstack(noises), lambda: [*self._features.labels(), "the rest"])
+        return self.last
+
+    def weights(self, found: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The weights of the value and of R v, from solutions of shape (..., unknowns)."""
+        value, pull, rest = np.split(found, [self._features.phi.size, self._features.size], axis=-1)
+        if not self.discrete:
+            return value, pull
+        r, (i, j) = self._task.r, np.triu_indices(len(self._task.r))
+        upper = np.zeros((*found.shape[:-1], *r.shape))
+        upper[..., i, j] = rest[..., : len(i)]
+        curvature = r + (upper + upper.swapaxes(-1, -2)) / 2
+        if found.ndim == 1 and np.linalg.eigvalsh(curvature)[0] <= 0:
+            raise LearningError("The learned Q-function has no least input.")
+        return value, (r @ np.linalg.solve(curvature, pull.reshape(*found.shape[:-1], len(r), -1))).reshape(pull.shape)
+
+    def draws(self) -> tuple[np.ndarray, np.ndarray]:
+        """Weights that the log makes about as likely as the last ones found, of shape (draws, weights)."""
+        sizes = np.sqrt(self.last.covariance.diagonal()) + 1e-300
+        shape, rng = self.last.covariance / np.outer(sizes, sizes), np.random.default_rng(0)
+        moves = rng.multivariate_normal(0 * sizes, shape, _DRAWS, check_valid="ignore", method="eigh")
+        return self.weights(self.last.weights + sizes * moves)
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class FromLog(Learner):
+    """One step on the equations above. It has no `name`, as a log and not the user chooses it."""
+
+    equations: LogEquations
+
+    @property
+    def label(self) -> str:
+        return "lspi" if self.equations.discrete else "off-policy"
+
+    def step(self, trial: Trial, policy: Function) -> Update:
+        fit = self.equations.solve(policy)
+        value, actor = self.equations.weights(fit.weights)
+        return Update(trial.features.value(value), trial.features.policy(actor), fit, trial.sites.points)

@@ -1,0 +1,198 @@
+"""A rough polynomial model fitted to the log alone. It measures the noise and the offsets, and gives a stable start."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from itertools import combinations_with_replacement
+
+import numpy as np
+
+from workbench.learn.logged.pieces import Piece, Rates
+from workbench.learn.regression import LearningError, solve
+
+Term = tuple[int, ...]  # the entries of (z, v) that it multiplies
+
+_MAX_DEGREE, _MAX_TERMS = 5, 250
+_CLOSE = 1e-4  # a misfit that no richer model needs to explain
+_SIGNIFICANT = 4.0  # standard errors
+
+
+@dataclass(frozen=True)
+class Balance:
+    """Each window's change of z, and its integrals of some functions, weighted so that their noise is alike."""
+
+    change: np.ndarray
+    integrals: np.ndarray
+
+    @classmethod
+    def of(cls, pieces: Sequence[Piece], functions: Rates) -> Balance:
+        """Over all the windows of these pieces."""
+        changes, integrals = [], []
+        for piece in pieces:
+            windows, weights = piece.windows(), piece.weights
+            changes.append(weights * (windows.change @ windows.states))
+            integrals.append(weights * (windows.integral @ functions(windows.states, windows.inputs)))
+        return cls(np.vstack(changes), np.vstack(integrals))
+
+    @property
+    def residual(self) -> np.ndarray:
+        """What is left of each change, where the functions are a model's rates."""
+        return self.change - self.integrals
+
+
+@dataclass(frozen=True, eq=False)
+class Sketch:
+    """z' = monomials(z, v) @ weights, or the change of z in one step. The terms begin with 1, z and v.
+
+    Attributes:
+        errors: the standard error of each weight.
+        misfit: for each state, the size of a window's residual, and `motion` is that of its change.
+        noise: the standard deviation of each sensor's noise.
+        drift: for each state, the variance that disturbances and misfit add in one step.
+    """
+
+    terms: tuple[Term, ...]
+    weights: np.ndarray
+    errors: np.ndarray
+    misfit: np.ndarray
+    motion: np.ndarray
+    noise: np.ndarray
+    drift: np.ndarray
+
+    def rates(self, states: np.ndarray, inputs: np.ndarray) -> np.ndarray:
+        """Of shape (points, states)."""
+        return np.asarray(monomials(self.terms, states, inputs) @ self.weights)
+
+    @property
+    def a(self) -> np.ndarray:
+        """The slopes in z at the origin."""
+        return self.weights[1 : 1 + len(self.noise)].T
+
+    @property
+    def b(self) -> np.ndarray:
+        """The slopes in v at the origin."""
+        return self.weights[1 + len(self.noise) : sum(len(term) < 2 for term in self.terms)].T
+
+
+def monomials(terms: Sequence[Term], states: np.ndarray, inputs: np.ndarray) -> np.ndarray:
+    """The terms' values, of shape (points, terms)."""
+    values, variables = np.ones((len(terms), len(states))), [*states.T, *inputs.T]
+    for row, term in zip(values, terms):
+        for k in term:
+            row *= variables[k]
+    return values.T
+
+
+def _terms(n: int, m: int, degree: int) -> tuple[Term, ...]:
+    """Affine in the inputs."""
+    every = (term for k in range(degree + 1) for term in combinations_with_replacement(range(n + m), k))
+    return tuple(term for term in every if len(term) < 2 or term[-2] < n)
+
+
+def fit_sketch(pieces: Sequence[Piece], names: Sequence[str]) -> Sketch:
+    """Raise the degree while that explains clearly more. `names` are those of the states and inputs."""
+    n, m = pieces[0].log.states.shape[1], pieces[0].log.inputs.shape[1]
+    best = _fit(pieces, _terms(n, m, 1), names)
+    most, chosen = min(_MAX_TERMS, sum(piece.hats.shape[0] for piece in pieces) // 5), 1
+    for degree in range(2, _MAX_DEGREE + 1):
+        unexplained = (best.misfit > _CLOSE * best.motion) & (best.drift > 0)
+        if not unexplained.any() or degree > chosen + 2 or len(terms := _terms(n, m, degree)) > most:
+            break
+        try:
+            richer = _fit(pieces, terms, names)
+        except LearningError:
+            break
+        if (richer.misfit < 0.8 * best.misfit)[unexplained].any():
+            best, chosen = richer, degree
+    return best
+
+
+def _fit(pieces: Sequence[Piece], terms: tuple[Term, ...], names: Sequence[str]) -> Sketch:
+    balance = Balance.of(pieces, lambda states, inputs: monomials(terms, states, inputs))
+    labels = np.array(["*".join(names[k] for k in term) or "a constant" for term in terms])
+    optional = np.array([len(term) > 1 for term in terms])
+    fits = [_pruned(balance.integrals, target, optional, labels) for target in balance.change.T]
+    weights, errors, misfit = (np.array(part).T for part in zip(*fits))
+    used, unknown = weights.any(1) | ~optional, np.zeros(len(misfit))
+    kept = tuple(term for term, keep in zip(terms, used) if keep)
+    motion = np.sqrt(np.mean(balance.change**2, axis=0))
+    return _with_noise(Sketch(kept, weights[used], errors[used], misfit, motion, unknown, unknown), pieces)
+
+
+def _pruned(
+    regressor: np.ndarray, target: np.ndarray, optional: np.ndarray, labels: np.ndarray
+) -> tuple[np.ndarray, np.ndarray, float]:
+    """Weights, their errors and the misfit, after dropping the optional terms that the data do not call for."""
+    used = np.ones(len(optional), bool)
+    while True:
+        columns = regressor[:, used]
+        found = solve(columns, target, labels[used].tolist).weights
+        misfit = float(np.linalg.norm(target - columns @ found) / np.sqrt(max(len(target) - len(found), 1)))
+        weights, errors = np.zeros((2, len(used)))
+        weights[used], errors[used] = found, misfit * np.linalg.norm(np.linalg.inv(np.linalg.qr(columns, "r")), axis=1)
+        doubtful = np.flatnonzero(used & optional & (abs(weights) <= _SIGNIFICANT * errors))
+        if not len(doubtful):
+            return weights, errors, misfit
+        order = np.argsort(abs(weights[doubtful]) / (errors[doubtful] + 1e-300))
+        used[doubtful[order[: 1 + len(doubtful) // 4]]] = False
+
+
+def _with_noise(sketch: Sketch, pieces: Sequence[Piece]) -> Sketch:
+    """A step's residual is about n[k+1] - phi n[k], so sensor noise alone makes neighbouring residuals opposed."""
+    earlier, later, lengths = [], [], []
+    for log in (piece.log for piece in pieces):
+        share, first, moves = 0 if log.discrete else 0.5, log.states[:-1], np.diff(log.states, axis=0)
+        residual = moves - log.lengths[:-1, None] * sketch.rates(first + share * moves, log.inputs[:-1])
+        pairs = np.flatnonzero((log.lengths[:-2] > 0) & (log.lengths[1:-1] > 0))
+        earlier.append(residual[pairs])
+        later.append(residual[pairs + 1])
+        lengths.append(log.lengths[pairs])
+    before, after, n = np.vstack(earlier), np.vstack(later), len(sketch.noise)
+    count = max(len(before), 1)
+    phi, sizes = np.eye(n) + sketch.a * np.concatenate(lengths).sum() / count, (before**2).sum(0) / count + 1e-300
+    trust = phi * (sizes.min() / sizes)[:, None]
+    variance = -(trust * (after.T @ before) / count).sum(0) / ((trust * phi).sum(0) + 1e-300)
+    noise = np.sqrt(np.clip(variance, 0, sizes))
+    expected = noise_level(pieces, sketch.rates, noise)
+    width = np.mean(np.concatenate([piece.hats.power(2).sum(1) * piece.weights[:, 0] ** 2 for piece in pieces]))
+    return replace(sketch, noise=noise, drift=np.maximum(sketch.misfit**2 - (1.15 * expected) ** 2, 0) / width)
+
+
+def noise_level(pieces: Sequence[Piece], rates: Rates, noise: np.ndarray) -> np.ndarray:
+    """The size of the window residual that this much sensor noise alone would leave to a true model."""
+    rng = np.random.default_rng(0)
+    added = (
+        Balance.of([piece.noisier(noise, rng)[0] for piece in pieces], rates).residual
+        - Balance.of(pieces, rates).residual
+    )
+    return np.asarray(np.sqrt(np.mean(added**2, axis=0)))
+
+
+def find_offsets(sketch: Sketch, input_spread: np.ndarray) -> np.ndarray:
+    """What the log adds to each state and then each input, so that the plant is at rest at the origin without it.
+
+    The log shows only their joint effect on the rates. This is the explanation with the fewest offsets, inputs first.
+    """
+    slopes, n = np.hstack([sketch.a, sketch.b]), len(sketch.noise)
+    usual = np.append(np.full(n, 0.1), input_spread)  # a far larger offset is a poor explanation
+    doubt = sketch.errors[0] + 1e-4 * abs(sketch.weights[0]) + 1e-6 * abs(slopes) @ usual + 1e-300
+    effects, target = -slopes * usual / doubt[:, None], sketch.weights[0] / doubt
+
+    def explained(chosen: list[int]) -> tuple[float, np.ndarray]:
+        system, goal = np.vstack([effects[:, chosen], np.eye(len(chosen))]), np.append(target, np.zeros(len(chosen)))
+        found = np.linalg.lstsq(system, goal)[0]
+        return float(np.sum((goal - system @ found) ** 2) + sum(_SIGNIFICANT**2 + 4 * (k < n) for k in chosen)), found
+
+    chosen: list[int] = []
+    while True:
+        options = [
+            chosen,
+            *([other for other in chosen if other != k] if k in chosen else [*chosen, k] for k in range(len(usual))),
+        ]
+        best = min(options, key=lambda option: explained(option)[0])
+        if best is chosen:
+            offsets = np.zeros(len(usual))
+            offsets[chosen] = explained(chosen)[1] * usual[chosen]
+            return offsets
+        chosen = best
