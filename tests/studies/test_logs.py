@@ -18,6 +18,7 @@ from recordings import (
 
 import workbench as wb
 from workbench.cli import run
+from workbench.learn.learner import choose
 from workbench.studies.logs import study_log
 from workbench.studies.study import Stages
 
@@ -29,7 +30,7 @@ BOX = {x: (-1, 1), y: (-1, 1)}
 
 def studied(data, problem=PROBLEM):
     """Learning and the model's check, without the proofs."""
-    return study_log(problem, data, None, wb.OffPolicy(), 0, "test", Stages())
+    return study_log(problem, data, None, choose(None, bool(problem.plant.dt)), 0, "test", Stages())
 
 
 def gain_error(study, gain=K):

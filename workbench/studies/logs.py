@@ -210,10 +210,8 @@ def study_log(
 ) -> LogStudy:
     """Read and learn. Where the log is too noisy or too quiet for the usual windows, try once more with longer ones."""
     problem = declared if isinstance(declared, Problem) else declared.frame
-    if learner.label not in ("off-policy", "lspi"):
-        raise InputError(
-            f"{learner.label} runs its own experiments, so it cannot learn from a log. Leave the learner out."
-        )
+    if learner.label != (fitting := "lspi" if problem.plant.dt else "off-policy"):
+        raise InputError(f"{learner.label} cannot learn from a log with noise. Use the learner {fitting}.")
     with stage("reading the log"):
         record = read_log(problem.plant, data, columns)
     blank = LogStudy(name=name, problem=problem, record=record, settings={"seed": seed}, seconds=stage.seconds)

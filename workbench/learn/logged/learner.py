@@ -23,6 +23,7 @@ from workbench.learn.task import Task
 
 _NOISY_PIECES = 6  # how many pieces of a long log get simulated noise
 _DRAWS = 2000
+_HINT = 0.1
 
 
 class _Table:
@@ -52,6 +53,7 @@ class LogEquations:
         self, task: Task, features: Features, pieces: list[Piece], sketch: Sketch, p: np.ndarray, seed: int
     ) -> None:
         self._task, self._features, self.discrete = task, features, pieces[0].log.discrete
+        self._b = sketch.b
         self._tables = [_Table(task, features, piece) for piece in pieces]
         self._whiteners = [Whitener(piece, sketch, p) for piece in pieces]
         rng, sampled = np.random.default_rng(seed), range(0, len(pieces), -(-len(pieces) // _NOISY_PIECES))
@@ -68,8 +70,19 @@ class LogEquations:
             tables[k] -= ((more + less) / 2 - tables[k]) / share
             noises.append((more - less) / (2 * np.sqrt(share)))
         table = np.vstack(tables)
+        if self.discrete and len(self._task.r) > 1:
+            table = np.vstack([table, self._curvature_hints(table)])
         self.last = estimate(table, np.vstack(noises), lambda: [*self._features.labels(), "the rest"])
         return self.last
+
+    def _curvature_hints(self, table: np.ndarray) -> np.ndarray:
+        """Lightly weighted equations G = b' P b. Two binary signals have the same square, which leaves G open."""
+        features, b, (i, j) = self._features, self._b, np.triu_indices(len(self._task.r))
+        hessians = np.nan_to_num(features.phi.jacobian().jacobian()(np.zeros(len(b)))).reshape(-1, len(b), len(b))
+        rows, own = np.zeros((len(i), table.shape[1])), features.size + np.arange(len(i))
+        rows[:, : features.phi.size] = -((b.T @ hessians @ b)[:, i, j] * np.where(i == j, 0.5, 1)).T
+        rows[range(len(i)), own] = 1
+        return np.asarray(_HINT * np.linalg.norm(table[:, own], axis=0)[:, None] * rows)
 
     def weights(self, found: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The weights of the value and of R v, from solutions of shape (..., unknowns)."""
