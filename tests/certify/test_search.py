@@ -7,12 +7,21 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import workbench as wb
+from workbench.certify.budget import Budget
 from workbench.certify.search.samples import SampledLoop
 from workbench.certify.search.shape import Basis, Shape
 from workbench.model.text import text
 
 x, y, a = sp.symbols("x y a")
 VAN_DER_POL = {x: -y, y: x + (x**2 - 1) * y}
+
+
+@pytest.fixture(autouse=True, scope="module")
+def counted_work_only():
+    """Stop the clock, so that a busy machine finds the same regions."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(Budget, "clock_left", 600.0)
+        yield
 
 
 def boxed(rates, reach=3, **options):
@@ -41,25 +50,25 @@ def test_van_der_pol_nearly_fills_its_basin():
 
 
 def test_more_time_proves_more():
-    short, long = (wb.certify_region(boxed(VAN_DER_POL), time_budget=seconds) for seconds in (1e-3, 30))
+    short, long = (wb.certify_region(boxed(VAN_DER_POL), time_budget=seconds) for seconds in (1e-3, 3))
     assert 0 < audited_area(short, VAN_DER_POL) < short.volume * 1.01 < long.volume
 
 
 def test_a_loop_with_sines_off_centre():
     rates = {x: y, y: -sp.sin(x - 1) - y}
-    region = wb.certify_region(boxed(rates, 4, equilibrium={x: 1}), time_budget=6)
+    region = wb.certify_region(boxed(rates, 4, equilibrium={x: 1}), time_budget=4)
     assert audited_area(region, rates, 4, centre=(1, 0)) > 30
 
 
 def test_a_discrete_loop():
     rates = {s: s + rate / 10 for s, rate in VAN_DER_POL.items()}
-    region = wb.certify_region(boxed(rates, dt=0.1), time_budget=6)
+    region = wb.certify_region(boxed(rates, dt=0.1), time_budget=4)
     assert audited_area(region, rates, discrete=True) > 10
 
 
 def test_a_parameter_range_is_covered_throughout():
     rates = {x: -y, y: x + a * (x**2 - 1) * y}
-    region = wb.certify_region(boxed(rates, parameters={a: 1}, parameter_ranges={a: (0.7, 1.3)}), time_budget=6)
+    region = wb.certify_region(boxed(rates, parameters={a: 1}, parameter_ranges={a: (0.7, 1.3)}), time_budget=4)
     for value in (0.7, 0.9, 1.3):
         assert audited_area(region, {s: rate.subs(a, value) for s, rate in rates.items()}) > 9
 
@@ -87,7 +96,7 @@ def test_a_range_that_reaches_instability_is_named():
 
 
 def test_poor_candidates_are_passed_over():
-    region = wb.certify_region(boxed(VAN_DER_POL), candidates=[x**2, x + 1, 0, x**2 + y**2], time_budget=6)
+    region = wb.certify_region(boxed(VAN_DER_POL), candidates=[x**2, x + 1, 0, x**2 + y**2], time_budget=4)
     assert audited_area(region, VAN_DER_POL) > 12
 
 
@@ -114,7 +123,7 @@ def test_the_search_aims_at_the_starts():
 
 
 def test_starts_out_of_reach_leave_the_largest_region():
-    region = wb.certify_region(boxed(VAN_DER_POL), starts={x: (-2.5, 2.5)}, time_budget=10)
+    region = wb.certify_region(boxed(VAN_DER_POL), starts={x: (-2.5, 2.5)}, time_budget=5)
     assert audited_area(region, VAN_DER_POL) > 12
 
 

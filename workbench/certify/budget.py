@@ -23,9 +23,11 @@ class Budget:
         _check_arithmetic()
 
     def part(self, seconds: float) -> "Budget":
-        """Up to this much of what is left. Its work is charged here too, and it stops at the same time of day."""
+        """Up to this much of what is left. Its work is charged here too, and its backstop leaves time for the rest."""
         part = copy.copy(self)
         part.seconds, part.charged, part._whole = min(seconds, self.left), 0.0, self
+        if 0 <= 1.5 * part.seconds < self.left:
+            part._deadline -= max(self.clock_left, 0) * (1 - 1.5 * part.seconds / self.left)
         return part
 
     @property

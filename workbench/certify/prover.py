@@ -49,7 +49,7 @@ class Prover:
         self._import_cost = _SOLVER_IMPORT
 
     @cached_property
-    def rates(self) -> tuple[sp.Expr, ...]:
+    def _rates(self) -> tuple[sp.Expr, ...]:
         """The closed loop in unit coordinates, with the ranged parameters as symbols."""
         return self.plant.unit.closed_loop(self.loop.policy, ranged=True)
 
@@ -98,7 +98,7 @@ class Prover:
             return None
         unit = self.plant.unit
         try:
-            return read(unit.z, self.rates, unit.to_unit(lyapunov), bool(self.plant.dt), self._enclose)
+            return read(unit.z, self._rates, unit.to_unit(lyapunov), bool(self.plant.dt), self._enclose)
         except Unsuitable:
             if self.method == SQUARES:
                 raise

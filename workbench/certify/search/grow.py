@@ -64,7 +64,7 @@ def grow(shape: Shape, loop: SampledLoop, starts: np.ndarray, budget: Budget) ->
 
 def _round_cost(shape: Shape, loop: SampledLoop) -> float:
     terms, settings = len(shape.weights), len(loop.jacobians)
-    seconds = 0.007 + 2e-5 * (loop.size + 8) * terms * (1 + settings) + 3e-8 * terms**3
+    seconds = 0.005 + 25 * loop.cost + 2e-5 * (loop.size + 8) * terms * (1 + settings) + 3e-8 * terms**3
     return seconds if shape.basis.degree == 2 else 2 * seconds
 
 

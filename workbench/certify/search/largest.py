@@ -79,7 +79,8 @@ def largest_region(prover: Prover, candidates: Sequence[sp.Expr], starts: Box | 
             search.offer(entry.function, budget.left / 2)
     search.finish_a_proof()
     best = search.best()
-    return replace(best.region, volume=best.worth.volume * float(prover.plant.unit.scale.prod()))
+    reason = best.region.reason if best.region.level else search.obstacle or best.region.reason
+    return replace(best.region, reason=reason, volume=best.worth.volume * float(prover.plant.unit.scale.prod()))
 
 
 class _Search:
@@ -92,6 +93,7 @@ class _Search:
             points = np.unique(np.vstack([corners(low, high, 4096), spread(low, high, 200)]), axis=0)
             self.starts = points[points.any(1)]
         self.entries: list[_Entry] = []
+        self.obstacle = ""
 
     def _worth(self, landscape: Landscape | None, level: float) -> _Worth:
         if landscape is None or not level > 0:
@@ -142,8 +144,7 @@ class _Search:
 
     def propose(self) -> None:
         """Offer functions of the search's own. The first is offered however little time is left."""
-        plant, unit = self.prover.plant, self.unit
-        loop = SampledLoop(unit.z, self.prover.rates, plant.parameter_ranges, (unit.low, unit.high), bool(plant.dt))
+        unit, loop = self.unit, SampledLoop(self.prover.loop)
         if loop.decay < 0 or self.prover.loop.moving_parameters():
             self._give_up(loop)
             return
@@ -165,10 +166,10 @@ class _Search:
     def _give_up(self, loop: SampledLoop) -> None:
         """No function can work, so offer a plain one for the prover to explain why."""
         entry = self.offer(self.unit.from_unit(sp.Add(*(z**2 for z in self.unit.z))), 0.0)
-        ranged = list(self.prover.plant.parameter_ranges)
-        if ranged and not (entry.region.level or self.prover.loop.moving_parameters()):
-            reason = f"The linearised loop is unstable at {assignment(ranged, loop.worst_setting)}."
-            self.entries[-1] = replace(entry, region=replace(entry.region, reason=reason))
+        ranged = loop.worst_parameters
+        self.entries[-1], self.obstacle = replace(entry, finished=True), entry.region.reason
+        if ranged and not self.prover.loop.moving_parameters():
+            self.obstacle = f"The linearised loop is unstable at {assignment(ranged, ranged.values())}."
 
     def _climb_degrees(self, shape: Shape, loop: SampledLoop, starts: np.ndarray) -> None:
         """Each degree starts from the last one's shape, for as long as proofs keep up and the region grows."""

@@ -17,6 +17,6 @@ def marginal_forms(z: Sequence[sp.Symbol], jacobian: np.ndarray, scale: np.ndarr
     if np.linalg.cond(shapes) < 1e6:
         modes = np.linalg.inv(shapes)
         modes /= abs(modes).max(1, keepdims=True)
-        weights = sp.Matrix((modes.conj().T @ modes).real).applyfunc(lambda w: sp.Rational(w).limit_denominator(10**6))
+        weights = sp.Matrix((modes.conj().T @ modes).real).applyfunc(lambda w: sp.Rational(w).limit_denominator(10**5))
         forms.append(sp.expand(own.dot(weights @ own)))
     return list({form.primitive()[1]: form for form in forms}.values())

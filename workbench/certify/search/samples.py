@@ -4,50 +4,57 @@ from __future__ import annotations
 
 import functools
 import itertools
-from collections.abc import Mapping, Sequence
 
 import numpy as np
 import scipy.linalg
-import sympy as sp
 
-from workbench.model.evaluate import Precise, spread, vectorised
+from workbench.certify.enclose.program import Frame, Program
+from workbench.certify.loop import Loop
+from workbench.model.evaluate import spread
 
 _MOST_CORNERS = 16
 
 
 class SampledLoop:
-    """z' = f(z), or the next z, on a box around the origin, at the corners and the middle of the parameter ranges."""
+    """z' = f(z), or the next z, on a box around the origin, at the middle and the corners of the parameter ranges.
 
-    def __init__(
-        self,
-        z: Sequence[sp.Symbol],
-        rates: Sequence[sp.Expr],
-        ranges: Mapping[sp.Symbol, tuple[sp.Expr, sp.Expr]],
-        box: tuple[np.ndarray, np.ndarray],
-        discrete: bool,
-    ) -> None:
-        self.size, (self.low, self.high), self.discrete = len(z), box, discrete
-        ends = np.array(list(ranges.values()), float).reshape(-1, 2)
-        self._settings = (
-            np.vstack([ends.mean(1), corners(ends[:, 0], ends[:, 1], _MOST_CORNERS)]) if ranges else np.zeros((1, 0))
-        )
-        self._rates = vectorised([*z, *ranges], rates)
-        precise = Precise([*z, *ranges], rates)
-        self.jacobians = np.array([precise.jacobian([0] * len(z) + list(p))[:, : len(z)] for p in self._settings])
+    `decay` is the best rate -V'/V, or share lost in a step, that the linearisation allows for the worst parameters.
+    It is zero if the linearisation is marginal or does not exist.
+    """
+
+    def __init__(self, loop: Loop) -> None:
+        plant, ends = loop.plant, np.ones(len(loop.ranges))
+        self.size, self.low, self.high, self.discrete = len(plant.x), plant.unit.low, plant.unit.high, bool(plant.dt)
+        self._settings = np.vstack([0 * ends, *(corners(-ends, ends, _MOST_CORNERS) if loop.ranges else ())])
+        self._rates = Program(Frame(loop.algebra), loop.rates)
+        self.jacobians = self._slopes(1e-6)
         decays = list(map(self._decay, self.jacobians))
-        self.decay, self.worst_setting = min(decays), self._settings[np.argmin(decays)]
+        # A rate that depends on the step of the differences comes from terms of higher order.
+        coarser = min(map(self._decay, self._slopes(1e-5)))
+        self.decay = min(decays) if abs(min(decays) - coarser) < abs(min(decays)) else 0.0
+        self.worst_parameters = loop.parameters(self._settings[np.argmin(decays)])
 
     def __call__(self, points: np.ndarray) -> np.ndarray:
         """f at points of shape (count, states), with shape (settings, count, states)."""
-        return self._rates(np.array([np.hstack([points, np.tile(p, (len(points), 1))]) for p in self._settings]))
+        rows = np.array([np.hstack([points, np.tile(setting, (len(points), 1))]) for setting in self._settings])
+        return np.moveaxis(self._rates.at(np.moveaxis(rows, -1, 0)), 0, -1)
+
+    @functools.cached_property
+    def cost(self) -> float:
+        """Roughly the seconds of counted work in one call on a few hundred points."""
+        elements, operations = self._rates.cost(2)
+        return len(self._settings) * elements * 4e-9 + operations * 4e-7
+
+    def _slopes(self, step: float) -> np.ndarray:
+        steps = step * np.eye(self.size)
+        return np.asarray((self(steps) - self(-steps)).transpose(0, 2, 1) / (2 * step))
 
     def _decay(self, a: np.ndarray) -> float:
-        """The best rate -V'/V, or share lost in a step, for the linearisation. Zero if that is marginal."""
         if not np.isfinite(a).all():
             return 0.0
         poles = np.linalg.eigvals(a)
         rate = 1 - abs(poles).max() ** 2 if self.discrete else -2 * poles.real.max()
-        return float(rate) if abs(rate) > 1e-10 * abs(poles).max() else 0.0
+        return float(rate) if abs(rate) > 1e-9 * abs(poles).max() else 0.0
 
     def lyapunov_matrix(self, weight: np.ndarray) -> np.ndarray:
         """The P for which z'Pz falls by `z' weight z` along the stable linearisation."""

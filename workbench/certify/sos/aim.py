@@ -1,5 +1,7 @@
 """Sharpen the nearest counterexample. With many states, random rays leave it several percent too high."""
 
+import functools
+
 import numpy as np
 
 from workbench.certify import rays
@@ -28,26 +30,27 @@ def _local_minimum(program: Program, start: np.ndarray, states: int) -> np.ndarr
     scale = np.where(is_state, np.linalg.norm(start[:states]), 1.0)
     nudges = 1e-7 * np.hstack([np.zeros((len(start), 1)), np.eye(len(start))])
 
-    def around(point: np.ndarray) -> np.ndarray:
-        value, change = program.at(scale[:, None] * (point[:, None] + nudges))
+    @functools.lru_cache(1)
+    def evaluate(*point: float) -> np.ndarray:
+        value, change = program.at(scale[:, None] * (np.array(point)[:, None] + nudges))
         return np.array([np.log(value), change / value])
 
     def slopes(point: np.ndarray) -> np.ndarray:
-        values = around(point)
+        values = evaluate(*point)
         return np.asarray((values[:, 1:] - values[:, :1]) / 1e-7)
 
     steepness = np.linalg.norm(slopes(start / scale)[1])
     found = minimize(
-        lambda point: around(point)[0, 0],
+        lambda point: evaluate(*point)[0, 0],
         start / scale,
         jac=lambda point: slopes(point)[0],
         method="SLSQP",
-        bounds=[(-3, 3) if state else (-1, 1) for state in is_state],
+        bounds=[(-1.5, 1.5) if state else (-1, 1) for state in is_state],
         constraints={
             "type": "ineq",
-            "fun": lambda point: around(point)[1, 0] / steepness,
+            "fun": lambda point: evaluate(*point)[1, 0] / steepness,
             "jac": lambda point: slopes(point)[1] / steepness,
         },
-        options={"maxiter": 40},
+        options={"maxiter": 25},
     )
     return np.asarray(scale * found.x)
