@@ -1,8 +1,9 @@
 """The simulated rig: it runs experiments on the compiled plant, and gives back only what sensors would record."""
 
+import copy
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cache
 
 import casadi as ca
 import numpy as np
@@ -12,11 +13,12 @@ from workbench.codegen import Flow, Graph, Integrator, Law, Status
 from workbench.codegen.schemes import System
 from workbench.experiment.signal import Signal
 from workbench.model import Plant, Problem
+from workbench.model.evaluate import vectorised
 
 TOLERANCE = 1e-10
 ESCAPE = 1e6
 
-_Loop = Callable[[Law, Law], tuple[Integrator, np.ndarray]]
+_Loop = Callable[[Law, Law, bool], Integrator]
 
 
 @dataclass(frozen=True)
@@ -38,12 +40,18 @@ class Rig:
         plant = model.plant if isinstance(model, Problem) else model
         self.dt, self.states, self.inputs = plant.dt, len(plant.x), len(plant.u)
         self.input_low, self.input_high = plant.unit.input_low, plant.unit.input_high
-        self.seconds = 0.0
-        self._loop = _closed_loops(model, plant, {**plant.parameters, **(parameters or {})})
+        self.seconds, self._silence = 0.0, Signal((sp.S.Zero,) * self.inputs)
+        self._loop, graph = _closed_loops(model, plant)
+        values = {**plant.parameters, **(parameters or {})}
+        self._constants, self._parameters = graph.values(values), {p: float(value) for p, value in values.items()}
+        self._evaluator = cache(lambda: vectorised(list(values), graph.constants))
 
-    @cached_property
-    def _silence(self) -> Signal:
-        return Signal((sp.S.Zero,) * self.inputs)
+    def varied(self, parameters: Mapping[sp.Symbol, float]) -> "Rig":
+        """A rig on the same compiled code, with other values of some parameters."""
+        other = copy.copy(self)
+        other.seconds, other._parameters = 0.0, {**self._parameters, **parameters}
+        other._constants = self._evaluator()(np.array(list(other._parameters.values())))
+        return other
 
     def clip(self, inputs: np.ndarray) -> np.ndarray:
         """What the actuators apply when asked for these inputs."""
@@ -51,7 +59,7 @@ class Rig:
 
     def is_compiled(self, policy: Law) -> bool:
         """Whether experiments under this policy run as machine code."""
-        return self._loop(policy, self._silence.law)[0].compiled
+        return self._loop(policy, self._silence.law, False).compiled
 
     def run(
         self,
@@ -61,6 +69,7 @@ class Rig:
         signal: Signal | None = None,
         *,
         pushes: np.ndarray | float = 0.0,
+        noise: np.ndarray | None = None,
         tolerance: float = TOLERANCE,
         escape: float = ESCAPE,
         rest: np.ndarray | float = 0.0,
@@ -69,10 +78,11 @@ class Rig:
     ) -> Flow:
         """Apply clip(policy + signal + push) from each start, where `pushes[start, k]` is held up to `times[k]`.
 
-        The states are recorded as `offset + scale z`.
+        The policy sees the state plus `noise`, which is held likewise. The states are recorded as `offset + scale z`.
         """
         signal = signal or self._silence
-        integrator, shared = self._loop(policy, signal.law)
+        integrator = self._loop(policy, signal.law, noise is not None)
+        shared = np.concatenate([self._constants, self.input_low, self.input_high, policy.weights, signal.law.weights])
         grid, held = times, np.asarray(pushes)
         if len(signal.switches):
             grid = np.union1d(times, signal.breaks(times[0], times[-1]))
@@ -80,6 +90,9 @@ class Rig:
             held = held[:, np.searchsorted(times, grid)]
             earlier = np.append(grid[0], grid[:-1])
             held = held + signal.level((earlier + grid) / 2)
+        if noise is not None:
+            held = np.broadcast_to(held, (len(starts), len(grid), self.inputs))
+            held = np.concatenate([held, noise[:, np.searchsorted(times, grid)]], axis=2)
         flow = integrator.run(
             starts, grid, shared, held, tolerance=tolerance, escape=escape, rest=rest, scale=scale, offset=offset
         )
@@ -100,7 +113,7 @@ class Rig:
         return Outcome(np.where(flow.status == Status.SETTLED, flow.final[:, -1], np.inf), flow.stop)
 
 
-def _closed_loops(model: Plant | Problem, plant: Plant, parameters: Mapping[sp.Symbol, sp.Expr]) -> _Loop:
+def _closed_loops(model: Plant | Problem, plant: Plant) -> tuple[_Loop, Graph]:
     """The one holder of the equations. It builds an integrator for each form of policy and signal, once."""
     unit = plant.unit
     z, v = ca.SX.sym("z", len(unit.z)), ca.SX.sym("v", len(unit.v))
@@ -109,13 +122,13 @@ def _closed_loops(model: Plant | Problem, plant: Plant, parameters: Mapping[sp.S
     rates, limits = graph.column([*unit.rates, *metered]), ca.SX.sym("limits", len(unit.v), 2)
     equations = ca.Function("plant", [z, v, graph.slots], [rates])
     bounds = np.column_stack([unit.input_low, unit.input_high])
-    constants = np.concatenate([graph.values(parameters), bounds.T.ravel()])
-    integrators: dict[tuple[str, str], Integrator] = {}
+    integrators: dict[tuple[str, str, bool], Integrator] = {}
 
-    def build(policy: ca.Function, signal: ca.Function) -> Integrator:
+    def build(policy: ca.Function, signal: ca.Function, noisy: bool) -> Integrator:
         time, push, total = ca.SX.sym("t"), ca.SX.sym("push", len(unit.v)), ca.SX.sym("total", len(metered))
         weights, tones = policy.sx_in(1), ca.SX.sym("tones", signal.numel_in(1))
-        asked = policy(z, weights) + signal(time, tones) + push
+        noise = ca.SX.sym("noise", z.numel() * noisy)
+        asked = policy(z + noise if noisy else z, weights) + signal(time, tones) + push
         for k in np.flatnonzero(np.isfinite(bounds).any(1)):
             asked[k] = ca.if_else(
                 asked[k] < limits[k, 0], limits[k, 0], ca.if_else(asked[k] > limits[k, 1], limits[k, 1], asked[k])
@@ -124,12 +137,13 @@ def _closed_loops(model: Plant | Problem, plant: Plant, parameters: Mapping[sp.S
         if plant.dt:
             rate += ca.vertcat(ca.SX.zeros(z.shape), total)
         shared = ca.vertcat(graph.slots, ca.vec(limits), weights, tones)
-        return Integrator(System(time, ca.vertcat(z, total), push, shared, rate, z.numel()), plant.dt)
+        system = System(time, ca.vertcat(z, total), ca.vertcat(push, noise), shared, rate, z.numel())
+        return Integrator(system, plant.dt)
 
-    def loop(policy: Law, signal: Law) -> tuple[Integrator, np.ndarray]:
-        key = policy.form, signal.form
+    def loop(policy: Law, signal: Law, noisy: bool) -> Integrator:
+        key = policy.form, signal.form, noisy
         if key not in integrators:
-            integrators[key] = build(policy.function, signal.function)
-        return integrators[key], np.concatenate([constants, policy.weights, signal.weights])
+            integrators[key] = build(policy.function, signal.function, noisy)
+        return integrators[key]
 
-    return loop
+    return loop, graph

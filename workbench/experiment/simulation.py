@@ -88,7 +88,7 @@ def simulate(
     if not 1e-15 <= positive(tolerance, "tolerance") < 1:
         raise InputError(f"tolerance must be from 1e-15 up to 1, and it is {tolerance}.")
     law, signal = _read_once(_read_policy, plant, policy), _read_once(Signal.read, plant, exploration)
-    limits = {"tolerance": float(tolerance), "escape": positive(escape, "escape")}
+    limits: dict[str, Any] = {"tolerance": float(tolerance), "escape": positive(escape, "escape")}
     flow = _rig(plant).run(law, unit.points(starts), grid, signal, scale=unit.scale, offset=unit.x_rest, **limits)
     return Run(plant, grid, flow.states, _STATUS_NAMES[flow.status], flow.stop, law, signal)
 

@@ -21,8 +21,10 @@ def typing_error(point: Sequence[sp.Expr], scale: np.ndarray) -> np.ndarray:
     return error
 
 
-def refine(drift: Sequence[sp.Expr], symbols: Sequence[sp.Symbol], typed: Point, scale: np.ndarray) -> Point:
-    """The point near `typed` where the drift is zero to rounding, moving inputs before states."""
+def refine(
+    drift: Sequence[sp.Expr], symbols: Sequence[sp.Symbol], typed: Point, scale: np.ndarray, near: bool = True
+) -> Point:
+    """The point where the drift is zero to rounding, moving inputs before states. It must be `near` the typed one."""
     function = Precise(symbols, drift)
     n, error = len(scale), typing_error(typed, scale)
 
@@ -47,6 +49,8 @@ def refine(drift: Sequence[sp.Expr], symbols: Sequence[sp.Symbol], typed: Point,
     residual = function.value(typed)
     worst = int(np.argmax(np.nan_to_num(abs(residual) / scale, nan=np.inf)))
     nearest = preferred or closest
+    if nearest and not near:
+        return nearest
     remedy = (
         f"The nearest point at rest is {assignment(symbols, nearest)}: give it with equilibrium={{...}}."
         if nearest
