@@ -27,6 +27,7 @@ _PUBLIC = {
     "model.requirements": ["Requirements"],
     "studies.compare": ["Comparison", "compare"],
     "studies.derive": ["Derivation", "derive"],
+    "studies.sweep": ["Replay", "Sweep", "sweep"],
     "studies.verification": ["Verification"],
     "studies.verify": ["certify_controller", "verify"],
     "learn": [

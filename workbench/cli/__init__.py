@@ -6,7 +6,7 @@ from collections.abc import Callable
 from cyclopts import App, CycloptsError
 
 from workbench import __version__
-from workbench.cli import commands
+from workbench.cli import commands, sweep
 from workbench.cli.terminal import complain
 from workbench.errors import InputError
 
@@ -25,6 +25,7 @@ _COMMANDS: list[Callable[..., int | None]] = [
     commands.verify,
     commands.certify,
     commands.compare,
+    sweep.sweep,
 ]
 for position, command in enumerate(_COMMANDS):
     app.command(command, sort_key=position)

@@ -1,7 +1,7 @@
 """Write a study's files so that an interrupted run leaves the earlier ones whole."""
 
 import tempfile
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -23,14 +23,15 @@ def check_writable(folder: Path) -> None:
         tempfile.TemporaryFile(dir=existing).close()
 
 
-def write_together(folder: Path, files: Mapping[str, str | None]) -> None:
-    """Stage every file, then move them all into place. A file whose text is None is removed."""
+def write_together(folder: Path, files: Mapping[str, Iterable[str] | None]) -> None:
+    """Stage every file, then move them all into place. A text may come line by line, and None removes its file."""
     with _explained(folder):
         folder.mkdir(parents=True, exist_ok=True)
         with tempfile.TemporaryDirectory(dir=folder, prefix=".staging-") as staging:
             for name, text in files.items():
                 if text is not None:
-                    Path(staging, name).write_text(text, encoding="utf-8", newline="")
+                    with Path(staging, name).open("w", encoding="utf-8", newline="") as file:
+                        file.writelines([text] if isinstance(text, str) else text)
             try:
                 _move(Path(staging), folder, files)
             except KeyboardInterrupt:  # the moves take microseconds, and half of them would mix two runs
@@ -38,7 +39,7 @@ def write_together(folder: Path, files: Mapping[str, str | None]) -> None:
                 raise
 
 
-def _move(staging: Path, folder: Path, files: Mapping[str, str | None]) -> None:
+def _move(staging: Path, folder: Path, files: Mapping[str, Iterable[str] | None]) -> None:
     for name, text in files.items():
         if text is None:
             (folder / name).unlink(missing_ok=True)

@@ -199,6 +199,12 @@ def _agreement_claim(plant: Plant, agreement: Agreement) -> Claim:
     return Claim(statement, "refuted", f"{evidence} So proofs about the model say nothing of the rig.", True, remedy)
 
 
+def check_reads_logs(learner: Learner, plant: Plant) -> None:
+    """Refuse a learner that needs the rig."""
+    if learner.label != (fitting := "lspi" if plant.dt else "off-policy"):
+        raise InputError(f"{learner.label} cannot learn from a log with noise. Use the learner {fitting}.")
+
+
 def study_log(
     declared: Problem | UnmodelledProblem,
     data: Any,
@@ -210,8 +216,7 @@ def study_log(
 ) -> LogStudy:
     """Read and learn. Where the log is too noisy or too quiet for the usual windows, try once more with longer ones."""
     problem = declared if isinstance(declared, Problem) else declared.frame
-    if learner.label != (fitting := "lspi" if problem.plant.dt else "off-policy"):
-        raise InputError(f"{learner.label} cannot learn from a log with noise. Use the learner {fitting}.")
+    check_reads_logs(learner, problem.plant)
     with stage("reading the log"):
         record = read_log(problem.plant, data, columns)
     blank = LogStudy(name=name, problem=problem, record=record, settings={"seed": seed}, seconds=stage.seconds)

@@ -6,7 +6,7 @@ import json
 import math
 import platform
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from importlib import import_module
@@ -87,7 +87,7 @@ class Study(ABC):
     def findings(self) -> dict[str, Any]:
         """This study's own keys of result.json."""
 
-    def attachments(self) -> dict[str, str | None]:
+    def attachments(self) -> Mapping[str, Iterable[str] | None]:
         """More files by name. None marks one that an earlier run may have left, and that would now mislead."""
         return {}
 

@@ -55,7 +55,7 @@ def verify(
     unmodelled = problem if isinstance(problem, UnmodelledProblem) and data is not None else None
     problem = require_problem(unmodelled.frame if unmodelled else problem, "verify")
     plant, stage, log = problem.plant, Stages(), None
-    requirements = _checked(plant, requirements, seed, time_budget)
+    requirements = checked_requirements(plant, requirements, seed, time_budget)
     method = choose(learner, bool(plant.dt))
     if data is not None:
         log = study_log(unmodelled or problem, data, columns, method, seed, name, stage)
@@ -113,7 +113,7 @@ def certify_controller(
     if not isinstance(model, Plant | Problem):
         raise InputError(f"certify_controller needs a Plant or a Problem, and got a {type(model).__name__}.")
     plant, problem = (model.plant, model) if isinstance(model, Problem) else (model, None)
-    requirements, stage = _checked(plant, requirements, seed, time_budget), Stages()
+    requirements, stage = checked_requirements(plant, requirements, seed, time_budget), Stages()
     if requirements.suboptimality and not problem:
         raise InputError("A bound on suboptimality needs a cost. Pass a Problem, or drop that requirement.")
     laws = starting_policy(problem) if problem and policy is None else plant.adopt_policy(policy, "policy")
@@ -154,7 +154,7 @@ def check_seed(seed: int) -> None:
     whole(seed, "seed", 0, 2**63 - 1)
 
 
-def _checked(plant: Plant, requirements: Any, seed: int, time_budget: float | None) -> Requirements:
+def checked_requirements(plant: Plant, requirements: Any, seed: int, time_budget: float | None) -> Requirements:
     """Refuse bad settings before any long work."""
     check_seed(seed)
     if time_budget is not None:
