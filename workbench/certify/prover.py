@@ -137,4 +137,5 @@ def _inward(end: sp.Expr) -> sp.Rational:
 def _shortfall(found: Level) -> str:
     if not found.finished:
         return "The time budget ran out. A larger time_budget may prove more."
-    return f"No sum-of-squares certificate of a size that fits was found at any {'higher ' * bool(found.level)}level."
+    levels = "any higher level" if found.level else "any level"
+    return f"No sum-of-squares certificate was found at {levels}, within the size limit and the time budget."

@@ -104,13 +104,16 @@ class _Claim:
         """Step down from `first` in growing strides until a level is proved, then bisect."""
         failed = level = first
         for stride in 0.005 * 5.0 ** np.arange(_MOST_ATTEMPTS):
+            before = budget.left
             if self._is_proved(level, extra, budget):
                 proved = level
             else:
                 failed = level
             if proved >= failed * (1 - tolerance) or budget.spent or (not proved and stride > 20):
                 break
-            level = math.sqrt(proved) * math.sqrt(failed) if proved else failed * math.exp(-stride)
+            # With few attempts left in the budget, a safe level is worth more than a tight one.
+            caution = 3 * 0.25 ** (budget.left / max(before - budget.left, 1e-9))
+            level = math.sqrt(proved) * math.sqrt(failed) if proved else failed * math.exp(-max(stride, caution))
         return proved
 
     def _is_proved(self, level: float, extra: int, budget: Budget) -> bool:
