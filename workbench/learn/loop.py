@@ -35,6 +35,7 @@ class Attempt:
     failure: str | None
     trace: tuple[Stretch, ...] = ()
     score: Score | None = None
+    radius: float = 1.0  # the share of the domain that the data were drawn from
 
     @property
     def last(self) -> Update:
@@ -43,8 +44,8 @@ class Attempt:
 
     @property
     def residual(self) -> float:
-        """The share of the cost that the last fit left unexplained, or infinity without convergence."""
-        return np.inf if self.failure else self.last.fit.residual
+        """The share of the cost that the last fit left unexplained, or infinity unless it converged on the domain."""
+        return np.inf if self.failure or self.radius < 1 else self.last.fit.residual
 
     @property
     def exact(self) -> bool:

@@ -82,7 +82,7 @@ def learn(problem: Problem, learner: Learner, seed: int = 0, rig: Rig | None = N
     if not (judged_by_start := search.judge is not None):
         search.attempt(degrees[0], 0.1)
     search.climb(degrees)
-    for radius in () if search.is_online else (0.3, 0.05):
+    for radius in () if search.is_online else (0.3, 0.05, 0.005):
         if search.best is None or search.best.failure:
             search.attempt(degrees[0], radius)
     chosen, policy, failure = search.outcome()
@@ -153,6 +153,8 @@ class _Search:
         for degree, following in zip(degrees, [*degrees[1:], None]):
             ratio = _ratio(self.best)
             attempt = self.attempt(degree, 1.0)
+            if attempt.score and attempt.score.ratio_if_mended < ratio * (1 - _WORTH_GOING_ON) and not self.is_online:
+                attempt = self.attempt(degree, 1.0, plenty=2)
             if following is None or (self.best and self.best.exact):
                 return
             cheap = following <= 8 and self.task.features(following).phi.size <= _CHEAP_BASIS
@@ -160,20 +162,21 @@ class _Search:
             paid = _ratio(self.best) < ratio * (1 - _WORTH_GOING_ON * max(1, following / 8))
             idle = 0 if sharpening or paid else idle + 1
             residual = attempt.residual
-            if idle >= (1 if residual < 10 * _GOOD_FIT else 3):
+            patience = 1 if residual < 10 * _GOOD_FIT else 6 if attempt.score and attempt.score.ratio > 1.5 else 3
+            if idle >= patience:
                 return
 
-    def attempt(self, degree: int | None, radius: float) -> Attempt:
+    def attempt(self, degree: int | None, radius: float, plenty: int = 1) -> Attempt:
         """Learn on one basis, with data from within `radius` of the domain, and judge the outcome."""
         task, guide = self.task, self.guide
         features, policy = task.features(degree), guide.last.policy if guide else task.start
-        count = self.learner.site_count(features)
+        count = plenty * self.learner.site_count(features)
         if self.is_online:
             sites = Sites.at(draw(task.low, task.high, count, self.rng))
         else:
             sites = find_sites(task, policy, count, radius, self.rng)
         trial = Trial(task, features, sites, self._recorder(sites), self.rng, guide.last.value if guide else None)
-        attempt = iterate(self.learner, trial, policy)
+        attempt = replace(iterate(self.learner, trial, policy), radius=radius)
         needless = self.best is not None and self.best.residual < _GOOD_FIT and not attempt.exact
         if attempt.iterations and not needless:
             progress.report("judging the policy on fresh starts")

@@ -46,6 +46,11 @@ class Score:
         """Whether the policy is at least as good as the reference, to the accuracy of the runs."""
         return self.lost == 0 and max(self.ratio, self.mean) <= 1 + 1e-6
 
+    @property
+    def ratio_if_mended(self) -> float:
+        """The ratio without the charge for lost starts, if there are so few that better data may win them back."""
+        return self.ratio / _LOST ** (self.lost / _JUDGED_STARTS) if 0 < self.lost <= _JUDGED_STARTS / 20 else np.inf
+
 
 def draw(low: np.ndarray, high: np.ndarray, count: int, rng: np.random.Generator) -> np.ndarray:
     """Random points: half uniform in the domain, and half spread evenly over the distance to its edge."""
@@ -78,7 +83,10 @@ def find_sites(task: Task, policy: Function, count: int, radius: float, rng: np.
     Each point is weighted so that the fit is about as good, relative to the cost there, near rest as far from it.
     Where the policy brings too little to rest, the points are drawn near the equilibrium instead.
     """
-    starts = radius * draw(task.low, task.high, count, rng)
+    starts = draw(task.low, task.high, count, rng)
+    starts[1::2] = task.low + (task.high - task.low) * rng.beta(0.5, 0.5, starts[1::2].shape)  # fits fray at the faces
+    starts[::8] *= 10 ** rng.uniform(-2.5, 0, (len(starts[::8]), 1))  # these pin the gain at the equilibrium
+    starts *= radius
     paths = homeward_paths(task, policy, starts, rng)
     if len(paths) < count / 2:
         return Sites.at(min(1, 0.1 / radius) * starts)

@@ -69,6 +69,7 @@ def _attempts(learning: Learning) -> Table:
         fit = attempt.last.fit.residual if attempt.iterations else np.nan
         ratio = number(score.ratio, 5) if score and not score.lost else "–"
         basis = f"degree {features.bases.degree}" if features.bases.degree else "declared"
+        basis += f", within {attempt.radius:.1%} of the domain" if attempt.radius < 1 else ""
         rows.append(
             [
                 basis,

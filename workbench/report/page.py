@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import decimal
 import html
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -82,3 +83,9 @@ def number(value: float, digits: int = 4) -> str:
     if np.isnan(value):
         return "–"
     return f"{value + 0.0:.{digits}g}".replace("e-0", "e-").replace("e+0", "e").replace("e+", "e").replace("inf", "∞")
+
+
+def rounded(bound: float, up: bool, digits: int = 5) -> str:
+    """A bound for people, rounded in the direction that keeps it true."""
+    context = decimal.Context(digits, decimal.ROUND_CEILING if up else decimal.ROUND_FLOOR)
+    return number(float(context.create_decimal(repr(float(bound)))), max(digits, 5))

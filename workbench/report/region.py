@@ -3,14 +3,17 @@
 from typing import Any
 
 import numpy as np
+import sympy as sp
 from matplotlib.axes import Axes
 
 from workbench.codegen import Law
+from workbench.model import Plant
 from workbench.report.charts import COLOURS, chart
-from workbench.report.page import Block, Equations, Section, number
+from workbench.report.page import Block, Equations, Section, rounded
 from workbench.report.planes import Plane, planes
 from workbench.studies.guarantees import Guarantees
 from workbench.studies.loop import ClosedLoop
+from workbench.studies.performance import percent
 from workbench.studies.witness import Witness
 
 _GREEN, _RED = COLOURS[2], "#c22222"
@@ -23,20 +26,28 @@ def region_section(loop: ClosedLoop, guarantees: Guarantees) -> Section:
     function = None
     if region.level:
         blocks = [
-            f"The region is the piece of W ≤ {number(region.level, 6)} around the equilibrium. It lies in the domain, "
+            f"The region is the piece of W ≤ {rounded(region.level, up=False)} around the equilibrium. It lies in the domain, "
             "and on it W is positive and strictly decreases, except at the equilibrium itself.",
             Equations([("W", region.lyapunov)]),
         ]
-        function = Law.of(plant.unit.z, [plant.unit.to_unit(plant.adopt(region.lyapunov, "The Lyapunov function"))])
+        function = _law(plant, region.lyapunov)
+    gap = guarantees.suboptimality
+    value = _law(plant, gap.value) if gap else None
     for plane in planes(plant):
         caption = "The closed loop's flow over the domain" + (", and the proved region." if function else ".")
         with plane.chart(blocks, caption, "change of the state") as axes:
             _portrait(axes, plane, loop)
             if function:
                 _shade(axes, plane.shown(plane.outline(function, region.level)))
+            if gap and value and len(plane.axes) == 2:
+                axes.plot(*plane.shown(plane.outline(value, gap.level)), ":", label=f"cost within {percent(gap.bound)}")
             if guarantees.box:
                 _frame(axes, np.array(guarantees.box, float)[list(plane.axes)])
     return Section("Region of attraction", blocks)
+
+
+def _law(plant: Plant, function: sp.Expr) -> Law:
+    return Law.of(plant.unit.z, [plant.unit.to_unit(plant.adopt(function, "The function"))])
 
 
 def _portrait(axes: Axes, plane: Plane, loop: ClosedLoop) -> None:

@@ -9,6 +9,7 @@ from workbench.codegen import Law
 from workbench.experiment.optimise import Trajectory, best_trajectories
 from workbench.learn.survey import draw
 from workbench.model import Problem
+from workbench.report.page import rounded
 from workbench.studies.loop import ClosedLoop, Runs
 from workbench.studies.study import Claim
 from workbench.symbolic.lqr import lqr
@@ -69,10 +70,7 @@ class Performance:
 
 def percent(share: float) -> str:
     """A share as a percentage of two significant digits, rounded up so that `at most` stays true."""
-    if share <= 1e-5:
-        return "0.001%"
-    step = 10.0 ** (np.floor(np.log10(100 * share)) - 1)
-    return f"{np.format_float_positional(np.ceil(100 * share / step) * step, 6, trim='-')}%"
+    return f"{rounded(max(100 * share, 0.001), up=True, digits=2)}%"
 
 
 def measure(loop: ClosedLoop, problem: Problem | None, rng: np.random.Generator, optimise: bool = True) -> Performance:

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import sympy as sp
 
-from workbench.certify import Region
+from workbench.certify import Region, Suboptimality
 from workbench.learn import Learning
 from workbench.model import Plant, Problem
 from workbench.model.evaluate import Precise
@@ -58,13 +58,18 @@ class Verification(Study):
 
     @cached_property
     def value(self) -> sp.Expr | None:
-        """The learned value function."""
+        """The learned value function or, for the user's own controller, the one that bounds its cost."""
         return None if self.inner_value is None else self.plant.present(self.inner_value)
 
     @property
     def region(self) -> Region:
         """The proved region of attraction. Its level is 0.0 if nothing is proved."""
         return self.guarantees.region
+
+    @property
+    def suboptimality(self) -> Suboptimality | None:
+        """The proved bound on the excess cost, if there is one."""
+        return self.guarantees.suboptimality
 
     @cached_property
     def K(self) -> np.ndarray:

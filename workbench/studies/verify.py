@@ -1,10 +1,12 @@
 """The main job: learn a controller or take the user's own, prove what holds, and test the rest."""
 
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import fields
 from typing import Any
 
 import numpy as np
+import sympy as sp
 
 from workbench.errors import InputError, positive, whole
 from workbench.experiment import Rig
@@ -22,7 +24,8 @@ from workbench.studies.sampling import sample_and_hold
 from workbench.studies.study import Claim, Stages
 from workbench.studies.truth import Truth
 from workbench.studies.verification import Verification
-from workbench.symbolic.lqr import starting_policy
+from workbench.symbolic.lqr import lqr, starting_policy
+from workbench.symbolic.series import series_solution
 
 
 def verify(
@@ -119,7 +122,8 @@ def certify_controller(
     laws = starting_policy(problem) if problem and policy is None else plant.adopt_policy(policy, "policy")
     function = None if lyapunov is None else plant.adopt(lyapunov, "lyapunov")
     loop = ClosedLoop.of(plant, Rig(model), laws)
-    guarantees = establish(loop, problem, function, requirements, time_budget, stage)
+    value = _reference_value(problem) if problem else None
+    guarantees = establish(loop, problem, value, requirements, time_budget, stage, function)
     with stage("testing the controller"):
         performance = measure(loop, problem, np.random.default_rng([seed, 1]))
         sampling = sample_and_hold(loop, guarantees.region)
@@ -129,13 +133,23 @@ def certify_controller(
         claims=(*guarantees.claims, *performance.claims(), *sampling.claims()),
         problem=problem,
         loop=loop,
-        inner_value=None,
+        inner_value=value if guarantees.suboptimality else None,
         guarantees=guarantees,
         performance=performance,
         sampling=sampling,
         settings={"seed": seed, "time_budget": time_budget},
         seconds=stage.seconds,
     )
+
+
+def _reference_value(problem: Problem) -> sp.Expr:
+    """The best guess at the optimal value that needs no learning."""
+    if problem.exact_value is not None:
+        return problem.exact_value
+    if len(problem.plant.x) <= 4:
+        with suppress(InputError):  # a plant with a kink at rest has no series
+            return problem.plant.adopt(series_solution(problem, 4).value, "The series")
+    return lqr(problem).value
 
 
 def require_problem(problem: Any, call: str) -> Problem:
