@@ -26,8 +26,8 @@ def region_section(loop: ClosedLoop, guarantees: Guarantees) -> Section:
     function = None
     if region.level:
         blocks = [
-            f"The region is the piece of W ≤ {rounded(region.level, up=False)} around the equilibrium. It lies in the domain, "
-            "and on it W is positive and strictly decreases, except at the equilibrium itself.",
+            f"The region is the piece of W ≤ {rounded(region.level, up=False)} around the equilibrium. "
+            "It lies in the domain, and on it W is positive and strictly decreases, except at the equilibrium itself.",
             Equations([("W", region.lyapunov)]),
         ]
         function = _law(plant, region.lyapunov)
