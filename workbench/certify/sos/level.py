@@ -7,7 +7,6 @@ because its least value there is taken where it cannot decrease, which is the or
 
 from __future__ import annotations
 
-import itertools
 import math
 from collections.abc import Iterable, Sequence
 
@@ -61,12 +60,14 @@ def proved_level(
     else:
         walls = [(high - x) * (x - low) for x, (low, high) in zip(lyapunov.ring.gens, box)]
         level = upper
-    reserve = 1.0 - tolerance / 2
-    for target in itertools.chain(targets, walls):
-        if not 0 < level < math.inf or budget.spent or _starts_negative(target):
+    claims, level = [*walls, *targets], level * (1 - tolerance / 2)
+    if any(map(_starts_negative, claims)):
+        return 0.0
+    for target in claims:
+        if not 0 < level < math.inf or budget.spent:
             return 0.0
-        level = _Claim(target, lyapunov, walls).largest_level(level * reserve, tolerance, budget)
-        reserve = 1.0
+        reserve = 0.0 if target is claims[-1] else budget.left * 2 / 3
+        level = _Claim(target, lyapunov, walls, budget, reserve).largest_level(level, tolerance)
     return level
 
 
@@ -86,43 +87,54 @@ def _ellipsoid_level(lyapunov: Polynomial, box: Sequence[tuple[sp.Rational, sp.R
 
 
 class _Claim:
-    """That `target` is positive where `lyapunov <= level` and every wall is nonnegative, the origin aside."""
+    """That `target` is positive where `lyapunov <= level` and every wall is nonnegative, the origin aside.
 
-    def __init__(self, target: Polynomial, lyapunov: Polynomial, walls: Sequence[Polynomial]) -> None:
+    Once some level is proved, the last `reserve` seconds of the budget are left for the claims that follow.
+    """
+
+    def __init__(
+        self, target: Polynomial, lyapunov: Polynomial, walls: Sequence[Polynomial], budget: Budget, reserve: float
+    ) -> None:
+        self.budget, self.reserve = budget, reserve
         axes = _coordinates(target, lyapunov)
         self.target, self.lyapunov, *self.walls = (compose(p, axes) for p in (target, lyapunov, *walls))
 
-    def largest_level(self, first: float, tolerance: float, budget: Budget) -> float:
+    def largest_level(self, first: float, tolerance: float) -> float:
         """Use the smallest program, and then a larger one if that proves clearly more."""
-        level = self._search(0.0, first, 0, tolerance, budget)
+        level = self._search(0.0, first, 0, tolerance)
         higher = min(1.01 * level, first)
-        if level < first * (1 - tolerance) and (not level or self._is_proved(higher, 1, budget)):
-            return self._search(higher, first, 1, tolerance, budget)
+        if level >= first * (1 - tolerance) or self._must_stop(level):
+            return level
+        if not level or self._is_proved(higher, 1):
+            return self._search(higher, first, 1, tolerance)
         return level
 
-    def _search(self, proved: float, first: float, extra: int, tolerance: float, budget: Budget) -> float:
+    def _search(self, proved: float, first: float, extra: int, tolerance: float) -> float:
         """Step down from `first` in growing strides until a level is proved, then bisect."""
         failed = level = first
         for stride in 0.005 * 5.0 ** np.arange(_MOST_ATTEMPTS):
-            before = budget.left
-            if self._is_proved(level, extra, budget):
+            before = self.budget.left
+            if self._is_proved(level, extra):
                 proved = level
             else:
                 failed = level
-            if proved >= failed * (1 - tolerance) or budget.spent or (not proved and stride > 20):
+            if proved >= failed * (1 - tolerance) or self._must_stop(proved) or (not proved and stride > 20):
                 break
             # With few attempts left in the budget, a safe level is worth more than a tight one.
-            caution = 3 * 0.25 ** (budget.left / max(before - budget.left, 1e-9))
+            caution = 3 * 0.25 ** (self.budget.left / max(before - self.budget.left, 1e-9))
             level = math.sqrt(proved) * math.sqrt(failed) if proved else failed * math.exp(-max(stride, caution))
         return proved
 
-    def _is_proved(self, level: float, extra: int, budget: Budget) -> bool:
+    def _must_stop(self, proved: float) -> bool:
+        return self.budget.spent or (proved > 0 and self.budget.left < self.reserve)
+
+    def _is_proved(self, level: float, extra: int) -> bool:
         scales = _radii(self.lyapunov, level)
         constraints = [stretch(g, scales) for g in (rational(level) - self.lyapunov, *self.walls)]
         program = plan(stretch(self.target, scales), constraints, extra)
         if program is None or (extra and max(program.sizes) > _LARGEST_RAISED_BLOCK):
             return False
-        factors = find_factors(program, budget)
+        factors = find_factors(program, self.budget)
         return factors is not None and holds(program, factors)
 
 
