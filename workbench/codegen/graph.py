@@ -12,6 +12,7 @@ import casadi as ca
 import numpy as np
 import sympy as sp
 
+from workbench.codegen.columns import LONG_BATCH, by_columns
 from workbench.codegen.kernel import SHARED, Kernel
 from workbench.model.expressions import substitute
 
@@ -207,5 +208,7 @@ class Law:
     def __call__(self, points: np.ndarray) -> np.ndarray:
         """Values of shape (..., size) at points of shape (..., dimension). Nothing is compiled for this."""
         points = np.asarray(points, float)
-        (values,) = _interpreter(self.function)(points.reshape(-1, points.shape[-1]), self.weights)
+        rows = points.reshape(-1, points.shape[-1])
+        quick = by_columns(self.function) if len(rows) >= LONG_BATCH else None
+        values = quick(rows, self.weights) if quick else _interpreter(self.function)(rows, self.weights)[0]
         return values.reshape(*points.shape[:-1], self.size)
