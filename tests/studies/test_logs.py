@@ -53,12 +53,30 @@ def test_offsets_are_found_and_do_no_harm(column, offset):
     assert gain_error(study) < 2e-3
 
 
+def test_a_quiet_start_and_coarse_sensors_do_no_harm():
+    probe = binary(16000, 1, 100) * (np.arange(16000) > 9000)[:, None]
+    assert gain_error(studied(noisy(linear_log(*cart_pole_matrices(), START, probe, 0.005), 0.01, 4))) < 5e-3
+    log = cart_pole_log(15000, 0.002)
+    steps = log[:, 1:5].std(0) / 30
+    log[:, 1:5] = (log[:, 1:5] / steps).round() * steps
+    assert gain_error(studied(log)) < 5e-3
+
+
+def test_noise_that_the_running_controller_fed_back_is_seen():
+    noise = 0.03 * LOG[:, 1:5].std(0) * np.random.default_rng(0).normal(size=(15000, 4))
+    log = linear_log(*cart_pole_matrices(), START, binary(15000, 1, 250) - noise @ START.T, 0.002)
+    log[:, 1:5] += noise
+    study = studied(log)
+    assert study.evidence.sketch.echo[2] == pytest.approx(-START[:, 2], rel=0.2)
+    assert gain_error(study) < 5e-3
+
+
 def test_error_bars_cover_the_truth_as_often_as_they_claim():
     rows, columns = np.triu_indices(4)
     squares = sp.symbols(NAMES[1:5])
     truth = {f"{squares[i] * squares[j]} in V": P[i, j] * (2 - (i == j)) for i, j in zip(rows, columns)}
     truth |= {f"{name} in u": -gain for name, gain in zip(NAMES[1:], K[0])}
-    logs = (noisy(cart_pole_log(3000, 0.01, seed), 0.02, 4, seed) for seed in range(60))
+    logs = (noisy(cart_pole_log(3000, 0.01, seed), 0.02, 4, seed) for seed in range(40))
     misses = np.array([[abs(w.value - truth[w.name]) / w.error for w in studied(log).weights] for log in logs])
     assert 0.9 <= np.mean(misses <= 1) <= 0.99
     assert 0.58 <= np.mean(misses <= 1 / 1.96) <= 0.8

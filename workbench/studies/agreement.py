@@ -110,7 +110,7 @@ def _fit(evidence: Evidence, model: _Model, declared: np.ndarray) -> Sequence[np
     sketch, sizes = evidence.sketch, np.where(declared, abs(declared), 1.0)
     windows, doubt = [piece.windows() for piece in evidence.survey], np.maximum(sketch.misfit, 1e-5 * sketch.motion)
     weights = np.concatenate([piece.weights for piece in evidence.survey])
-    change = weights * np.vstack([each.change @ each.states for each in windows])
+    change = weights * np.vstack([piece.change @ piece.log.states for piece in evidence.survey])
     spans = weights * np.concatenate([each.integral.sum(1) for each in windows])[:, None]
 
     def left(moves: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

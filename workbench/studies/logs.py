@@ -49,7 +49,8 @@ class LogStudy(Study):
         problem: the declared problem or, without a model, the same on dynamics fitted to the log.
         unusable: why there is no controller, if there is none.
         weights: of the value and the actor.
-        K, K_error: u - u_rest = -K (x - x_rest) near rest, and the half-width of each entry's 95% error bar.
+        K, K_error: u - u_rest = -K (x - x_rest) near rest, and the half-width of each entry's error bar:
+            95% for noise, widened on a nonlinear plant by a guess at the basis's error.
         agreement: how well the declared model explains the log.
         performance: without a model, how the controller does on the fitted dynamics.
     """
@@ -143,7 +144,7 @@ class LogStudy(Study):
         if self.K is None or self.K_error is None:
             return Claim(statement, "undecided", str(self.unusable), True)
         share = number(100 * np.linalg.norm(self.K_error) / (np.linalg.norm(self.K) + 1e-300), 2)
-        evidence = f"From {self.record.steps} steps, the 95% error bars of the gain at rest are {share}% of its size."
+        evidence = f"From {self.record.steps} steps, the error bars of the gain at rest are {share}% of its size."
         return Claim(statement, "tested", " ".join([evidence, *self.record.notes]), True)
 
     def summary(self) -> dict[str, Any]:
@@ -292,10 +293,11 @@ def _with_controller(study: LogStudy, search: LogSearch, best: Candidate, learne
         np.append(last.value.weights, last.policy.weights),
         np.hstack([best.value_draws, best.actor_draws]).std(0),
     )
+    gain = search.gains(attempt.features, last.policy.weights)
     return replace(
         study,
         learning=learning,
         weights=tuple(map(Weight, attempt.features.labels(), found.tolist(), (_BAR * errors).tolist())),
-        K=search.gains(attempt.features, last.policy.weights) / scale,
-        K_error=_BAR * best.gains.std(0) / scale,
+        K=gain / scale,
+        K_error=(_BAR * best.gains.std(0) + search.basis_error(gain)) / scale,
     )

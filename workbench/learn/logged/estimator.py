@@ -15,6 +15,7 @@ from workbench.learn.logged.pieces import Piece
 from workbench.learn.logged.sketch import Sketch
 from workbench.learn.regression import Fit, LearningError, solve
 
+_QUIET = 0.3
 _MOST_NOISE = 0.7  # the share of the regressor, in its worst direction, that may be noise
 
 
@@ -29,10 +30,11 @@ class Estimate(Fit):
 class Whitener:
     """Mixes a piece's equations so that their errors are independent and alike, for a value near z' p z.
 
-    Only the efficiency of the estimate depends on how good `p` and the sketch are.
+    `typical` is the mean square of each entry of p z over the log, which keeps its quiet stretches from counting for
+    too much. Only the efficiency of the estimate depends on how good `p` and the sketch are.
     """
 
-    def __init__(self, piece: Piece, sketch: Sketch, p: np.ndarray) -> None:
+    def __init__(self, piece: Piece, sketch: Sketch, p: np.ndarray, typical: np.ndarray) -> None:
         log, floor = piece.log, 1e-3 * sketch.noise.max() ** 2 / len(piece.log.states) + 1e-30
         lengths, slopes = log.lengths[:-1, None], log.states @ p
         if log.discrete:
@@ -44,10 +46,10 @@ class Whitener:
                 / 2
             )
             leaving, arriving = slopes[:-1] + moving, slopes[1:] - moving
-        sensors, drift = sketch.noise**2, slopes[1:] ** 2 @ (sketch.drift + floor)
-        own = (leaving**2 + arriving**2) @ sensors + drift + 0.1 * drift.mean() + 1e-300
+        sensors, drift = sketch.noise**2, (slopes[1:] ** 2 + _QUIET * typical) @ (sketch.drift + floor)
+        own = (leaving**2 + arriving**2) @ sensors + drift + 1e-300
         shared = -(arriving[:-1] * leaving[1:]) @ sensors
-        steady = 0.01 * np.mean(slopes**2 @ sensors)  # keeps the quietest moments from counting for too much
+        steady = _QUIET * typical @ sensors
         steps = sparse.diags_array(
             [shared - steady, own + 2 * steady, shared - steady], offsets=[-1, 0, 1], format="csr"
         )

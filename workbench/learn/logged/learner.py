@@ -31,6 +31,7 @@ class _Table:
 
     def __init__(self, task: Task, features: Features, piece: Piece) -> None:
         self._equations, self._discrete = Equations(task, features, piece.windows()), piece.log.discrete
+        self._value_columns = piece.change @ features.phi(piece.log.states)
 
     @cached_property
     def _offset_columns(self) -> np.ndarray:
@@ -39,11 +40,17 @@ class _Table:
     def __call__(self, policy: Function) -> np.ndarray:
         equations, windows = self._equations, self._equations.windows
         mu = policy(windows.states)
-        columns = [equations.value_columns, equations.actor_columns(mu)]
+        columns = [self._value_columns, equations.actor_columns(mu)]
         if self._discrete:
             i, j = np.triu_indices(mu.shape[1])
             columns.append(windows.integral @ (mu[:, i] * mu[:, j] - windows.inputs[:, i] * windows.inputs[:, j]))
         return np.column_stack([*columns, self._offset_columns, -equations.cost(mu)])
+
+
+def _twins(piece: Piece, sketch: Sketch, rng: np.random.Generator) -> list[Piece]:
+    """With fresh noise on the sensors, and then with that noise and its echo in the inputs, of either sign."""
+    draw = sketch.noise * rng.standard_normal(piece.log.states.shape)
+    return [piece.moved(draw), piece.moved(draw, draw @ sketch.echo), piece.moved(-draw, -draw @ sketch.echo)]
 
 
 class LogEquations:
@@ -55,20 +62,20 @@ class LogEquations:
         self._task, self._features, self.discrete = task, features, pieces[0].log.discrete
         self._b = sketch.b
         self._tables = [_Table(task, features, piece) for piece in pieces]
-        self._whiteners = [Whitener(piece, sketch, p) for piece in pieces]
+        typical = np.mean([np.mean((piece.log.states[::8] @ p) ** 2, axis=0) for piece in pieces], axis=0)
+        self._whiteners = [Whitener(piece, sketch, p, typical) for piece in pieces]
         rng, sampled = np.random.default_rng(seed), range(0, len(pieces), -(-len(pieces) // _NOISY_PIECES))
-        self._noisier = {
-            k: [_Table(task, features, twin) for twin in pieces[k].noisier(sketch.noise, rng)] for k in sampled
-        }
+        self._noisier = {k: [_Table(task, features, twin) for twin in _twins(pieces[k], sketch, rng)] for k in sampled}
 
     def solve(self, policy: Function) -> Estimate:
         """Noise of either sign shifts each equation's mean alike, and that shift is taken out."""
         tables = [whiten(table(policy)) for whiten, table in zip(self._whiteners, self._tables)]
         share, noises = len(self._noisier) / len(tables), []
         for k, twins in self._noisier.items():
-            more, less = (self._whiteners[k](twin(policy)) for twin in twins)
-            tables[k] -= ((more + less) / 2 - tables[k]) / share
-            noises.append((more - less) / (2 * np.sqrt(share)))
+            sensed, more, less = (self._whiteners[k](twin(policy)) - tables[k] for twin in twins)
+            shift = (more + less) / 2
+            tables[k] -= shift / share
+            noises.append((sensed - shift) / np.sqrt(share))
         table = np.vstack(tables)
         if self.discrete and len(self._task.r) > 1:
             table = np.vstack([table, self._curvature_hints(table)])

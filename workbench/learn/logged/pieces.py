@@ -47,31 +47,21 @@ class Piece:
         return np.asarray(self.change.power(2).sum(1)[:, None] ** -0.5)
 
     def windows(self) -> Windows:
-        """The samples, followed by the points inside the steps. A discrete step is integrated at its start."""
+        """Points inside the steps, or at their starts in discrete time. Changes come from the samples, by `change`."""
         log, hats = self.log, self.hats
-        count, first, inputs, lengths = len(log.states), log.states[:-1], log.inputs[:-1], log.lengths[:-1]
-        if log.discrete:
-            integral = sparse.csr_array((hats.data, hats.indices, hats.indptr), self.change.shape)
-            return Windows(log.states, log.inputs, integral, self.change)
-        moves = log.states[1:] - first
-        if self.rates:
-            first = first - (self.rates(log.states[1:], inputs) - self.rates(first, inputs)) * lengths[:, None] / 12
-        states = np.vstack([log.states, *(first + share * moves for share in self.shares)])
-        parts, shape = len(self.shares), (hats.shape[0], len(states))
+        first, inputs, lengths = log.states[:-1], log.inputs[:-1], log.lengths[:-1]
+        moves, shares = log.states[1:] - first, (0.0,) if log.discrete else self.shares
+        if self.rates and not log.discrete:
+            first = first - (self.rates(log.states[1:], inputs) - self.rates(first, inputs)) * (lengths[:, None] / 12)
+        states, parts = np.vstack([first + share * moves for share in shares]), len(shares)
         weights = np.repeat(hats.data * lengths[hats.indices] / parts, parts)
-        points = (hats.indices[:, None] + (count + (count - 1) * np.arange(parts))).ravel()
-        integral = sparse.csr_array((weights, points, parts * hats.indptr), shape)
-        change = sparse.csr_array((self.change.data, self.change.indices, self.change.indptr), shape)
-        return Windows(states, np.vstack([log.inputs, *[inputs] * parts]), integral, change)
+        points = (hats.indices[:, None] + len(first) * np.arange(parts)).ravel()
+        integral = sparse.csr_array((weights, points, parts * hats.indptr), (hats.shape[0], len(states)))
+        return Windows(states, np.vstack([inputs] * parts), integral, sparse.csr_array(integral.shape))
 
     def moved(self, states: np.ndarray, inputs: np.ndarray | float = 0.0) -> "Piece":
         """The same piece with these amounts added to what was recorded."""
         return replace(self, log=replace(self.log, states=self.log.states + states, inputs=self.log.inputs + inputs))
-
-    def noisier(self, noise: np.ndarray, rng: np.random.Generator) -> tuple["Piece", "Piece"]:
-        """With fresh sensor noise added, and taken away. What that changes shows what the real noise does."""
-        draw = noise * rng.standard_normal(self.log.states.shape)
-        return self.moved(draw), self.moved(-draw)
 
 
 def cut(log: Log, width: int) -> list[Piece]:

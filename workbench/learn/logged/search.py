@@ -129,6 +129,10 @@ class LogSearch:
         slopes = np.nan_to_num(features.psi.jacobian()(np.zeros(self._points.shape[1]))).reshape(features.psi.size, -1)
         return np.asarray(-(np.linalg.inv(self._problem.r)[:, features.owner] * actors[..., None, :]) @ slopes)
 
+    def basis_error(self, gain: np.ndarray) -> np.ndarray:
+        """A guess at the gain's error from the basis: on a nonlinear plant, its distance from the sketch's LQR."""
+        return np.asarray(abs(gain - self._regulator.k) * (len(self._evidence.sketch.terms[-1]) > 1))
+
     def _fault(self, gain: np.ndarray, plausible: np.ndarray) -> str | None:
         """Judge the gain at rest, and others within its error bars, on the linear motion that the log shows."""
         cost = self._cost(gain)
@@ -179,6 +183,12 @@ class LogSearch:
                 "noise",
                 f"{symptom} The noise on {evidence.names[noise.argmax()]} is {noise.max():.0%} of its spread. Probe "
                 "harder, record for longer, or use a better sensor.",
+            )
+        if (unexplained := sketch.misfit / sketch.motion).max() > 0.1:
+            return Unusable(
+                "noise",
+                f"{symptom} Disturbances, or states that are not logged, make up {unexplained.max():.0%} of the motion "
+                f"of {evidence.names[unexplained.argmax()]}. Probe harder, record for longer, or log more states.",
             )
         return Unusable(
             "excitation",

@@ -31,7 +31,7 @@ class Balance:
         changes, integrals = [], []
         for piece in pieces:
             windows, weights = piece.windows(), piece.weights
-            changes.append(weights * (windows.change @ windows.states))
+            changes.append(weights * (piece.change @ piece.log.states))
             integrals.append(weights * (windows.integral @ functions(windows.states, windows.inputs)))
         return cls(np.vstack(changes), np.vstack(integrals))
 
@@ -50,6 +50,7 @@ class Sketch:
         misfit: for each state, the size of a window's residual, and `motion` is that of its change.
         noise: the standard deviation of each sensor's noise.
         drift: for each state, the variance that disturbances and misfit add in one step.
+        echo: of shape (states, inputs), how much of each sensor's noise the running controller passed to the inputs.
     """
 
     terms: tuple[Term, ...]
@@ -59,6 +60,7 @@ class Sketch:
     motion: np.ndarray
     noise: np.ndarray
     drift: np.ndarray
+    echo: np.ndarray
 
     def rates(self, states: np.ndarray, inputs: np.ndarray) -> np.ndarray:
         """Of shape (points, states)."""
@@ -117,7 +119,11 @@ def _fit(pieces: Sequence[Piece], terms: tuple[Term, ...], names: Sequence[str])
     used, unknown = weights.any(1) | ~optional, np.zeros(len(misfit))
     kept = tuple(term for term, keep in zip(terms, used) if keep)
     motion = np.sqrt(np.mean(balance.change**2, axis=0))
-    return _with_noise(Sketch(kept, weights[used], errors[used], misfit, motion, unknown, unknown), pieces)
+    return _with_noise(
+        Sketch(kept, weights[used], errors[used], misfit, motion, unknown, unknown, np.zeros(0)),
+        pieces,
+        balance.change - balance.integrals @ weights,
+    )
 
 
 def _pruned(
@@ -138,15 +144,16 @@ def _pruned(
         used[doubtful[order[: 1 + len(doubtful) // 4]]] = False
 
 
-def _with_noise(sketch: Sketch, pieces: Sequence[Piece]) -> Sketch:
+def _with_noise(sketch: Sketch, pieces: Sequence[Piece], left: np.ndarray) -> Sketch:
     """A step's residual is about n[k+1] - phi n[k], so sensor noise alone makes neighbouring residuals opposed."""
-    earlier, later, lengths = [], [], []
+    earlier, later, lengths, jumps = [], [], [], []
     for log in (piece.log for piece in pieces):
         share, first, moves = 0 if log.discrete else 0.5, log.states[:-1], np.diff(log.states, axis=0)
         residual = moves - log.lengths[:-1, None] * sketch.rates(first + share * moves, log.inputs[:-1])
         pairs = np.flatnonzero((log.lengths[:-2] > 0) & (log.lengths[1:-1] > 0))
         earlier.append(residual[pairs])
         later.append(residual[pairs + 1])
+        jumps.append(log.inputs[pairs + 1] - log.inputs[pairs])
         lengths.append(log.lengths[pairs])
     before, after, n = np.vstack(earlier), np.vstack(later), len(sketch.noise)
     count = max(len(before), 1)
@@ -154,16 +161,32 @@ def _with_noise(sketch: Sketch, pieces: Sequence[Piece]) -> Sketch:
     trust = phi * (sizes.min() / sizes)[:, None]
     variance = -(trust * (after.T @ before) / count).sum(0) / ((trust * phi).sum(0) + 1e-300)
     noise = np.sqrt(np.clip(variance, 0, sizes))
+    heard = (variance > 0.1 * sizes) & (not pieces[0].log.discrete)
+    echo = -(after.T @ np.vstack(jumps)) / count * (heard / (noise**2 + 1e-300))[:, None]
     expected = noise_level(pieces, sketch.rates, noise)
     width = np.mean(np.concatenate([piece.hats.power(2).sum(1) * piece.weights[:, 0] ** 2 for piece in pieces]))
-    return replace(sketch, noise=noise, drift=np.maximum(sketch.misfit**2 - (1.15 * expected) ** 2, 0) / width)
+    if width > 1:
+        # Filtered or quantised noise hides from single steps. Windows show it: neighbours then correlate by -1/2, and
+        # by 1/4 under a disturbance. It counts as the white noise that would do the same to them.
+        opposed = (sketch.misfit**2 - 4 * np.mean(left[1:] * left[:-1], axis=0)) / 3
+        hidden = np.minimum(opposed, sketch.misfit**2) - expected**2
+        hidden *= hidden > 5 * sketch.misfit**2 / np.sqrt(len(left))
+        noise, expected = np.sqrt(noise**2 + hidden), np.sqrt(expected**2 + hidden)
+    return replace(
+        sketch,
+        noise=noise,
+        echo=echo * (np.clip(variance, 0, sizes) / (noise**2 + 1e-300))[:, None],
+        drift=np.maximum(sketch.misfit**2 - (1.15 * expected) ** 2, 0) / width,
+    )
 
 
 def noise_level(pieces: Sequence[Piece], rates: Rates, noise: np.ndarray) -> np.ndarray:
     """The size of the window residual that this much sensor noise alone would leave to a true model."""
     rng = np.random.default_rng(0)
     added = (
-        Balance.of([piece.noisier(noise, rng)[0] for piece in pieces], rates).residual
+        Balance.of(
+            [piece.moved(noise * rng.standard_normal(piece.log.states.shape)) for piece in pieces], rates
+        ).residual
         - Balance.of(pieces, rates).residual
     )
     return np.asarray(np.sqrt(np.mean(added**2, axis=0)))
