@@ -33,7 +33,7 @@ _PUBLIC = {
     "learn": [
         *("OffPolicy", "IAPI", "IntegralPI", "ExplorizedPI", "IntegralQ1", "IntegralQ2", "IntegralLQR"),
         *("ValueIteration", "Learner", "LearningError", "Trial", "Update"),
-        *("LSPI", "DiscreteValueIteration", "Transitions"),
+        *("LSPI", "ADHDP", "TimeBasedADP", "DiscreteValueIteration", "Transitions"),
     ],
 }
 _HOMES = {name: module for module, names in _PUBLIC.items() for name in names}

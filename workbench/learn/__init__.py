@@ -1,6 +1,8 @@
 """One iteration loop, and a small class for each learner."""
 
+from workbench.learn.discrete.adhdp import ADHDP
 from workbench.learn.discrete.lspi import LSPI, DiscreteValueIteration
+from workbench.learn.discrete.time_based import TimeBasedADP
 from workbench.learn.discrete.transitions import Transitions
 from workbench.learn.functions import Function
 from workbench.learn.integral import ExplorizedPI, IntegralLQR, IntegralPI, IntegralQ1, IntegralQ2
@@ -11,6 +13,7 @@ from workbench.learn.regression import LearningError, solve
 from workbench.learn.search import Learning, learn
 
 __all__ = [
+    "ADHDP",
     "IAPI",
     "LSPI",
     "DiscreteValueIteration",
@@ -24,6 +27,7 @@ __all__ = [
     "Learning",
     "LearningError",
     "OffPolicy",
+    "TimeBasedADP",
     "Transitions",
     "Trial",
     "Update",

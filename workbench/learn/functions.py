@@ -166,7 +166,12 @@ def _weighted(form: Law, weights: np.ndarray) -> Law:
     return Law(form.function, np.append(form.weights, weights))
 
 
+def rounded(weight: float) -> sp.Rational:
+    """A learned weight as an exact decimal of 12 digits."""
+    return decimal(float(f"{weight:.12g}"))
+
+
 def _tidy_sum(weights: np.ndarray, functions: Sequence[sp.Expr], terms: np.ndarray) -> sp.Expr:
-    """The weighted sum to 12 digits, without terms whose sampled size `terms` shows them to be rounding noise."""
+    """The weighted sum, without terms whose sampled size `terms` shows them to be rounding noise."""
     visible = np.linalg.norm(terms, axis=0) > 1e-11 * np.linalg.norm(terms.sum(1))
-    return sp.Add(*(decimal(float(f"{w:.12g}")) * f for w, f, keep in zip(weights, functions, visible) if keep))
+    return sp.Add(*(rounded(w) * f for w, f, keep in zip(weights, functions, visible) if keep))

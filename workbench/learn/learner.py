@@ -34,6 +34,7 @@ class Update:
         final: False while a small change would not yet mean convergence.
         notes: numbers to record with the iteration.
         q: for a discrete plant, the learned Q(z, v) of the policy that the step was given.
+        change: the learner's own measure of the step, in place of the change of policy and value.
     """
 
     value: Function
@@ -43,6 +44,7 @@ class Update:
     final: bool = True
     notes: dict[str, float] = field(default_factory=dict)
     q: Callable[[np.ndarray, np.ndarray], np.ndarray] | None = None
+    change: float | None = None
 
 
 @dataclass
@@ -125,6 +127,14 @@ class Learner(ABC):
     def is_online(self) -> bool:
         """Whether its data come from one continuing trajectory."""
         return self.signal is not None or self.initial_state is not None
+
+    def degrees(self, task: Task) -> list[int | None]:
+        """The bases to try, smallest first."""
+        return [self.degree] if self.degree else task.degrees
+
+    def basis(self, task: Task, features: Features) -> str:
+        """What its value and policy are made of, for people."""
+        return f"degree {features.bases.degree}" if features.bases.degree else "declared basis"
 
     def site_count(self, features: Features) -> int:
         """At how many points of the domain it gathers data for this basis."""

@@ -57,10 +57,10 @@ def iterate(learner: Learner, trial: Trial, policy: Function) -> Attempt:
     """Step until policy and value stop changing. Steps that swing back and forth are damped."""
     history: list[Iteration] = []
     earlier, share, rig = policy, 1.0, trial.task.rig
-    degree = trial.features.bases.degree
+    basis = learner.basis(trial.task, trial.features)
     failure = None
     for count in range(1, (learner.iterations or MAX_ITERATIONS) + 1):
-        progress.report(f"learning with {learner.label}: {f'degree {degree}, ' if degree else ''}iteration {count}")
+        progress.report(f"learning with {learner.label}: {basis}, iteration {count}")
         began = rig.seconds
         try:
             with np.errstate(all="ignore"):
@@ -73,6 +73,7 @@ def iterate(learner: Learner, trial: Trial, policy: Function) -> Attempt:
         change = _relative(after, before, 1e-6 * trial.task.scales.push * abs(points).max())
         if history:
             change = max(change, _relative(update.value(points), history[-1].update.value(points)))
+        change = change if update.change is None else update.change
         stalling = count > 4 and change > max(0.7 * history[-1].change, learner.tolerance)
         if stalling and np.vdot(after - before, before - earlier(points)) < 0:
             share = max(share / 2, 0.125)

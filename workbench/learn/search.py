@@ -78,7 +78,7 @@ def learn(problem: Problem, learner: Learner, seed: int = 0, rig: Rig | None = N
     _check_suits(problem, learner)
     search = _Search(problem, learner, make_task(problem, learner.needs, rig), np.random.default_rng(seed))
     task, clock = search.task, search.clock
-    degrees: list[int | None] = [learner.degree] if learner.degree else task.degrees
+    degrees = learner.degrees(task)
     if not (judged_by_start := search.judge is not None):
         search.attempt(degrees[0], 0.1)
     search.climb(degrees)

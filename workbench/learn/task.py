@@ -33,11 +33,13 @@ class Scales:
         rate: how fast the quickest motion is, per second.
         horizon: a time by which any good controller has brought the plant to rest.
         push: for each input, the size that moves the plant about as fast as it moves by itself at the domain's edge.
+        stroke: for each input, about the most that a good controller asks for.
     """
 
     rate: float
     horizon: float
     push: np.ndarray
+    stroke: np.ndarray
 
 
 @dataclass(frozen=True)
@@ -45,7 +47,8 @@ class Task:
     """The cost, the domain, a rig to run experiments on and a policy to start from, all in unit coordinates.
 
     `f` and `g` are laws for the drift and for the input matrix, row by row. Each is None unless the learner declares
-    that it needs it, and `greedy(features)` comes with `g`.
+    that it needs it, and `greedy(features)` comes with `g`. `coordinates` are z in terms of the states, and
+    u = `resting_inputs` + v stays within `limits`.
     """
 
     rig: Rig
@@ -57,6 +60,9 @@ class Task:
     scales: Scales
     degrees: list[int | None]
     features: Callable[[int | None], Features]
+    coordinates: tuple[sp.Expr, ...]
+    resting_inputs: tuple[sp.Expr, ...]
+    limits: tuple[tuple[sp.Expr, sp.Expr], ...]
     f: Law | None = None
     g: Law | None = None
     greedy: Callable[[Features], Callable[[np.ndarray], Function]] | None = None
@@ -122,6 +128,9 @@ def _whole_task(problem: Problem) -> Task:
         scales=_scales(problem, drift, gain, start),
         degrees=family.degrees(),
         features=features,
+        coordinates=tuple(map(unit.from_unit, unit.z)),
+        resting_inputs=tuple(plant.u_rest),
+        limits=plant.input_limits,
         f=drift,
         g=gain,
         greedy=greedy,
@@ -130,7 +139,8 @@ def _whole_task(problem: Problem) -> Task:
 
 def _scales(problem: Problem, drift: Law, gain: Law, start: Function) -> Scales:
     plant, unit = problem.plant, problem.plant.unit
-    loops = [np.nan_to_num(closed_loop_matrix(plant, policy)) for policy in (start.express(), lqr(problem).policy)]
+    regulator = lqr(problem)
+    loops = [np.nan_to_num(closed_loop_matrix(plant, policy)) for policy in (start.express(), regulator.policy)]
     poles = np.concatenate([np.linalg.eigvals(loop) for loop in loops])
     decay = -growth(poles, plant.dt)
     points = spread(unit.low, unit.high, 300)[100:]
@@ -143,4 +153,5 @@ def _scales(problem: Problem, drift: Law, gain: Law, start: Function) -> Scales:
     push = np.minimum(typical / np.where(strength > 0, strength, typical), unit.input_high - unit.input_low)
     rate = 1 / plant.dt if plant.dt else max(quickest, np.quantile(speeds, 0.9))
     horizon = 100 / decay[decay > 1e-9 * rate].min(initial=rate)
-    return Scales(float(rate), float(plant.dt * np.ceil(horizon / plant.dt) if plant.dt else horizon), push)
+    horizon = plant.dt * np.ceil(horizon / plant.dt) if plant.dt else horizon
+    return Scales(float(rate), float(horizon), push, np.quantile(abs(points @ regulator.k.T), 0.9, axis=0))

@@ -21,14 +21,14 @@ def comparison_table(result: Comparison) -> Table:
         row = [
             label,
             ", ".join(learning.learner.needs) or "nothing",
-            attempt.features.bases.degree or "own",
+            learning.learner.basis(learning.task, attempt.features),
             len(attempt.iterations),
         ]
         row += [number(errors.value, 2), number(errors.policy, 2)] if errors else []
         rows.append(
             [*row, f"{entry.excess:.3%}", entry.settled, number(learning.plant_seconds, 3), number(condition, 2)]
         )
-    header = ["Learner", "Knows", "Degree", "Iterations", *(["Value error", "Policy error"] if result.truth else [])]
+    header = ["Learner", "Knows", "Basis", "Iterations", *(["Value error", "Policy error"] if result.truth else [])]
     return Table([*header, "Excess cost", "At rest", "Plant time (s)", "Condition"], rows)
 
 
@@ -50,10 +50,11 @@ def comparison_page(result: Comparison) -> Page:
         measures["Value error where the data lay"] = lambda step: truth.errors_on_data(step.update).value
         measures["Policy error where the data lay"] = lambda step: truth.errors_on_data(step.update).policy
     for title, measure in measures.items() if attempts else ():
+        series = {label: list(map(measure, attempt.iterations)) for label, attempt in attempts.items()}
+        if not (series := {label: values for label, values in series.items() if not np.isnan(values).all()}):
+            continue
         with chart(blocks, f"{title}, by iteration.", "iteration", " ".join(title.lower().split()[:2])) as axes:
-            by_iteration(
-                axes, {label: list(map(measure, a.iterations)) for label, a in attempts.items()}, logarithmic=True
-            )
+            by_iteration(axes, series, logarithmic=True)
     sections = [Section("Learners", blocks)]
     if online := {label: attempt for label, attempt in attempts.items() if attempt.trace}:
         histories: list[Block] = [UNSUPERVISED]

@@ -42,13 +42,10 @@ def learning_section(plant: Plant, learning: Learning) -> Section:
     ) as axes:
         by_iteration(axes, changes, logarithmic=True)
     conditions = [step.update.fit.condition for step in attempt.iterations]
-    with chart(
-        blocks,
-        "Conditioning of the regressor after its columns are scaled. Learning stops at 1e12.",
-        "iteration",
-        "condition number",
-    ) as axes:
-        by_iteration(axes, {"": conditions}, logarithmic=True)
+    if not np.isnan(conditions).all():  # a network has no regressor
+        caption = "Conditioning of the regressor after its columns are scaled. Learning stops at 1e12."
+        with chart(blocks, caption, "iteration", "condition number") as axes:
+            by_iteration(axes, {"": conditions}, logarithmic=True)
     if attempt.trace:
         weight_charts(blocks, attempt)
         trace_charts(blocks, plant, {"": attempt})
@@ -68,12 +65,12 @@ def _attempts(learning: Learning) -> Table:
             outcome = f"loses {score.lost} of {len(learning.starts)} starts"
         fit = attempt.last.fit.residual if attempt.iterations else np.nan
         ratio = number(score.ratio, 5) if score and not score.lost else "–"
-        basis = f"degree {features.bases.degree}" if features.bases.degree else "declared"
+        basis = learning.learner.basis(learning.task, features)
         basis += f", within {attempt.radius:.1%} of the domain" if attempt.radius < 1 else ""
         rows.append(
             [
                 basis,
-                features.phi.size,
+                len(attempt.last.value.weights) if attempt.iterations else features.phi.size,
                 len(attempt.iterations),
                 number(fit, 2),
                 ratio,

@@ -156,6 +156,7 @@ def learning_record(learning: Learning, truth: Truth | None) -> dict[str, Any]:
             iterations[-1] |= {f"{key}_error": error for key, error in asdict(truth.errors_on_data(update)).items()}
     attempts = [
         {
+            "basis": learning.learner.basis(learning.task, attempt.features),
             "degree": attempt.features.bases.degree,
             "iterations": len(attempt.iterations),
             "failure": attempt.failure,

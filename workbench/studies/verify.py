@@ -196,9 +196,8 @@ def learning_claims(learning: Learning) -> list[Claim]:
         remedy = "Look at the table of bases under Learning. A smaller domain or another learner often converges."
         kept = " The starting policy is kept." if learning.kept_start else " The best policy seen is kept."
         return [Claim("Learning converged", "undecided", learning.failure + kept, True, remedy)]
-    last, degree = attempt.iterations[-1], attempt.features.bases.degree
-    basis = f"at degree {degree}" if degree else "on the declared basis"
-    evidence = f"{label} {basis}: the change was {number(last.change, 1)} after {len(attempt.iterations)} iterations."
+    last, basis = attempt.iterations[-1], learning.learner.basis(learning.task, attempt.features)
+    evidence = f"{label}, {basis}: the change was {number(last.change, 1)} after {len(attempt.iterations)} iterations."
     claims = [Claim("Learning converged", "tested", evidence, True)]
     if learning.kept_start:
         return [

@@ -13,6 +13,7 @@ from functools import cached_property
 
 import numpy as np
 
+from workbench.learn.discrete.greedy import convex_solve
 from workbench.learn.discrete.learner import DiscreteLearner
 from workbench.learn.discrete.transitions import Transitions, Triples, take_steps
 from workbench.learn.equations import Equations
@@ -25,7 +26,6 @@ from workbench.learn.windows import Windows
 from workbench.symbolic.bases import exponents
 
 _PUSH = 0.5
-_LEAST_CURVATURE = 0.5  # of R + H, as a share of R
 
 
 @dataclass(frozen=True, eq=False)
@@ -93,11 +93,7 @@ class Bellman(Equations):
     def _greedy(self, q: QuadraticQ) -> Function:
         """The actor basis fitted to (R + H)^-1 pull. Where Q is hardly convex, its curvature is raised."""
         states, owner = self.data.states, self.features.owner
-        root = np.linalg.cholesky(self.task.r)
-        inverse = np.linalg.inv(root)
-        sizes, axes = np.linalg.eigh(inverse @ q.curvature(states) @ inverse.T)
-        parts = np.einsum("pij,pi->pj", axes, q.pull(states) @ inverse.T) / np.maximum(sizes, _LEAST_CURVATURE)
-        target = np.einsum("pij,pj->pi", axes, parts) @ root.T
+        target = convex_solve(q.curvature(states), q.pull(states), self.task.r) @ self.task.r
         rows, weights = np.sqrt(self.data.weights)[:, None], np.zeros(len(owner))
         for column in np.unique(owner):
             regressor = rows * self._psi[:, owner == column]

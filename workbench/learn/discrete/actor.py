@@ -1,0 +1,122 @@
+"""The actor network: one hidden tanh layer, a bounded output, and exactly the resting input at the equilibrium.
+
+    v = span tanh(outer (tanh(inner z + bias) - tanh(bias)))
+
+The actuator's limits clip that output. With a span beyond them, the policy can reach a limit, as optimal ones do.
+"""
+
+from collections.abc import Callable
+from functools import cached_property
+from typing import Any
+
+import casadi as ca
+import numpy as np
+import sympy as sp
+
+from workbench.codegen import Law
+from workbench.learn.discrete.marquardt import Objective, Residuals, Term, blocks
+from workbench.learn.functions import Function, rounded
+from workbench.learn.task import Task
+from workbench.model.expressions import clip
+
+INITIAL_SPREAD = 0.7
+
+Mismatch = Callable[[slice, np.ndarray], tuple[np.ndarray, np.ndarray]]
+"""From rows of a batch and their inputs (inputs, rows), to errors of that shape and their slopes in each input."""
+
+
+class Actor:
+    """The network's shape. Arrays of samples have one column each, and weights are `inner` and `bias`, then `outer`."""
+
+    def __init__(self, task: Task, hidden: int, span: np.ndarray) -> None:
+        self._task, self.hidden, self.span = task, hidden, span
+        self.low, self.high = task.rig.clip(-span), task.rig.clip(span)
+        self.extent = np.maximum(task.high, -task.low)
+        self._first = hidden * (len(task.low) + 1)
+        self.size = self._first + hidden * len(span)
+
+    def layers(self, weights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """`inner` with `bias` as its last column, and `outer`."""
+        return weights[: self._first].reshape(self.hidden, -1), weights[self._first :].reshape(-1, self.hidden)
+
+    def scaled(self, states: np.ndarray) -> np.ndarray:
+        """States in [-1, 1] as columns, above a row of ones."""
+        return np.vstack([(states / self.extent).T, np.ones(len(states))])
+
+    def forward(self, weights: np.ndarray, columns: np.ndarray) -> tuple[np.ndarray, Callable[..., np.ndarray]]:
+        """The unclipped inputs, and a function from some errors' slopes (errors, inputs, rows) to their Jacobian."""
+        inner, outer = self.layers(weights)
+        units, resting = np.tanh(inner @ columns), np.tanh(inner[:, -1:])
+        moved = units - resting
+        output, span = np.tanh(outer @ moved), self.span[:, None]
+
+        def chained(slopes: np.ndarray) -> np.ndarray:
+            by_sum = (slopes * (span * (1 - output**2))).swapaxes(0, 1)
+            by_unit = (outer.T @ by_sum.reshape(len(outer), -1)).reshape(self.hidden, *by_sum.shape[1:])
+            result = np.empty((self.size, *by_sum.shape[1:]))
+            first = result[: self._first].reshape(*inner.shape, *by_sum.shape[1:])
+            np.multiply((by_unit * (1 - units**2)[:, None])[:, None], columns[:, None], out=first)
+            first[:, -1] -= by_unit * (1 - resting**2)[:, None]
+            np.multiply(
+                by_sum[:, None], moved[:, None], out=result[self._first :].reshape(*outer.shape, *by_sum.shape[1:])
+            )
+            return result.reshape(self.size, -1)
+
+        return span * output, chained
+
+    def objective(
+        self, states: np.ndarray, targets: np.ndarray, mismatch: Mismatch, units: np.ndarray, penalty: float
+    ) -> Objective:
+        """The mean square of a mismatch that is zero at the targets, over `units` and the state's distance from rest.
+
+        Past a limit the mismatch goes on in a straight line, or stays level if the target lies on that limit.
+        """
+        squares = ((states / self.extent) ** 2).sum(1)
+        emphasis = np.outer(1 / units, ((squares + 0.05 * squares.mean() + 1e-300) * len(states)) ** -0.5)
+        low, high = self.low[:, None], self.high[:, None]
+
+        def term(rows: slice) -> Term:
+            columns, sizes, aims = self.scaled(states[rows]), emphasis[:, rows].copy(), targets[rows].T.copy()
+
+            def residuals(weights: np.ndarray) -> Residuals:
+                inputs, chained = self.forward(weights, columns)
+                applied = np.minimum(np.maximum(inputs, low), high)
+                errors, slopes = mismatch(rows, applied)
+                if (excess := inputs - applied).any():
+                    slopes = slopes * ((excess == 0) | (applied != aims))
+                    errors = errors + (slopes * excess).sum(1)
+                return (sizes * errors).ravel(), lambda: chained(sizes[:, None] * slopes)
+
+            return residuals
+
+        return Objective([term(rows) for rows in blocks(len(states))], penalty)
+
+    def policy(self, weights: np.ndarray) -> Function:
+        """As the rig runs it, and as expressions."""
+        inner, outer = self.layers(weights)
+        constants = np.concatenate([(inner / np.append(self.extent, 1)).ravel(), outer.ravel(), self.span])
+
+        def express() -> tuple[sp.Expr, ...]:
+            inputs = self._formula(self._task.coordinates, list(map(rounded, constants)), sp.tanh)
+            rows = zip(self._task.resting_inputs, inputs, self._task.limits)
+            return tuple(clip(rest + v, *limits) for rest, v, limits in rows)
+
+        return Function(Law(self._form, constants), express, weights)
+
+    @cached_property
+    def _form(self) -> ca.Function:
+        point, slots = ca.SX.sym("point", len(self.extent)), ca.SX.sym("constants", self.size + len(self.span))
+        inputs = self._formula(ca.vertsplit(point), ca.vertsplit(slots), ca.tanh)
+        rows = zip(inputs, self._task.rig.input_low, self._task.rig.input_high)
+        clipped = [ca.fmax(low, ca.fmin(high, v)) if np.isfinite([low, high]).any() else v for v, low, high in rows]
+        return Law.build(point, slots, ca.vertcat(*clipped), np.zeros(0)).function
+
+    def _formula(self, z: Any, constants: list[Any], tanh: Callable[[Any], Any]) -> list[Any]:
+        inner, outer = self.layers(np.array(range(self.size)))
+        moved = [tanh(weighted(constants, row, [*z, 1])) - tanh(constants[row[-1]]) for row in inner]
+        return [span * tanh(weighted(constants, row, moved)) for span, row in zip(constants[self.size :], outer)]
+
+
+def weighted(constants: list[Any], indices: np.ndarray, signals: Any) -> Any:
+    """A unit's weighted sum, for symbols of either kind."""
+    return sum(constants[k] * signal for k, signal in zip(indices, signals))

@@ -1,0 +1,141 @@
+"""Action-dependent heuristic dynamic programming: Algorithm 1 of Zhao, Xia and Wang."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from workbench.errors import InputError, positive, whole
+from workbench.learn.discrete.actor import INITIAL_SPREAD
+from workbench.learn.discrete.critic import Critic, NeuralQ
+from workbench.learn.discrete.greedy import least_inputs
+from workbench.learn.discrete.neural import MAX_UNITS, NeuralLearner, Pilot
+from workbench.learn.discrete.transitions import Transitions
+from workbench.learn.functions import Features, Function
+from workbench.learn.learner import Trial, Update
+from workbench.learn.regression import Fit, LearningError
+from workbench.learn.task import Task
+
+_NO_GAIN = 1e-4  # a promised saving, as a share of the cost, below which the actor is left alone
+_CLEAR_GAIN = 0.05
+_RETRIES = 1
+_CRITIC_STEPS = 250
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class ADHDP(NeuralLearner):
+    """Model-free: train a critic network on the Bellman equation, then the actor on dQ/dv = 0, and repeat.
+
+    Args:
+        critic_units: the critic's hidden units. Default: by the numbers of states and inputs.
+        rest_penalty: multiplies the square of Q at the equilibrium in the critic's objective.
+        critic_penalty: multiplies the critic's squared weights there.
+    """
+
+    name = "adhdp"
+
+    critic_units: int | None = None
+    rest_penalty: float = 100.0
+    critic_penalty: float = 3e-8
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        positive(self.rest_penalty, "rest_penalty")
+        positive(self.critic_penalty, "critic_penalty")
+        if self.critic_units is not None:
+            whole(self.critic_units, "critic_units", 1, MAX_UNITS)
+        if self.degree is not None:
+            raise InputError("adhdp has networks and no polynomial degree. Set critic_units and actor_units instead.")
+
+    def critic_basis(self, task: Task, features: Features) -> str:
+        return f"critic {task.rig.states + task.rig.inputs}-{self._critic_hidden(task)}-1"
+
+    def _critic_hidden(self, task: Task) -> int:
+        signals = task.rig.states + task.rig.inputs
+        return self.critic_units or min(5 * signals, 2 * signals + 12)
+
+    def site_count(self, features: Features) -> int:
+        return self.transitions or max(1000, 30 * (features.phi.function.numel_in(0) + 2) ** 2)
+
+    def degrees(self, task: Task) -> list[int | None]:
+        return [None]
+
+    def gather(self, trial: Trial, policy: Function) -> Transitions:
+        """A transition counts for less, the more its state and its action's distance from the policy's cost."""
+        task, data = trial.task, super().gather(trial, policy)
+        mu, sizes = policy(data.states), 1 / data.weights
+        sizes *= task.running_cost(data.states, mu).mean() / sizes.mean()
+        sizes += task.effort(data.inputs - mu)
+        return replace(data, weights=1 / (sizes + 0.05 * np.median(sizes) + 1e-300))
+
+    def step(self, trial: Trial, policy: Function) -> Update:
+        data, pilot = self.data(trial, policy), self.pilot(trial, policy)
+        policy, change = pilot.policy, 0.0
+        for retry in range(1 if trial.memory.get("stalled") else 1 + _RETRIES):
+            q, fit = self._evaluate(trial, data, pilot, afresh=retry > 0)
+            greedy = Greedy(q, pilot, data.states)
+            if greedy.saving < _NO_GAIN or (change := pilot.consider(greedy.proposals())):
+                break
+        trial.memory["stalled"] = not change
+        if not pilot.kept and greedy.saving > _CLEAR_GAIN:
+            raise LearningError(
+                "Every update that the critic suggested made the closed loop worse. Raise critic_units, or use lspi."
+            )
+        notes = {"cost ratio": pilot.ratio, "false minima": greedy.caught}
+        return Update(q.value(policy), pilot.policy, fit, data.states, notes=notes, q=q, change=change)
+
+    def _evaluate(self, trial: Trial, data: Transitions, pilot: Pilot, afresh: bool) -> tuple[NeuralQ, Fit]:
+        """Train the critic from its last weights, or from the best of a few random ones."""
+        task = trial.task
+        critic = trial.once("critic", lambda: Critic(task, self._critic_hidden(task), pilot.actor, _size(task, data)))
+        objective = critic.objective(data, pilot.policy(data.following), self.rest_penalty, self.critic_penalty)
+        weights = None if afresh else trial.memory.get("weights")
+        if weights is None:
+            starts = trial.rng.uniform(-INITIAL_SPREAD, INITIAL_SPREAD, (2, critic.size))
+            weights = min((self.train(objective, w, 40) for w in starts), key=lambda fit: fit.residual).weights
+        trained = self.train(objective, weights, _CRITIC_STEPS)
+        trial.memory["weights"] = trained.weights
+        return NeuralQ(critic, trained.weights), Fit(trained.weights, np.nan, trained.residual)
+
+
+def _size(task: Task, data: Transitions) -> float:
+    """About how large Q is: a step's cost times the steps that the state takes to move its own length."""
+    steps = np.linalg.norm(data.states) / (np.linalg.norm(data.following - data.states) + 1e-300)
+    return float(task.running_cost(data.states, data.inputs).mean() * (1 + steps)) or 1.0
+
+
+class Greedy:
+    """The least inputs of a critic at the batch's states, and the actors that aim at them.
+
+    `saving` is what they promise to save, as a share of the running cost. `caught` counts the states where training
+    on dQ/dv = 0 led the actor to a maximum or a saddle.
+    """
+
+    def __init__(self, q: NeuralQ, pilot: Pilot, states: np.ndarray) -> None:
+        self._q, self._pilot, self._states, self._sums = q, pilot, states, q.sums(states)
+        task, bounds = q.critic.task, (pilot.actor.low, pilot.actor.high)
+        present = np.clip(pilot.policy(states), *bounds)
+        self.targets = least_inputs(lambda v: q(states, v), self._derivatives, present, bounds, task.r)
+        saved = (q(states, present) - q(states, self.targets)).sum()
+        self.saving, self.caught = float(saved / (task.running_cost(states, present).sum() or 1)), 0
+
+    def _derivatives(self, inputs: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        slopes, curvatures = self._q.derivatives(self._sums, inputs.T)
+        return slopes.T, curvatures.T
+
+    def proposals(self) -> Iterator[np.ndarray]:
+        """First the paper's: drive dQ/dv to zero or, where the least input is on a bound, to its slope there."""
+        q, pilot, states = self._q, self._pilot, self._states
+        least, curvatures = q.derivatives(self._sums, self.targets.T)
+
+        def mismatch(rows: slice, inputs: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+            slopes, bends = q.derivatives(self._sums[:, rows], inputs)
+            return slopes - least[:, rows], bends
+
+        units = pilot.actor.span * np.maximum(np.median(curvatures.diagonal(), axis=0), 2 * q.critic.task.r.diagonal())
+        weights = pilot.fit(states, self.targets, mismatch, units)
+        reached = pilot.actor.policy(weights)(states)
+        astray = (abs(reached - self.targets) > 0.1 * pilot.actor.span).any(1)
+        self.caught = int((np.linalg.eigvalsh(self._derivatives(reached)[1])[:, 0] <= 0)[astray].sum())
+        yield pilot.imitate(states, self.targets) if self.caught else weights
+        yield from pilot.toward(states, self.targets)

@@ -1,0 +1,147 @@
+"""The critic network: Q(z, v) = size (outer . tanh(inner (z, v, 1)) + offset), with z and v scaled to [-1, 1]."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import casadi as ca
+import numpy as np
+import sympy as sp
+
+from workbench.codegen import Law
+from workbench.learn.discrete.actor import Actor, weighted
+from workbench.learn.discrete.marquardt import Objective, Residuals, Term, blocks
+from workbench.learn.discrete.transitions import Transitions
+from workbench.learn.functions import Function, rounded
+from workbench.learn.task import Task
+
+
+class Critic:
+    """The network's shape. Its weights are `inner` row by row, then `outer`, then `offset`."""
+
+    def __init__(self, task: Task, hidden: int, actor: Actor, size: float) -> None:
+        self.task, self.hidden, self.value_size = task, hidden, size
+        self.extent = np.concatenate([actor.extent, np.maximum(actor.high, -actor.low), [1]])
+        self.size = hidden * (len(self.extent) + 1) + 1
+        self._forms: dict[str, ca.Function] = {}
+
+    def layers(self, weights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """`inner` and `outer`."""
+        return weights[: -1 - self.hidden].reshape(self.hidden, -1), weights[-1 - self.hidden : -1]
+
+    def _scaled(self, states: np.ndarray, inputs: np.ndarray) -> np.ndarray:
+        return np.ascontiguousarray((np.column_stack([states, inputs, np.ones(len(states))]) / self.extent).T)
+
+    def objective(self, data: Transitions, onward: np.ndarray, at_rest: float, penalty: float) -> Objective:
+        """The squared Bellman errors Q(z, v) - r(z, v) - Q(z+, onward), weighted so that the costs have length 1.
+
+        Both values of Q are differentiated. `at_rest` multiplies the square of Q(0, 0) / size.
+        """
+        costs = data.weights * self.task.running_cost(data.states, data.inputs)
+        length = np.linalg.norm(costs) or 1.0
+
+        def term(rows: slice) -> Term:
+            now, later = (
+                self._scaled(data.states[rows], data.inputs[rows]),
+                self._scaled(data.following[rows], onward[rows]),
+            )
+            return self._bellman(
+                np.stack([now, later]), data.weights[rows] * self.value_size / length, costs[rows] / length
+            )
+
+        return Objective([*map(term, blocks(len(data))), lambda weights: self._rest(weights, at_rest**0.5)], penalty)
+
+    def _bellman(self, pair: np.ndarray, emphasis: np.ndarray, costs: np.ndarray) -> Term:
+        signed = (pair * np.multiply.outer([1, -1], emphasis)[:, None]).copy()
+
+        def residuals(weights: np.ndarray) -> Residuals:
+            inner, outer = self.layers(weights)
+            units = inner @ pair
+            np.tanh(units, out=units)
+            change = units[0] - units[1]
+            change *= emphasis
+
+            def derivatives() -> np.ndarray:
+                result, slopes = np.empty((self.size, len(costs))), outer[:, None] * (1 - units * units)
+                np.einsum("phn,pdn->hdn", slopes, signed, out=result[: inner.size].reshape(*inner.shape, -1))
+                result[inner.size : -1], result[-1] = change, 0
+                return result
+
+            return outer @ change - costs, derivatives
+
+        return residuals
+
+    def _rest(self, weights: np.ndarray, emphasis: float) -> Residuals:
+        inner, outer = self.layers(weights)
+        units = np.tanh(inner[:, -1])
+
+        def derivatives() -> np.ndarray:
+            result = np.zeros(self.size)
+            by_inner, by_outer = self.layers(result)
+            by_inner[:, -1], by_outer[:], result[-1] = outer * (1 - units**2), units, 1
+            return emphasis * result[:, None]
+
+        return np.array([emphasis * (outer @ units + weights[-1])]), derivatives
+
+    def form(self, policy: Law) -> ca.Function:
+        """z -> Q(z, policy(z)) - Q(0, 0) less a linear term, for any weights of both networks."""
+        if policy.form not in self._forms:
+            point, slots = policy.function.sx_in()
+            constants = ca.SX.sym("critic", self.size - 1 + point.numel())
+            inputs = ca.vertsplit(policy.function(point, slots))
+            value = self.formula(ca.vertsplit(point), inputs, ca.vertsplit(constants), ca.tanh)
+            self._forms[policy.form] = Law.build(point, ca.vertcat(slots, constants), value, np.zeros(0)).function
+        return self._forms[policy.form]
+
+    def formula(self, z: Any, v: Any, constants: list[Any], tanh: Any) -> Any:
+        """That function for symbols of either kind, where `constants` are the unscaled layers and the linear term."""
+        inner, outer = self.layers(np.arange(self.size))
+        moved = [tanh(weighted(constants, row, [*z, *v, 1])) - tanh(constants[row[-1]]) for row in inner]
+        return weighted(constants, outer, moved) - weighted(constants, self.size - 1 + np.arange(len(z)), z)
+
+
+@dataclass(frozen=True, eq=False)
+class NeuralQ:
+    """A critic with its weights, in unit coordinates."""
+
+    critic: Critic
+    weights: np.ndarray
+
+    @cached_property
+    def _layers(self) -> tuple[np.ndarray, np.ndarray]:
+        inner, outer = self.critic.layers(self.weights)
+        return inner / self.critic.extent, outer * self.critic.value_size
+
+    def __call__(self, states: np.ndarray, inputs: np.ndarray) -> np.ndarray:
+        inner, outer = self._layers
+        units = np.tanh(np.hstack([states, inputs]) @ inner[:, :-1].T + inner[:, -1])
+        return np.asarray(units @ outer + self.weights[-1] * self.critic.value_size)
+
+    def sums(self, states: np.ndarray) -> np.ndarray:
+        """The part of each unit's sum that the inputs leave alone, of shape (units, rows)."""
+        inner = self._layers[0]
+        return np.asarray(inner[:, : states.shape[1]] @ states.T + inner[:, -1:])
+
+    def derivatives(self, sums: np.ndarray, inputs: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """dQ/dv and its slope, of shapes (inputs, rows) and (inputs, inputs, rows), for inputs as columns."""
+        inner, outer = self._layers
+        reach = inner[:, -1 - len(inputs) : -1]
+        units = np.tanh(sums + reach @ inputs)
+        slopes = 1 - units * units
+        pulls = reach.T * outer
+        return pulls @ slopes, (-2 * pulls[:, None] * reach.T) @ (slopes * units)
+
+    def value(self, policy: Function) -> Function:
+        """Q(z, policy(z)), less its value and slope at rest. The true value has neither, so they are fit error."""
+        (inner, outer), task = self._layers, self.critic.task
+        states = len(task.low)
+        gain = np.nan_to_num(policy.law.jacobian()(np.zeros(states))).reshape(-1, states)
+        slope = (outer * (1 - np.tanh(inner[:, -1]) ** 2)) @ (inner[:, :states] + inner[:, states:-1] @ gain)
+        constants = np.concatenate([inner.ravel(), outer, slope])
+
+        def express() -> tuple[sp.Expr, ...]:
+            inputs = [u - rest for u, rest in zip(policy.express(), task.resting_inputs)]
+            return (self.critic.formula(task.coordinates, inputs, list(map(rounded, constants)), sp.tanh),)
+
+        law = Law(self.critic.form(policy.law), np.append(policy.law.weights, constants))
+        return Function(law, express, self.weights)

@@ -1,0 +1,45 @@
+"""The input within bounds that minimises a Q-function, at every state of a batch."""
+
+from collections.abc import Callable
+
+import numpy as np
+
+_STEPS = 12
+_LEAST_CURVATURE = 0.5  # as a share of R
+
+
+def convex_solve(curvatures: np.ndarray, sides: np.ndarray, r: np.ndarray) -> np.ndarray:
+    """curvature^-1 side for each row, after raising any curvature that is below R / 2 or negative."""
+    if len(r) == 1:
+        return np.asarray(sides / np.maximum(curvatures[:, 0], _LEAST_CURVATURE * r))
+    inverse = np.linalg.inv(np.linalg.cholesky(r))
+    sizes, axes = np.linalg.eigh(inverse @ curvatures @ inverse.T)
+    parts = np.einsum("pij,pi->pj", axes, sides @ inverse.T) / np.maximum(sizes, _LEAST_CURVATURE)
+    return np.asarray(np.einsum("pij,pj->pi", axes, parts) @ inverse)
+
+
+def least_inputs(
+    value: Callable[[np.ndarray], np.ndarray],
+    derivatives: Callable[[np.ndarray], tuple[np.ndarray, np.ndarray]],
+    inputs: np.ndarray,
+    bounds: tuple[np.ndarray, np.ndarray],
+    r: np.ndarray,
+) -> np.ndarray:
+    """Projected Newton steps that only ever go downhill, from `inputs` of shape (rows, inputs).
+
+    `derivatives` gives the gradients and the Hessians in the input.
+    """
+    (low, high), heights, share = bounds, value(inputs), np.ones((len(inputs), 1))
+    for _ in range(_STEPS):
+        slopes, curvatures = derivatives(inputs)
+        free = ~((inputs <= low) & (slopes > 0) | (inputs >= high) & (slopes < 0))
+        coupled = free[:, :, None] & free[:, None, :] | np.eye(len(r), dtype=bool)
+        moves = share * free * convex_solve(np.nan_to_num(curvatures) * coupled / 2, slopes * free / 2, r)
+        tried = np.clip(inputs - moves, low, high)
+        reached = value(tried)
+        lower = reached <= heights
+        inputs, heights = np.where(lower[:, None], tried, inputs), np.where(lower, reached, heights)
+        share = np.where(lower[:, None], 1, share / 4)
+        if not (abs(moves) > 1e-5 * (high - low)).any():
+            break
+    return inputs

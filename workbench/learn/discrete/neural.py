@@ -1,0 +1,141 @@
+"""What the learners with an actor network share: its size and range, the batch, and the rule for keeping an update."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from workbench.errors import InputError, positive, whole
+from workbench.learn.discrete.actor import INITIAL_SPREAD, Actor, Mismatch
+from workbench.learn.discrete.learner import DiscreteLearner
+from workbench.learn.discrete.marquardt import Objective, Trained, minimise
+from workbench.learn.discrete.transitions import Transitions, take_steps
+from workbench.learn.functions import Features, Function
+from workbench.learn.learner import Trial
+from workbench.learn.survey import Judge
+from workbench.learn.task import Task
+
+MAX_UNITS = 64
+_ACTOR_STEPS = 60
+_PROGRESS = 0.003
+_LEAST_SAVING = 1e-4
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class NeuralLearner(DiscreteLearner):
+    """A learner whose policy is an `Actor`.
+
+    Args:
+        actor_units: the actor's hidden units. Default: by the numbers of states and inputs.
+        action_range: how far each input may move from rest, as one number or one for each input. The limits apply
+            too. Default: a little more than the starting policy asks for.
+        actor_penalty: multiplies the actor's squared weights in its objective.
+        tolerance: the relative change of the actor's weights that counts as converged.
+    """
+
+    actor_units: int | None = None
+    action_range: Any = None
+    actor_penalty: float = 1e-7
+    tolerance: float = 1e-4
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        positive(self.actor_penalty, "actor_penalty")
+        if self.actor_units is not None:
+            whole(self.actor_units, "actor_units", 1, MAX_UNITS)
+        for size in () if self.action_range is None else np.array(self.action_range, object).ravel():
+            positive(size, "action_range")
+
+    def site_count(self, features: Features) -> int:
+        return self.transitions or max(1000, super().site_count(features))
+
+    def basis(self, task: Task, features: Features) -> str:
+        return f"{self.critic_basis(task, features)}, actor {task.rig.states}-{self._hidden(task)}-{task.rig.inputs}"
+
+    def critic_basis(self, task: Task, features: Features) -> str:
+        """The first half of `basis`."""
+        return super().basis(task, features)
+
+    def _hidden(self, task: Task) -> int:
+        return self.actor_units or 2 * (task.rig.states + task.rig.inputs) + 2
+
+    def actor(self, trial: Trial, policy: Function) -> Actor:
+        """The trial's network. Its default span covers the policy that the trial starts from."""
+        task, points, scales = trial.task, trial.sites.points, trial.task.scales
+        if self.action_range is None:
+            asked = np.maximum(abs(policy(points)).max(0), scales.stroke * task.reach(points).max())
+            widest = np.maximum(task.rig.input_high, -task.rig.input_low)
+            span = np.maximum(1.5 * np.minimum(asked, widest), scales.push * abs(points).max())
+        elif np.size(self.action_range) in (1, task.rig.inputs):
+            span = np.ravel(self.action_range).astype(float) * np.ones(task.rig.inputs)
+        else:
+            raise InputError(f"action_range needs one number, or one for each of the {task.rig.inputs} inputs.")
+        return trial.once("actor", lambda: Actor(task, self._hidden(task), span))
+
+    def gather(self, trial: Trial, policy: Function) -> Transitions:
+        """Random actions: half from the actor's whole range, and half around the policy's, closer near rest."""
+        task, points, actor, rng = trial.task, trial.sites.points, self.actor(trial, policy), trial.rng
+        inputs, reach = rng.uniform(actor.low, actor.high, (len(points), len(actor.span))), task.reach(points)[:, None]
+        inputs[::2] = (policy(points) + 0.5 * reach / reach.max() * inputs)[::2]
+        return take_steps(task, points, np.clip(inputs, actor.low, actor.high)[None], trial.sites.weights)
+
+    def train(self, objective: Objective, weights: np.ndarray, steps: int) -> Trained:
+        """How every network is trained."""
+        return minimise(objective, weights, steps, _PROGRESS)
+
+    def pilot(self, trial: Trial, policy: Function) -> "Pilot":
+        """The trial's actor. At first it is fitted to the policy that the trial starts from."""
+        return trial.once("pilot", lambda: Pilot(self, trial, policy))
+
+
+class Pilot:
+    """The actor in training. It takes up new weights only if they lower the closed-loop cost on the rig.
+
+    Online, or on a batch from elsewhere, no such experiment can be run, and the first proposal is taken.
+    """
+
+    def __init__(self, learner: NeuralLearner, trial: Trial, policy: Function) -> None:
+        task, states = trial.task, learner.data(trial, policy).states
+        self._learner, self._rng = learner, trial.rng
+        self.actor = learner.actor(trial, policy)
+        self.policy, self.ratio, self.kept = policy, 1.0, 0
+        self.weights = self.imitate(states, policy(states), afresh=True)
+        judge = None if learner.is_online or learner.batch else Judge(task, policy, trial.rng)
+        self._judge = judge if judge and judge.usable else None
+
+    def fit(
+        self, states: np.ndarray, targets: np.ndarray, mismatch: Mismatch, units: np.ndarray, afresh: bool = False
+    ) -> np.ndarray:
+        """Train on `Actor.objective`, from the present weights or from the better of two random sets."""
+        learner, actor = self._learner, self.actor
+        objective = actor.objective(states, targets, mismatch, units, learner.actor_penalty)
+        starts = self._rng.uniform(-INITIAL_SPREAD, INITIAL_SPREAD, (2, actor.size)) if afresh else [self.weights]
+        return min((learner.train(objective, w, _ACTOR_STEPS) for w in starts), key=lambda fit: fit.residual).weights
+
+    def imitate(self, states: np.ndarray, targets: np.ndarray, afresh: bool = False) -> np.ndarray:
+        """Weights that give these inputs."""
+        actor, targets = self.actor, np.clip(targets, self.actor.low, self.actor.high)
+        columns, identity = targets.T.copy(), np.eye(len(actor.span))[:, :, None]
+        return self.fit(states, targets, lambda rows, v: (v - columns[:, rows], identity), actor.span, afresh)
+
+    def consider(self, proposals: Iterable[np.ndarray]) -> float:
+        """Take up the first proposal that does better. Returns the weights' relative change: zero if none does."""
+        for weights in proposals:
+            policy = self.actor.policy(weights)
+            if self._judge:
+                score = self._judge.score(policy)
+                if score.lost or score.ratio > self.ratio * (1 - _LEAST_SAVING):
+                    continue
+                self.ratio = score.ratio
+            change = np.linalg.norm(weights - self.weights) / np.linalg.norm(weights)
+            self.weights, self.policy, self.kept = weights, policy, self.kept + 1
+            return float(change)
+        return 0.0
+
+    def toward(self, states: np.ndarray, targets: np.ndarray) -> Iterable[np.ndarray]:
+        """Proposals for when the usual one does worse: a new fit to the targets, then a part of the way to them."""
+        yield self.imitate(states, targets, afresh=True)
+        present = self.policy(states)
+        for share in (0.5, 0.2):
+            yield self.imitate(states, present + share * (targets - present))

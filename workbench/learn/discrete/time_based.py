@@ -1,0 +1,52 @@
+"""Time-based ADP, which Zhao, Xia and Wang compare with: a polynomial value, g known, and the same actor network."""
+
+from itertools import chain
+
+import numpy as np
+
+from workbench.learn.discrete.greedy import least_inputs
+from workbench.learn.discrete.neural import NeuralLearner, Pilot
+from workbench.learn.discrete.transitions import Transitions
+from workbench.learn.functions import Function
+from workbench.learn.learner import Trial, Update
+from workbench.learn.regression import solve
+from workbench.learn.task import Task
+
+
+class TimeBasedADP(NeuralLearner):
+    """Fit V(z) = r(z, mu) + V(z+), solve v = -R^-1 g' grad V(z+) / 2 at each state, and fit the actor to those inputs.
+
+    Knowing g, it moves each recorded next state to where any other input would have led.
+    """
+
+    name = "time-based-adp"
+    needs = ("g",)
+
+    def step(self, trial: Trial, policy: Function) -> Update:
+        task, features = trial.task, trial.features
+        data, pilot = self.data(trial, policy), self.pilot(trial, policy)
+        states, mu = data.states, pilot.policy(data.states)
+        fall = features.phi(states) - features.phi(data.following + task.driven(states, mu - data.inputs))
+        fit = solve(data.weights[:, None] * fall, data.weights * task.running_cost(states, mu), features.value_labels)
+        value = features.value(fit.weights)
+        targets = _least(task, data, value, pilot)
+        change = pilot.consider(chain([pilot.imitate(states, targets)], pilot.toward(states, targets)))
+        return Update(value, pilot.policy, fit, states, notes={"cost ratio": pilot.ratio}, change=change)
+
+
+def _least(task: Task, data: Transitions, value: Function, pilot: Pilot) -> np.ndarray:
+    """The inputs that minimise v' R v + V(z+)."""
+    gains = task.given(task.g, "g")(data.states).reshape(*data.states.shape, -1)
+    gradient, bounds = value.law.jacobian(), (pilot.actor.low, pilot.actor.high)
+    hessian = gradient.jacobian()
+
+    def reached(inputs: np.ndarray) -> np.ndarray:
+        return np.asarray(data.following + np.einsum("pij,pj->pi", gains, inputs - data.inputs))
+
+    def derivatives(inputs: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        points = reached(inputs)
+        bends = gains.swapaxes(1, 2) @ hessian(points).reshape(*points.shape, -1) @ gains
+        return 2 * inputs @ task.r + np.einsum("pij,pi->pj", gains, gradient(points)), 2 * task.r + bends
+
+    present = np.clip(pilot.policy(data.states), *bounds)
+    return least_inputs(lambda v: task.effort(v) + value(reached(v))[:, 0], derivatives, present, bounds, task.r)
