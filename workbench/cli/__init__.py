@@ -17,6 +17,7 @@ app = App(
     help="Learn an optimal controller for a plant declared in sympy, prove where it works, and write a report.",
     help_format="markdown",
     version=__version__,
+    suppress_keyboard_interrupt=False,
     result_action="return_value",
 )
 _COMMANDS: list[Callable[..., int | None]] = [

@@ -1,6 +1,7 @@
 """The simulated rig: it runs experiments on the compiled plant, and gives back only what sensors would record."""
 
 import copy
+import copy
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import cache
@@ -52,6 +53,12 @@ class Rig:
         other.seconds, other._parameters = 0.0, {**self._parameters, **parameters}
         other._constants = self._evaluator()(np.array(list(other._parameters.values())))
         return other
+
+    def fresh(self) -> "Rig":
+        """The same rig and compiled code, with its clock at zero."""
+        twin = copy.copy(self)
+        twin.seconds = 0.0
+        return twin
 
     def clip(self, inputs: np.ndarray) -> np.ndarray:
         """What the actuators apply when asked for these inputs."""

@@ -102,7 +102,7 @@ def make_task(problem: Problem, needs: Collection[str] = (), rig: Rig | None = N
     hidden: dict[str, Any] = {
         part: None for part, need in (("f", "f"), ("g", "g"), ("greedy", "g")) if need not in needs
     }
-    return replace(whole, rig=rig or whole.rig, **hidden)
+    return replace(whole, rig=rig or whole.rig.fresh(), **hidden)
 
 
 @lru_cache(maxsize=4)

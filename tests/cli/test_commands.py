@@ -1,0 +1,136 @@
+import json
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+from examples import ROOT
+
+from workbench.cli import run
+from workbench.report import files
+from workbench.report.page import Page
+
+SCALAR = """\
+import sympy as sp
+import workbench as wb
+x, u = sp.symbols("x u")
+plant = wb.Plant({x: x + u}, [u], domain={x: (-1, 1)})
+problem = wb.Problem(plant, x**2 + u**2)
+"""
+
+
+@pytest.fixture(autouse=True)
+def _in_an_empty_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
+def written():
+    return {str(path): path.read_bytes() for path in Path().rglob("*") if path.is_file()}
+
+
+def python(*arguments, **environment):
+    variables = {**os.environ, "PYTHONPATH": str(ROOT), **environment}
+    return subprocess.run([sys.executable, *arguments], capture_output=True, text=True, env=variables)
+
+
+def test_a_new_model_verifies_as_it_stands_and_with_its_comments_switched_on(capsys):
+    assert run(["new", "my plant"]) == 0
+    assert run(["verify", "my plant.py"]) == 0
+    assert "my plant: verified" in capsys.readouterr().out
+    assert {path for path in written() if not path.startswith("reports/my plant/")} == {"my plant.py"}
+    text = Path("my plant.py").read_text()
+    for option in ("input_limits=", "parameter_ranges=", "requirements ="):
+        text = text.replace(f"# {option}", option)
+    Path("my plant.py").write_text(text)
+    assert run(["verify", "my plant.py", "--time-budget", "3"]) == 0
+
+
+def test_new_never_overwrites(capsys):
+    Path("mine.py").write_text("my work")
+    assert run(["new", "mine"]) == 2
+    assert Path("mine.py").read_text() == "my work" and "exists" in capsys.readouterr().err
+
+
+def test_with_no_compiler_it_says_so_once_and_still_verifies():
+    Path("model.py").write_text(SCALAR)
+    done = python("-m", "workbench", "verify", "model.py", "--out", "out", CC="no-such-compiler")
+    assert done.returncode == 0 and done.stderr.count("interpreter") == 1
+    assert not json.loads(Path("out/result.json").read_text())["learning"]["compiled"]
+
+
+def test_help_imports_no_heavy_library():
+    script = "import sys; from workbench.cli import run; run(['--help']); print(*sys.modules)"
+    assert not {"numpy", "sympy", "casadi", "scipy", "matplotlib", "cvxpy"} & set(python("-c", script).stdout.split())
+
+
+@pytest.mark.parametrize(
+    ("extra", "arguments", "words"),
+    [
+        ("", ["verify", "missing.py"], "no model file"),
+        ("", ["verify", "model.py", "--learner", "best"], "no learner named"),
+        ("", ["verify", "model.py", "--seed", "many"], "seed"),
+        ("", ["verify", "model.py", "--out", "model.py/report"], "Cannot write"),
+        ("", ["derive", "model.py", "--start", "1,2,3"], "shape"),
+        ("1 / 0", ["derive", "model.py"], "line 6:\n    1 / 0"),
+        (
+            "class Mine(wb.Learner):\n name = 'faulty'\n def step(self, trial, policy):\n  trial.oops",
+            ["verify", "model.py", "--learner", "faulty"],
+            "line 9:\n    trial.oops",
+        ),
+    ],
+)
+def test_bad_input_gets_one_message_and_writes_nothing(extra, arguments, words, capsys, monkeypatch):
+    from workbench.learn import Learner
+
+    monkeypatch.setattr(Learner, "registry", dict(Learner.registry))
+    Path("model.py").write_text(SCALAR + extra)
+    assert run(arguments) == 2
+    assert words in capsys.readouterr().err
+    assert list(written()) == ["model.py"]
+
+
+def test_the_exit_status_follows_the_verdict():
+    Path("model.py").write_text(SCALAR + "policy = {u: -x / 2}\n")
+    assert run(["certify", "model.py"]) == 1
+    record = json.loads(Path("reports/model/result.json").read_text())
+    assert record["verdict"] == "refuted" and record["region"] is None and record["witnesses"]
+
+
+def test_a_named_learner_takes_the_files_settings():
+    assert (
+        run(["compare", str(ROOT / "models/lee_example_1.py"), "--learner", "integral-q2", "off-policy", "--out", "o"])
+        == 0
+    )
+    learners = json.loads(Path("o/result.json").read_text())["learners"]
+    assert [row["settings"]["window"] for row in learners.values()] == [0.1, None]
+
+
+def test_an_interrupted_run_leaves_the_previous_report_whole(monkeypatch):
+    Path("model.py").write_text(SCALAR)
+    run(["verify", "model.py"])
+    before = written()
+
+    def interrupt(*_, **__):
+        raise KeyboardInterrupt
+
+    for owner, name in ((Page, "html"), (Path, "write_text")):
+        with monkeypatch.context() as patch:
+            patch.setattr(owner, name, interrupt)
+            assert run(["verify", "model.py", "--seed", "1"]) == 130
+        assert written() == before
+
+
+def test_an_interrupt_between_two_moves_never_mixes_runs(monkeypatch):
+    files.write_together(Path("out"), {"a": "old", "b": "old", "c": "old"})
+    replace, moved = Path.replace, []
+
+    def interrupted_once(source, target):
+        moved.append(replace(source, target))
+        if len(moved) == 1:
+            raise KeyboardInterrupt
+
+    monkeypatch.setattr(Path, "replace", interrupted_once)
+    with pytest.raises(KeyboardInterrupt):
+        files.write_together(Path("out"), {"a": "new", "b": "new", "c": None})
+    assert written() == {"out/a": b"new", "out/b": b"new"}

@@ -1,0 +1,97 @@
+import base64
+import os
+import re
+import shutil
+import subprocess
+from functools import cache
+from html.parser import HTMLParser
+from xml.etree import ElementTree
+
+import pytest
+import sympy as sp
+from examples import model
+from hypothesis import given
+from hypothesis import strategies as st
+
+import workbench as wb
+from workbench.report.mathml import typeset
+from workbench.report.page import rounded
+
+HOSTILE = '</title><script>alert("$x^{")</script>'
+
+
+class Tags(HTMLParser):
+    def __init__(self, text):
+        super().__init__()
+        self.found, self.text = [], ""
+        self.feed(text)
+
+    def handle_starttag(self, tag, attributes):
+        self.found.append((tag, dict(attributes)))
+
+    def handle_data(self, data):
+        self.text += data
+
+
+@cache
+def hostile_report():
+    a, b, c, force = (sp.Symbol(f"{HOSTILE}{k}") for k in "abcu")
+    rates = {a: b, b: sp.Piecewise((a, a > 0.5), (2 * a**2 * sp.sign(a), True)) / 9 + force, c: a - c}
+    plant = wb.Plant(rates, [force], domain=dict.fromkeys(rates, (-1, 1)), input_limits={force: (-3, 3)})
+    problem = wb.Problem(plant, a**2 + b**2 + c**2 + force**2)
+    return wb.verify(problem, wb.OffPolicy(degree=4), name=HOSTILE, description=HOSTILE, time_budget=0.3).page().html()
+
+
+def test_users_text_stays_text_and_nothing_is_fetched():
+    tags = Tags(hostile_report())
+    assert HOSTILE in tags.text
+    assert not {"script", "link", "a", "iframe"} & {tag for tag, _ in tags.found}
+    images = [attributes["src"] for tag, attributes in tags.found if tag == "img"]
+    assert len(images) >= 8 and all(source.startswith("data:") for source in images)
+    for source in images:
+        drawing = ElementTree.fromstring(base64.b64decode(source.split(",")[1]))
+        assert not any(element.tag.endswith("script") for element in drawing.iter())
+
+
+def test_the_papers_report_has_its_figures_and_table():
+    file = model("lee_example_2_case_2")
+    text = Tags(wb.verify(file.problem, file.learner(None)).page().html()).text
+    for words in (
+        "Critic weights",
+        "Actor weights",
+        "x1 while learning",
+        "less exact value",
+        "less exact u",
+        "-0.666667",
+    ):
+        assert words in text
+
+
+def test_a_long_sum_is_cut_after_its_lowest_terms():
+    x = sp.Symbol("x")
+    shown = Tags(typeset(sum(x**k / 3 for k in range(1, 41)))).text
+    assert "26 more terms" in shown and "14" in shown and "15" not in shown
+
+
+@given(st.floats(1e-200, 1e200))
+def test_bounds_are_rounded_outward(bound):
+    assert (
+        0.9999 * bound <= float(rounded(bound, up=False)) <= bound <= float(rounded(bound, up=True)) <= 1.0001 * bound
+    )
+
+
+@pytest.mark.skipif(not shutil.which("chromium"), reason="needs chromium")
+@pytest.mark.parametrize("width", [390, 1280])
+def test_in_a_browser_the_page_fits_its_width_and_every_chart_shows(tmp_path, width):
+    probe = """<iframe id="f" src="report.html" style="border:0;width:%dpx"></iframe><script>f.onload = () => {
+        const page = f.contentDocument, root = page.documentElement;
+        const broken = [...page.images].filter(image => !image.naturalWidth).length;
+        document.body.textContent = `overflow=${root.scrollWidth - root.clientWidth} broken=${broken}`}</script>"""
+    (tmp_path / "report.html").write_text(hostile_report(), encoding="utf-8")
+    (tmp_path / "probe.html").write_text(probe % width)
+    flags = ["--headless", "--disable-gpu", "--disable-quic", "--no-first-run", "--disable-background-networking"]
+    flags += ["--disable-component-update", "--disable-sync", "--allow-file-access-from-files", "--dump-dom"]
+    flags += ["--no-sandbox"] if hasattr(os, "geteuid") and os.geteuid() == 0 else []
+    command = ["chromium", *flags, f"--user-data-dir={tmp_path / 'profile'}", (tmp_path / "probe.html").as_uri()]
+    shown = subprocess.run(command, capture_output=True, text=True, timeout=120).stdout
+    assert re.findall(r"overflow=(\d+) broken=(\d+)", shown) == [("0", "0")]
