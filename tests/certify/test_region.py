@@ -23,6 +23,14 @@ KNOWN = {
     "drag by sign": ({x: -x + x**2 * sp.sign(x)}, 3, x**2, 1),
     "speed": ({x: x * (sp.sqrt(x**2 + y**2) - 1), y: -y}, 3, x**2 + y**2, 1),
     "kink at rest": ({x: sp.Max(-x, -3 * x) + x**3}, 3, x**2, 1),
+    "one-sided spring": ({x: y, y: -x - y - sp.Max(x, 0)}, 1, 3 * x**2 / 2 + x * y + y**2, 5 / 6),
+    "one-sided pieces": (
+        {x: y, y: sp.Piecewise((-2 * x, x > 0), (-x, True)) - y},
+        1,
+        3 * x**2 / 2 + x * y + y**2,
+        5 / 6,
+    ),
+    "stiff": ({x: -sp.sin(x) / 1000, y: -1e5 * y}, 4, x**2 + y**2, np.pi**2),
     "pieces": ({x: sp.Piecewise((-x, x < 0.5), (x - 1, True))}, 3, x**2, 1),
     "jump": ({x: sp.Piecewise((1, (x > 0.7) & (x < 0.7001)), (-x, True))}, 3, x**2, 0.49),
     "other wells": ({x: -x}, 9, 1 - sp.cos(x), 2),
@@ -51,6 +59,7 @@ def test_the_level_is_true_and_tight(name):
         ({x: -x + 10 * y, y: -y}, x**2 + y**2, "decrease"),
         ({x: -x + 1e-9 * sp.sign(x)}, x**2, ""),
         ({x: -x + 2 * sp.Max(x, 0)}, x**2, ""),
+        ({x: -x + 1.001 * sp.Max(x, 0) - abs(y), y: -y + sp.Min(x, y) * sp.sign(x)}, x**2 + y**2, ""),
     ],
 )
 def test_what_is_false_gets_no_level_and_a_reason(rates, lyapunov, word):
@@ -63,6 +72,30 @@ def test_what_is_false_gets_no_level_and_a_reason(rates, lyapunov, word):
 def test_a_piece_that_is_not_star_shaped():
     region = wb.certify_region(free({x: -x, y: -y - 4 * x**2}, 9), x**2 + (y - 4 * x**2) ** 2)
     assert 2.23 < region.level <= 143 / 64 <= region.upper
+
+
+def test_a_function_that_is_undefined_beyond_a_barrier():
+    assert wb.certify_region(free({x: -x}, 2), -sp.log(1 - x**2), time_budget=0.5).level > 2
+
+
+def pendulum_ring(count):
+    """Its energy-like function fails where one pendulum stands upright, if not before."""
+    angles, speeds = sp.symbols(f"q:{count}"), sp.symbols(f"v:{count}")
+    rates = dict(zip(angles, speeds))
+    for k, (q, v) in enumerate(zip(angles, speeds)):
+        rates[v] = -sp.sin(q) - v * sp.cos(q) + sp.sin(angles[k - 1] - q) / 10
+    return free(rates, 4), sum(3 * q**2 + 2 * q * v + 2 * v**2 for q, v in zip(angles, speeds))
+
+
+def test_twelve_states_get_a_region_at_once():
+    region = wb.certify_region(*pendulum_ring(6), time_budget=0.01)
+    assert 0.05 * region.upper < region.level < region.upper
+    assert "time budget" in region.reason
+
+
+def test_more_time_gives_many_states_a_larger_region():
+    quick, slow = (wb.certify_region(*pendulum_ring(4), time_budget=seconds) for seconds in (0.01, 6))
+    assert 1.2 * quick.level < slow.level < slow.upper
 
 
 def test_a_clipped_policy_holds_only_while_it_outweighs_the_drift():

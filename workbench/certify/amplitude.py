@@ -15,9 +15,9 @@ from workbench import progress
 from workbench.certify import rays
 from workbench.certify.attraction import Unprovable, survey
 from workbench.certify.budget import Budget, share
-from workbench.certify.core import ball_order, parameter_grid
+from workbench.certify.core import ball_order, balls_over, parameter_grid
 from workbench.certify.enclose import elementary
-from workbench.certify.enclose.cells import Balls, Boxes
+from workbench.certify.enclose.cells import Boxes
 from workbench.certify.enclose.forms import least_on_sphere, negative, quadratic_part
 from workbench.certify.enclose.graph import Node
 from workbench.certify.enclose.program import Program
@@ -163,10 +163,8 @@ class _Ellipsoid:
     """
 
     def __init__(self, landscape: Landscape, program: Program, level: float) -> None:
-        states, (middles, widths) = landscape.states, parameter_grid(landscape)
-        size = np.full((states, middles.shape[1]), np.sqrt(level / landscape.curvature) * (1 + 1e-6))
-        centre, radius = np.vstack([0 * size, middles]), np.vstack([size, widths])
-        self.balls = Balls(centre, radius, ball_order(landscape.variables), states)
+        grid, radius = parameter_grid(landscape, 6), np.sqrt(level / landscape.curvature) * (1 + 1e-6)
+        self.balls = balls_over(landscape, np.full(grid.shape[1], radius), grid, ball_order(landscape.variables))
         self.level, self.largest_share = level, 1.0 if landscape.loop.plant.dt else np.inf
         self.height, self.change, self.squared, self.second, *rooms = program.over(self.balls)
         covered = (least_on_sphere(self.height, self.balls) >= level).all()

@@ -85,11 +85,13 @@ def _reason(landscape: Landscape, found: Level) -> str:
     loop = landscape.loop
     if found.core.radius:
         if not found.finished:
-            return "The time budget ran out. A larger time_budget may prove more."
+            return "The time budget was too short to settle more. A larger time_budget may prove more."
         return "Just above this level the proof fails, though no counterexample there could be confirmed."
     if not landscape.curvature:
         return "The function is not positive definite at the equilibrium: its second derivative there must be."
     if not _stable(loop):
         return "The linearised loop is not exponentially stable, which this proof needs."
+    if may_jump(loop.rates):
+        return "The function could not be shown to decrease near the equilibrium, where the dynamics may jump."
     within = " for every parameter value" if loop.ranges else ""
     return f"The function could not be shown to decrease{within} in all directions near the equilibrium. Try another."

@@ -2,6 +2,7 @@
 
 import itertools
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -9,9 +10,11 @@ import numpy as np
 from workbench.certify.budget import Budget
 from workbench.certify.enclose.cells import Balls
 from workbench.certify.enclose.forms import least_on_sphere, negative
+from workbench.certify.enclose.graph import walk
 from workbench.certify.enclose.program import Program
 from workbench.certify.landscape import Landscape
 
+_MOST_KINKS = 5
 _MOST_PIECES = 4096
 
 
@@ -24,21 +27,13 @@ class Core:
 
 
 def prove_core(landscape: Landscape, program: Program, budget: Budget) -> Core:
-    """The largest ball found on which the outputs after V are negative. One of them must be -y . grad V."""
-    radii = landscape.room * 0.25 ** np.arange(16)
-    pieces = _pieces(landscape, program, radii, budget)
-    if pieces is None:
-        return Core()
-    passed, levels = _test(landscape, program, radii, pieces, budget)
-    if not passed.any():
-        return Core()
-    found = Core(radii[passed].max(), max(levels[passed].max(), 0.0))
-    for ratio in (4.0, 4.0 ** (1 / 8))[: 2 if pieces.shape[1] <= 16 else 1]:
-        if found.radius < landscape.room:
-            radii = np.minimum(found.radius * ratio ** (np.arange(-3, 8) / 8), landscape.room)
-            passed, levels = _test(landscape, program, radii, pieces, budget)
-            found = Core(radii[passed].max(initial=found.radius), levels[passed].max(initial=found.level))
-    return found
+    """The largest ball found on which the outputs after V are negative. One of them must be -y . grad V.
+
+    Kinks are first bounded as errors. If that fails, the branches that meet at the equilibrium are proved one by one.
+    """
+    kinks = min(sum(node.kind in ("maximum", "choose") for node in walk(program.outputs)), _MOST_KINKS)
+    core = _Trials(landscape, program, budget, 0).largest()
+    return _Trials(landscape, program, budget, kinks).largest() if kinks and not core.radius else core
 
 
 def ball_order(variables: int) -> int:
@@ -46,49 +41,80 @@ def ball_order(variables: int) -> int:
     return max(k for k in range(2, 7) if k == 2 or math.comb(variables + k, k) <= (2000 if k <= 4 else 100))
 
 
-def parameter_grid(landscape: Landscape) -> tuple[np.ndarray, np.ndarray]:
-    """The centres and radii of up to 64 equal boxes that cover the parameter ranges."""
+def parameter_grid(landscape: Landscape, halvings: int) -> np.ndarray:
+    """Up to 2^halvings equal boxes that cover the parameter ranges, as centres over radii."""
     count = landscape.variables - landscape.states
-    cuts = 2 ** min(6 // max(count, 1), 4)
+    cuts = 2 ** min(halvings // max(count, 1), 4)
     centres = np.array(list(itertools.product((2 * np.arange(cuts) + 1) / cuts - 1, repeat=count))).T
-    return centres, np.full_like(centres, 1 / cuts)
+    return np.vstack([centres, np.full_like(centres, 1 / cuts)])
 
 
-def _pieces(landscape: Landscape, program: Program, radii: np.ndarray, budget: Budget) -> np.ndarray | None:
-    """Boxes that cover the parameter ranges, as centres over radii, on each of which some small ball passes."""
-    count = landscape.variables - landscape.states
-    waiting, done = np.repeat([0.0, 1.0], count)[:, None], []
-    if not count:
-        return waiting
-    for k in itertools.cycle(range(count)):
-        passed = _test(landscape, program, radii[[6]], waiting, budget, each=True)[0][0]
-        done.append(waiting[:, passed])
-        waiting = waiting[:, ~passed]
-        if not waiting.size or waiting.shape[1] > _MOST_PIECES or waiting[count + k, 0] < 1e-4 or budget.spent:
-            break
-        waiting[count + k] /= 2
-        step = np.outer(np.arange(2 * count) == k, waiting[count + k])
-        waiting = np.hstack([waiting - step, waiting + step])
-    return None if waiting.size else np.hstack(done)
+def balls_over(
+    landscape: Landscape, radii: np.ndarray, pieces: np.ndarray, order: int, branches: Sequence[np.ndarray] = ()
+) -> Balls:
+    """One ball in each lane, with its own radius and its own box of parameters."""
+    sizes, (middles, widths) = np.tile(radii, (landscape.states, 1)), np.split(pieces, 2)
+    return Balls(np.vstack([0 * sizes, middles]), np.vstack([sizes, widths]), order, landscape.states, branches)
 
 
-def _test(
-    landscape: Landscape, program: Program, radii: np.ndarray, pieces: np.ndarray, budget: Budget, each: bool = False
-) -> tuple[np.ndarray, np.ndarray]:
-    """For each radius, whether it passes on every piece (or on each), and the level that it would prove."""
-    states, variables = landscape.states, landscape.variables
-    order = ball_order(variables)
-    middles, widths = np.split(np.tile(pieces, len(radii)), 2)
-    sizes = np.tile(radii.repeat(pieces.shape[1]), (states, 1))
-    centre, radius = np.vstack([0 * sizes, middles]), np.vstack([sizes, widths])
-    passed, levels = [], []
-    for start in range(0, centre.shape[1], 128):
-        balls = Balls(centre[:, start : start + 128], radius[:, start : start + 128], order, states)
-        height, *conditions = program.over(balls)
-        with np.errstate(all="ignore"):
-            passed.append(np.all([negative(condition, balls) for condition in conditions], 0))
-            levels.append(np.nan_to_num(least_on_sphere(height, balls), posinf=0))
-        elements, operations = program.cost(order)
-        budget.charge(2 * elements * balls.lanes, 8 * operations)
-    verdicts = np.concatenate(passed).reshape(len(radii), -1)
-    return verdicts if each else np.asarray(verdicts.all(1)), np.concatenate(levels).reshape(len(radii), -1).min(1)
+@dataclass(frozen=True)
+class _Trials:
+    """Tries many radii at once, on each box of parameters and each combination of branches at `kinks` kinks."""
+
+    landscape: Landscape
+    program: Program
+    budget: Budget
+    kinks: int
+
+    def largest(self) -> Core:
+        room, found = self.landscape.room, Core()
+        radii = room * 0.25 ** np.arange(16)
+        pieces = self._pieces(radii[[6, 12]])
+        if pieces is None:
+            return found
+        for ratio in (4.0, 4.0 ** (1 / 8), 1.0)[: 3 if pieces.shape[1] <= 16 else 2]:
+            verdicts, levels = self._test(radii, pieces)
+            passed = verdicts.all(1)
+            found = Core(float(radii[passed].max(initial=found.radius)), float(levels[passed].max(initial=found.level)))
+            if found.radius in (0, room):
+                break
+            radii = np.minimum(found.radius * ratio ** (np.arange(-3, 8) / 8), room)
+        return found
+
+    def _pieces(self, radii: np.ndarray) -> np.ndarray | None:
+        """Boxes that cover the parameter ranges, as centres over radii, on each of which some small ball passes."""
+        count = self.landscape.variables - self.landscape.states
+        waiting, done = parameter_grid(self.landscape, 0), []
+        if not count:
+            return waiting
+        for k in itertools.cycle(range(count)):
+            passed = self._test(radii, waiting)[0].any(0)
+            done.append(waiting[:, passed])
+            waiting = waiting[:, ~passed]
+            if not 0 < waiting.shape[1] <= _MOST_PIECES or waiting[count + k, 0] < 1e-4 or self.budget.spent:
+                break
+            middles = waiting[:, :: waiting.shape[1] // 8 + 1] * np.repeat([[1], [0]], count, 0)
+            if not self._test(radii, middles)[0].any(0).all():
+                break
+            waiting[count + k] /= 2
+            step = np.outer(np.arange(2 * count) == k, waiting[count + k])
+            waiting = np.hstack([waiting - step, waiting + step])
+        return None if waiting.size else np.hstack(done)
+
+    def _test(self, radii: np.ndarray, pieces: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Whether each radius passes on each piece, and the level that each radius would prove."""
+        shape, order = (len(radii), pieces.shape[1], 2**self.kinks), ball_order(self.landscape.variables)
+        lanes, (elements, operations) = np.indices(shape).reshape(3, -1), self.program.cost(order)
+        passed, levels = np.zeros(lanes.shape[1], bool), np.zeros(lanes.shape[1])
+        for start in range(0, len(passed), 128):
+            if start and self.budget.clock_left <= 0:
+                break
+            radius, piece, way = lanes[:, start : start + 128]
+            branches = [way >> k & 1 == 1 for k in range(self.kinks)]
+            balls = balls_over(self.landscape, radii[radius], pieces[:, piece], order, branches)
+            height, *conditions = self.program.over(balls)
+            with np.errstate(all="ignore"):
+                passed[start : start + 128] = np.all([negative(condition, balls) for condition in conditions], 0)
+                levels[start : start + 128] = np.nan_to_num(least_on_sphere(height, balls), posinf=0)
+            self.budget.charge(2 * elements * balls.lanes, 8 * operations)
+        return np.asarray(passed.reshape(shape).all(2)), levels.reshape(shape).min((1, 2))

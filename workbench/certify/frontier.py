@@ -26,21 +26,26 @@ class Frontier:
         self._elements += 60 * len(radius) ** 2
         self._batch = int(np.clip(1e7 / self._elements, _SMALL_BATCH, 1024))
         self._boxes, self._keys = np.vstack([0 * radius, radius]).reshape(-1, 1), np.full(1, -np.inf)
-        self.stuck, self.count = np.inf, 0
+        self.stuck, self.count, self.finished = np.inf, 0, False
 
     @property
     def bound(self) -> float:
         """The lowest key of any box that is not settled."""
         return float(self._keys.min(initial=self.stuck))
 
-    def refine(self, judge: Callable[[Boxes], np.ndarray], goal: Callable[[], float]) -> float:
+    def refine(self, judge: Callable[[Boxes], np.ndarray], goal: Callable[[], float], least: float = -np.inf) -> float:
         """Halve the lowest boxes until all keys are above the goal, which may fall. Every key is above the result.
 
-        `judge` gives each box's key, or NaN where it knows nothing.
+        `judge` gives each box's key, or NaN where it knows nothing. The search is given up if the bound is still below
+        `least` after a fifth of the budget.
         """
+        patience = 0.8 * self._budget.left
         while not self._budget.spent and len(self._keys) < _MOST_BOXES:
+            if self._budget.left < patience and self.bound < least:
+                break
             self._keep(self._keys <= min(goal(), self.stuck))
             if not len(self._keys):
+                self.finished = True
                 break
             centre, radius, keys = self._halves(*self._lowest())
             with np.errstate(all="ignore"):

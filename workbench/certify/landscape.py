@@ -50,11 +50,13 @@ class Landscape:
         """A triangular change of coordinates, so that the nonlinear states depend on the first few alone."""
         hessian, unit = self.loop.jacobian(self.gradient), self.loop.plant.unit
         form, order = (hessian + hessian.T) / 4, np.argsort(~self.nonlinear, kind="stable")
-        sizes = np.linalg.eigvalsh(form) if np.isfinite(form).all() else np.zeros(1)
-        if not sizes[0] > 1e-11 * sizes[-1] > 0:
+        sizes = np.sqrt(abs(form.diagonal()))
+        if not (
+            np.isfinite(form).all() and sizes.all() and np.linalg.eigvalsh(form / sizes / sizes[:, None])[0] > 1e-12
+        ):
             return np.eye(self.states), 0.0
-        matrix = np.empty_like(form)
-        matrix[order] = np.linalg.cholesky(np.linalg.inv(form)[np.ix_(order, order)])
+        matrix, balanced = np.empty_like(form), (form / sizes / sizes[:, None])[np.ix_(order, order)]
+        matrix[order] = np.linalg.cholesky(np.linalg.inv(balanced)) / sizes[order, None]
         distance = (np.minimum(unit.high, -unit.low) / np.linalg.norm(matrix, axis=1)).min()
         return matrix * distance, float(distance**2)
 
@@ -83,11 +85,11 @@ class Landscape:
 
     def shadow(self, centre: np.ndarray, radius: np.ndarray, goal: float) -> np.ndarray:
         """For each box of a `Frontier`, a level that V reaches on the way from the equilibrium to any of its points."""
-        shares = np.arange(1, 33)[:, None] / 32
+        shares = np.arange(1, 32)[:, None] / 32
         heights = np.nan_to_num(self.height.at(self.along(centre, shares))[0])
         best = shares[np.minimum(heights, 3 * goal).argmax(0)].T
-        shrunk = Boxes(self.along(centre, best)[:, 0], self.along(radius, best)[:, 0], 2)
-        return Quadric.of(self.height.over(shrunk)[0]).minimum()
+        shrunk = (Boxes(self.along(centre, s)[:, 0], self.along(radius, s)[:, 0], 2) for s in (best, best - 1 / 32))
+        return np.asarray(np.fmax(*(Quadric.of(self.height.over(boxes)[0]).minimum() for boxes in shrunk)))
 
     def ridge(self, point: np.ndarray) -> float:
         """A proved upper bound on V between the equilibrium and a point."""

@@ -23,6 +23,9 @@ from workbench.certify.enclose.quadrics import Quadric
 from workbench.certify.enclose.taylor import SLACK
 from workbench.certify.frontier import Frontier, power_of_two
 from workbench.certify.landscape import Landscape
+from workbench.certify.widen import widened
+
+_BOXED_STATES = 6  # beyond this many, boxes rarely prove more than the ball does
 
 
 @dataclass(frozen=True)
@@ -51,9 +54,14 @@ def largest_level(
     core = prove_core(landscape, star, budget) if landscape.curvature else Core()
     hits = rays.failures(landscape, plain, rays.directions(landscape, 64 * landscape.states), 3).lowest(4)
     search = _Search(landscape, plain if landscape.quadratic else star, core, hits, tolerance, cap)
+    if core.radius and core.level < search.goal():
+        search.hits = rays.descend(landscape, search.program, hits, 4 + landscape.states)
+        if landscape.states > _BOXED_STATES:
+            search.core = core = widened(landscape, star, core, search.goal(), budget)
     if not core.radius or core.level >= search.goal():
-        return Level(min(core.level, cap), core, hits, True, power_of_two(np.full(landscape.states, core.radius)))
-    search.hits = rays.descend(landscape, search.program, hits, 4 + landscape.states)
+        return Level(
+            min(core.level, cap), core, search.hits, True, power_of_two(np.full(landscape.states, core.radius))
+        )
     result = search.run(budget)
     if landscape.quadratic:
         return result
@@ -94,8 +102,9 @@ class _Search:
         self.normals = np.vstack([landscape.normals, np.eye(states), -np.eye(states)])
         self.limits = np.concatenate([landscape.limits, np.tile(radius[:states], 2)])
         frontier = Frontier(radius, landscape.weights(radius), self.program, budget)
-        level = max(frontier.refine(self._judge, self.goal), min(self.core.level, self.cap))
-        return Level(float(level), self.core, self.hits, not budget.spent, radius[:states], self.star, frontier.count)
+        least = self.core.level / 2 if states > _BOXED_STATES else -np.inf
+        level = max(frontier.refine(self._judge, self.goal, least), min(self.core.level, self.cap))
+        return Level(float(level), self.core, self.hits, frontier.finished, radius[:states], self.star, frontier.count)
 
     def _judge(self, boxes: Boxes) -> np.ndarray:
         """A lower bound on V over the failing points of each box."""
@@ -156,8 +165,9 @@ class _Search:
     def _shade(self, boxes: Boxes, keys: np.ndarray) -> None:
         """Raise the keys of boxes behind a ridge. While that settles few, it is tried only now and then."""
         self._until_ridges -= 1
-        lanes = np.flatnonzero(~(keys > self.goal()))
-        if self._until_ridges < 0 and len(lanes):
+        lanes = np.flatnonzero(~(keys > self.goal()) if self._until_ridges < 0 else np.isnan(keys))
+        if len(lanes):
             shadow = self.landscape.shadow(boxes.centre[:, lanes], boxes.radius[:, lanes], self.goal())
             keys[lanes] = np.fmax(keys[lanes], shadow)
-            self._until_ridges = 0 if (keys[lanes] > self.goal()).mean() > 0.05 else 8
+            if self._until_ridges < 0 and (keys[lanes] > self.goal()).mean() <= 0.05:
+                self._until_ridges = 8

@@ -6,6 +6,7 @@ from functools import cached_property
 import numpy as np
 import sympy as sp
 
+from workbench.certify.enclose.cells import Boxes
 from workbench.certify.enclose.graph import Algebra, Node, walk
 from workbench.certify.enclose.program import Frame, Program
 from workbench.certify.enclose.reader import Reader
@@ -76,10 +77,10 @@ class Loop:
         return algebra.dot(gradient, self.rates)
 
     def jacobian(self, functions: Sequence[Node]) -> np.ndarray:
-        """Approximate slopes at the equilibrium, for the middle of the parameter ranges."""
-        steps = 1e-6 * np.eye(self.algebra.variables)[:, : self.algebra.states]
-        values = Program(Frame(self.algebra), functions).at(np.stack([steps, -steps], 1))
-        return np.asarray((values[:, 0] - values[:, 1]) / 2e-6)
+        """Approximate slopes at the equilibrium, for the middle of the parameter ranges. At a kink they are means."""
+        radius = np.full((self.algebra.variables, 1), 2.0**-30)
+        models = Program(Frame(self.algebra), functions).over(Boxes(0 * radius, radius, 2))
+        return np.array([model.coefficients[1 : self.algebra.states + 1, 0] for model in models]) * 2.0**30
 
     def parameters(self, shares: np.ndarray) -> dict[sp.Symbol, float]:
         """The values that the parameter variables stand for, under the user's own symbols."""

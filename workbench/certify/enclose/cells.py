@@ -139,13 +139,34 @@ class Boxes(Cells):
 
 
 class Balls(Cells):
-    """The first `states` variables have centre zero, one radius and |y| <= 1. The rest, the parameters, fill a box."""
+    """The first `states` variables have centre zero, one radius and |y| <= 1. The rest, the parameters, fill a box.
+
+    Where two branches meet exactly at the equilibrium, a lane may follow just one of them: each row of `branches`
+    settles one such kink. The lanes must then hold every combination: at each point the function is one of them.
+    """
 
     local = True
 
-    def __init__(self, centre: np.ndarray, radius: np.ndarray, order: int, states: int) -> None:
+    def __init__(
+        self, centre: np.ndarray, radius: np.ndarray, order: int, states: int, branches: Sequence[np.ndarray] = ()
+    ) -> None:
         super().__init__(centre, radius, order)
         self.states, self.grades = states, order + 2
+        self._branches, self._whole = list(branches), not len(branches)
+
+    def maximum(self, a: Model, b: Model) -> Model:
+        return self._one_branch(super().maximum(a, b), a, b) if self._branches else super().maximum(a, b)
+
+    def choose(self, test: Model, above: Model, below: Model) -> Model:
+        both, close = super().choose(test, above, below), test.at_centre
+        undecided = (close.low <= 0) & (close.high >= 0) & ~np.isnan(test.range.low)
+        return (
+            self._one_branch(both, above, below).where(undecided, both) if self._branches and undecided.any() else both
+        )
+
+    def _one_branch(self, both: Model, a: Model, b: Model) -> Model:
+        meet = a.rests & b.rests
+        return a.where(self._branches.pop(), b).where(meet, both) if meet.any() else both
 
     def state_degrees(self, basis: Monomials) -> np.ndarray:
         return np.asarray(basis.exponents[:, : self.states].sum(1))
@@ -189,11 +210,11 @@ class Balls(Cells):
         """The function that is zero at the equilibrium and has y . grad f = slope."""
         coefficients = slope.coefficients / np.maximum(self.state_degrees(self.basis), 1)[:, None]
         error = slope.error / np.maximum(np.arange(self.grades), 1)[:, None] + SLACK * slope.size
-        return Model(self, coefficients, self.padded(np.where(slope.size[0] + slope.error[0] == 0, error, np.nan)))
+        return Model(self, coefficients, self.padded(np.where(slope.rests & self._whole, error, np.nan)))
 
     def compose(self, table: Polynomials, arguments: Sequence[Model]) -> Model:
         """The arguments must vanish at the equilibrium, so that a term of degree g has at least that grade."""
-        resting = np.all([argument.size[0] + argument.error[0] == 0 for argument in arguments], 0)
+        resting = np.all([argument.rests for argument in arguments], 0)
         return super().compose(table, arguments).widened(np.where(resting, 0.0, np.nan))
 
     def _spread(self, rounding: np.ndarray, table: Polynomials) -> np.ndarray:

@@ -60,6 +60,11 @@ class Model:
         """Holds the value at the equilibrium in a ball, and every value in a box."""
         return self._around(self.variation[0])
 
+    @property
+    def rests(self) -> np.ndarray:
+        """In which lanes of a ball the function is exactly zero at the equilibrium."""
+        return np.asarray(self.size[0] + self.error[0] == 0)
+
     def _around(self, radius: np.ndarray) -> Interval:
         return Interval(-radius, radius) + self.coefficients[0]
 

@@ -1,0 +1,66 @@
+"""Spend time on the ball around the equilibrium, for loops with too many states to be covered by boxes.
+
+The Taylor models get a higher order, and their terms up to degree 4 go to sums of squares, which see the signs and
+cancellations that norms miss. The rest of each model, like its error, is bounded by powers of |y|.
+"""
+
+import math
+
+import numpy as np
+
+from workbench.certify.budget import Budget
+from workbench.certify.core import Core, ball_order, balls_over, parameter_grid
+from workbench.certify.enclose.cells import Balls
+from workbench.certify.enclose.forms import least_on_sphere, negative
+from workbench.certify.enclose.graph import Algebra
+from workbench.certify.enclose.program import Program
+from workbench.certify.enclose.taylor import SLACK, Model
+from workbench.certify.landscape import Landscape
+from workbench.certify.sos.check import holds
+from workbench.certify.sos.polynomials import rational
+from workbench.certify.sos.program import plan
+from workbench.certify.sos.solve import find_factors
+
+_MOST_TERMS = 8000
+_SOLVER_SECONDS = 2.0  # with less than this left, the solver is not worth loading
+
+
+def widened(landscape: Landscape, program: Program, core: Core, goal: float, budget: Budget) -> Core:
+    """A larger ball than `prove_core` found, by growing it until a proof fails and then bisecting."""
+    variables, grid = landscape.variables, parameter_grid(landscape, 4)
+    affordable = (k for k in range(7) if math.comb(variables + k, k) <= _MOST_TERMS)
+    order = max(k for k in affordable if k <= ball_order(variables) or _seconds(program, k) < budget.left / 20)
+    solver = budget.left > _SOLVER_SECONDS and not landscape.loop.ranges and order >= 4
+    failed = min(landscape.room, 2 * math.sqrt(goal / landscape.curvature))
+    while core.level < goal and core.radius < 0.99 * failed and not budget.spent:
+        radius = min(1.4 * core.radius, math.sqrt(core.radius * failed))
+        balls = balls_over(landscape, np.full(grid.shape[1], radius), grid, order)
+        height, *conditions = program.over(balls)
+        budget.spend(_seconds(program, order) * (1 + balls.lanes) / 2)
+        with np.errstate(all="ignore"):
+            doubtful = [condition for condition in conditions if not negative(condition, balls).all()]
+            if all(solver and _negative_by_squares(condition, balls, budget) for condition in doubtful):
+                core = Core(radius, float(np.fmax(core.level, least_on_sphere(height, balls).min())))
+            else:
+                failed = radius
+    return core
+
+
+def _seconds(program: Program, order: int) -> float:
+    elements, operations = program.cost(order)
+    return 2e-9 * elements + 1e-5 * operations
+
+
+def _negative_by_squares(model: Model, balls: Balls, budget: Budget) -> bool:
+    """On the unit ball |y|^3 <= (|y|^2 + |y|^4) / 2, and every higher power is at most |y|^4."""
+    basis, ring = balls.basis, Algebra(balls.states).ring
+    rest = (model.error + model.sizes[5:].sum(0))[:, 0] * (1 + 2 * SLACK)
+    if (model.size + model.error)[:2].any() or not np.isfinite(model.size.sum() + rest.sum()):
+        return False
+    rows = zip(basis.exponents[: basis.starts[5]].tolist(), model.coefficients[:, 0])
+    target = -ring.from_dict({tuple(powers): rational(c) for powers, c in rows if c})
+    square = sum((y * y for y in ring.gens), ring.zero)
+    target -= square * rational(rest[2] + rest[3] / 2) + square**2 * rational(rest[3] / 2 + rest[4:].sum())
+    certificate = plan(target, [1 - square])
+    factors = None if certificate is None else find_factors(certificate, budget)
+    return certificate is not None and factors is not None and holds(certificate, factors)
