@@ -71,6 +71,14 @@ def test_the_actuator_clips_policy_and_probe_together(times):
     assert run.inputs.min() == -0.5
 
 
+def test_accuracy_holds_wherever_in_a_step_the_limit_is_left():
+    starts = np.linspace(0.3, 1, 2000)[:, None]
+    run = wb.simulate(scalar(u, input_limits={u: (-0.5, 0.5)}), {u: -2 * x}, initial_states=starts, times=TIMES)
+    free = 2 * starts - 0.5
+    expected = np.where(free > TIMES, starts - TIMES / 2, np.exp(2 * (free - TIMES)) / 4)
+    np.testing.assert_allclose(run.states[..., 0], expected, atol=5e-10, rtol=0)
+
+
 def test_a_stiff_relaxation_oscillator():
     plant = wb.Plant({x: v, v: 1e6 * ((1 - x**2) * v - x)}, domain={x: (-2, 2), v: (-2, 2)})
     run = wb.simulate(plant, initial_states=[2, -0.66], times=[0, 2], escape=1e9)

@@ -8,6 +8,12 @@ import numpy as np
 
 from workbench.codegen.kernel import SHARED
 
+_SIDES: dict[int, Callable[[ca.SX], ca.SX]] = {
+    **dict.fromkeys([ca.OP_LT, ca.OP_LE], lambda node: node),
+    **dict.fromkeys([ca.OP_FMIN, ca.OP_FMAX], lambda node: node.dep(0) < node.dep(1)),
+    **dict.fromkeys([ca.OP_FABS, ca.OP_SIGN, ca.OP_ATAN2], lambda node: node.dep(0) < 0),
+}
+
 
 @dataclass(frozen=True)
 class System:
@@ -30,6 +36,13 @@ class System:
         function = ca.Function("part", arguments, [ca.densify(output)], names, ["out"], {"never_inline": True})
         return lambda *values: function(*values, self.held, self.shared)
 
+    def branch(self) -> ca.SX:
+        """A number that tells apart the smooth pieces of the rate, on either side of its kinks and jumps."""
+        function = ca.Function("rate", [self.t, self.x, self.held, self.shared], [self.rate])
+        nodes = enumerate(function.instructions_sx().elements())
+        sides = [side(node) for k, node in nodes if (side := _SIDES.get(function.instruction_id(k)))]
+        return sum((side * float(np.sqrt(k + np.pi)) for k, side in enumerate(sides)), ca.SX(0))
+
     def size(self, vector: ca.SX) -> ca.SX:
         """The squared length of the checked part."""
         return ca.sumsqr(vector[: self.checked])
@@ -47,11 +60,16 @@ Scheme = Callable[[System, ca.SX], Trial]
 
 
 def explicit(system: System, h: ca.SX) -> Trial:
-    """Dormand and Prince's Runge-Kutta method of order 8, with its blend of two error estimates."""
+    """Dormand and Prince's Runge-Kutta method of order 8, with its blend of two error estimates.
+
+    The blend assumes smoothness, so a step across a kink is held to both estimates in full.
+    """
     from scipy.integrate import DOP853 as table
 
-    rate = system.subroutine([system.t, system.x], system.rate)
+    branch = system.branch()
+    rate = system.subroutine([system.t, system.x], ca.vertcat(system.rate, branch))
     slopes: list[ca.SX] = []
+    branches: list[ca.SX] = []
 
     def blend(weights: np.ndarray) -> ca.SX:
         return sum((float(w) * slope for w, slope in zip(weights, slopes) if w), ca.SX.zeros(system.x.shape))
@@ -59,9 +77,14 @@ def explicit(system: System, h: ca.SX) -> Trial:
     integrals = ca.SX.zeros(system.x.numel() - system.checked)
     for row, node in zip(table.A, table.C):
         stage = (system.x + h * blend(row))[: system.checked]
-        slopes.append(rate(system.t + float(node) * h, ca.vertcat(stage, integrals)))
+        found = rate(system.t + float(node) * h, ca.vertcat(stage, integrals))
+        slopes.append(found[:-1])
+        branches.append(found[-1])
     fifth, third = system.size(blend(table.E5)), system.size(blend(table.E3))
-    return Trial(system.x + h * blend(table.B), h**2 * fifth * (fifth / (fifth + 0.01 * third + 1e-300)))
+    error = fifth * (fifth / (fifth + 0.01 * third + 1e-300))
+    if not branch.is_zero():
+        error = ca.if_else(ca.sumsqr(ca.vertcat(*branches) - branches[0]) > 0, fifth + third, error)
+    return Trial(system.x + h * blend(table.B), h**2 * error)
 
 
 def implicit(system: System, h: ca.SX) -> Trial:
