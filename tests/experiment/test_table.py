@@ -48,6 +48,7 @@ def test_files_as_people_save_them(tmp_path, text):
         (CLEAN.replace("1250", "1,250,000"), "row 3, column 4: the row has more cells"),
         (CLEAN.replace("1.5", "1,5,0"), "row 2, column 4: the row has more cells"),
         ("t;theta;u\n0;1,5;2\n1;1.250;3\n", "row 3, column theta: '1.250'"),
+        ("t;theta;u\n0;1.250;2\n0,5;1;3\n", "row 2, column theta: '1.250'"),
         (CLEAN.replace("\n1,", "\n0.25,"), "row 4, column t: time runs backwards"),
         (CLEAN.replace("\n1,", "\n0.5,"), "row 4, column t: time stays"),
         ("t,theta,u,u\n0,1,2,3\n", "columns 3, 4 could each be u"),

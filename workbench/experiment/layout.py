@@ -13,6 +13,7 @@ from workbench.model.names import listing
 
 _SEPARATORS = ",;\t| "
 _PREAMBLE = 200  # lines that are searched for the header
+_THOUSANDS = re.compile(r"[+-]?[1-9]\d{0,2}([.,]\d{3})+")  # says nothing of which mark is the decimal one
 _UNIT = re.compile(r"(.+?)\s*(?:\[(.*)\]|\((.*)\)|/(.+))")
 
 
@@ -106,7 +107,8 @@ def find_layout(file: TextIO, wanted: Wanted, source: str) -> Layout:
     first = next(rows, [])
     if any(first) and not any(re.match(r"\W*\d(?!/)|nan", cell, re.IGNORECASE) for cell in first):
         row, units, first = row + 1, [cell.strip("[]() ") or unit for cell, unit in zip(first, units)], []
-    marks = (mark for cells in chain([first], rows) for cell in cells for mark in ".," if mark in cell)
+    telling = (cell for cells in chain([first], rows) for cell in cells if not _THOUSANDS.fullmatch(cell))
+    marks = (mark for cell in telling for mark in re.findall("[.,]", cell)[-1:])
     decimal = "." if separator == "," else next(marks, ".")
     return Layout(separator, decimal, row + 1, len(headings), columns, units)
 

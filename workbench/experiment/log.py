@@ -16,7 +16,7 @@ from workbench.model.names import listing
 
 MAX_LOG_VALUES = 100_000_000
 _PAUSE = 4  # a step this many times longer than nine in ten of the others is a gap
-_FAR = 1e6  # in units of the domain
+_FAR_STATE, _FAR_INPUT = 1e6, 1e20  # the first in units of the domain
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -54,7 +54,7 @@ class Log:
 
 def read_log(plant: Plant, data: Any, columns: Mapping[Any, str] | None = None) -> Log:
     """Read one run or a list of runs. Each is a CSV file, a data frame, a dict of arrays or an array."""
-    several = isinstance(data, list | tuple) and not (data and _is_row(data[0]))
+    several = (isinstance(data, list | tuple) and not (data and _is_row(data[0]))) or getattr(data, "ndim", 0) == 3
     sources = list(data) if several else [data]
     if not sources:
         raise InputError("data is an empty list. Give at least one log.")
@@ -85,9 +85,9 @@ def _run(plant: Plant, table: Table) -> Log:
     """A row that lacks a state is no sample, but its input still counts. Any other empty cell breaks the run."""
     unit, n = plant.unit, len(plant.x)
     states, inputs = unit.points(table.values[:, :n]), table.values[:, n:] - unit.u_rest
-    for row, column in np.argwhere(abs(states) > _FAR)[:1]:
+    for row, column in np.argwhere(np.hstack([abs(states) > _FAR_STATE, abs(inputs) > _FAR_INPUT]))[:1]:
         raise InputError(
-            f"{table.place(row, column + 1)}: {table.values[row, column]:.6g} is a million times beyond the domain. "
+            f"{table.place(row, column + 1)}: {table.values[row, column]:.6g} is too far from rest to be real. "
             "Check the units, or empty the cell if it marks a fault."
         )
     held = np.append(np.diff(table.times), np.nan)

@@ -58,7 +58,7 @@ def widths(plant: Plant, log: Log, window: float | None = None) -> list[int]:
     unknowns = len(names) * (len(names) + 1) // 2 + n
     if log.steps < 3 * unknowns:
         raise InputError(
-            f"{listing(log.sources)}: too little data. From the first row to the last, the columns {listing(names)} "
+            f"{listing(log.sources)}: too little data. In {len(log.times)} rows, the columns {listing(names)} "
             f"hold {log.steps} complete steps, and learning takes at least {3 * unknowns}. Record a longer run."
         )
     if window:
