@@ -1,7 +1,6 @@
 """The simulated rig: it runs experiments on the compiled plant, and gives back only what sensors would record."""
 
 import copy
-import copy
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import cache
