@@ -66,6 +66,19 @@ def test_the_set_follows_the_starts_or_the_bound_asked_for():
     assert "domain" in wb.certify_suboptimality(problem, x**2, {u: -x}, starts={x: (0, 2)}).reason
 
 
+@pytest.mark.parametrize("starts", [None, {x: (-0.1, 0.1), y: (0, 0.2)}])
+@pytest.mark.parametrize("gain", [1.4142, 1.7])
+def test_a_cost_that_sees_only_the_position(gain, starts):
+    problem = wb.Problem(wb.Plant({x: y, y: u}, [u], domain=BOX), x**2 + u**2)
+    best = np.array([[np.sqrt(2), 1], [1, np.sqrt(2)]])
+    value = 1.4142 * (x**2 + y**2) + 2 * x * y
+    claim = wb.certify_suboptimality(problem, value, {u: -x - gain * y}, starts=starts)
+    paid = scipy.linalg.solve_continuous_lyapunov([[0, -1], [1, -gain]], -np.array([[2, gain], [gain, gain**2]]))
+    assert scipy.linalg.eigvalsh(paid, best)[-1] - 1 <= claim.bound < (0.01 if gain < 1.5 else 2)
+    assert (0.1107 if starts else 0.2) < claim.level < np.sqrt(0.5)
+    assert not claim.reason
+
+
 def test_a_hopeless_bound_is_not_claimed():
     claim = wb.certify_suboptimality(wb.Problem(scalar(x + u), x**2 + u**2), x**2, {u: -x / 2})
     assert (claim.bound, claim.level) == (np.inf, 0)
@@ -143,6 +156,14 @@ def test_a_region_holds_for_the_worst_parameters():
     region = wb.certify_region(plant, x**2)
     assert 0.124 < region.level < 0.125 <= region.upper
     assert (region.counterexample[p], region.counterexample[q]) == pytest.approx((2, 4), rel=1e-2)
+
+
+def test_many_ranges_beside_a_policy_of_high_degree():
+    gains = sp.symbols("k:4")
+    ranges = {"parameters": dict.fromkeys(gains, 0.2), "parameter_ranges": dict.fromkeys(gains, (0.1, 0.21))}
+    plant = wb.Plant({x: sum(gains) * x + u, y: -y}, [u], domain=BOX, **ranges)
+    region = wb.certify_region(plant, x**2 + y**2, {u: -x + x**23}, method="intervals", tolerance=0.01)
+    assert 0.97 < region.level / 0.16 ** (1 / 11) < 1
 
 
 def test_a_range_that_reaches_instability_by_a_hair_gets_no_region():

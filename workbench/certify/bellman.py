@@ -39,6 +39,10 @@ class Bellman:
         """The lower function changes by at least the first result plus the second times g v."""
         return self.algebra.dot(self.landscape.gradient, self.loop.drift), self.landscape.gradient
 
+    def claimed(self, factors: np.ndarray) -> float:
+        """The level of the value function that each unit of proved level is good for."""
+        return 1.0
+
     def mapped(self, matrix: sp.Matrix, vector: Sequence[Node]) -> list[Node]:
         return [self.algebra.sum(map(self.algebra.times, row, vector)) for row in matrix.tolist()]
 
@@ -86,6 +90,47 @@ class Bellman:
             holds = state_cost + s * (drift + (pull * free).sum(-1) / 2) + penalty >= 0
             low, high = np.where(holds, s, low), np.where(holds, high, s)
         return low
+
+
+class PaddedBellman(Bellman):
+    """For a cost that is zero at some states, where V alone leaves the inequalities no margin.
+
+    With W a quadratic Lyapunov function no larger than V, the upper function and the landscape are U = V + padding W,
+    the lower one is L = V - padding W, and a third factor k has k U < L. Then {V <= k d} lies in {U <= d}.
+    """
+
+    def __init__(self, problem: Problem, plain: Landscape, padding: float) -> None:
+        from scipy import linalg
+
+        loop, algebra = plain.loop, plain.loop.algebra
+        whiten = np.linalg.inv(plain.frame.matrix)
+        slopes = whiten @ loop.jacobian(loop.rates) @ plain.frame.matrix
+        if not (np.isfinite(slopes).all() and np.linalg.eigvals(slopes).real.max() < -1e-9 * abs(slopes).max()):
+            raise Unprovable("The linearised loop is not exponentially stable, which this proof needs.")
+        rates, axes = np.linalg.eigh(linalg.solve_continuous_lyapunov(slopes.T, -np.eye(len(slopes))))
+        root = np.sqrt(padding * plain.curvature * abs(rates) / rates[-1])[:, None] * axes.T @ whiten
+        self.algebra = algebra
+        sides = self.mapped(sp.Matrix(root).applyfunc(decimal), algebra.coordinates)
+        value, pad = plain.function, algebra.dot(sides, sides)
+        self.lower = algebra.flat(algebra.difference(value, pad))
+        super().__init__(problem, Landscape(loop, algebra.sum([value, pad])))
+        self._heights = Program(self.landscape.frame, [self.landscape.function, self.lower])
+
+    def _linear_change(self) -> tuple[Node, Sequence[Node]]:
+        gradient = [self.algebra.resting(slope) for slope in self.algebra.gradient(self.lower)]
+        return self.algebra.dot(gradient, self.loop.drift), gradient
+
+    def claimed(self, factors: np.ndarray) -> float:
+        return float(factors[2]) * (1 - 1e-12)
+
+    def factors(self, points: np.ndarray) -> list[np.ndarray]:
+        upper, lower = self._heights.at(points)
+        return [*super().factors(points), lower / upper]
+
+    def level(self, factors: np.ndarray, aim: float, budget: Budget) -> float:
+        (a, s, k), algebra = factors, self.algebra
+        below = algebra.difference(algebra.times(k, self.landscape.function), self.lower)
+        return largest_level(self.landscape, [*self.conditions(a, s), below], budget, 1e-4, aim).level
 
 
 class DiscreteBellman(Bellman):

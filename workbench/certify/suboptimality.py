@@ -1,7 +1,7 @@
 """A proved bound on how much more than the best possible a policy costs."""
 
 from collections.abc import Mapping
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -9,7 +9,7 @@ import numpy as np
 from workbench import progress
 from workbench.certify import rays
 from workbench.certify.attraction import Unprovable, survey
-from workbench.certify.bellman import Bellman, DiscreteBellman
+from workbench.certify.bellman import Bellman, DiscreteBellman, PaddedBellman
 from workbench.certify.budget import Budget, share
 from workbench.certify.landscape import Landscape
 from workbench.certify.loop import Loop
@@ -20,7 +20,7 @@ from workbench.model import Problem
 
 _GOOD, _WORST = 0.01, 1.0  # a set is widened while its gap is good, and a gap above the worst is not worth proving
 _USEFUL_REACH = 0.6
-_COARSE_MARGIN = 0.02
+_PADDINGS = (0.002, 0.015, 0.1)
 
 
 def certify_suboptimality(
@@ -55,18 +55,63 @@ def certify_suboptimality(
     progress.report("Bounding the suboptimality")
     try:
         function, landscape = survey(loop, function)
+        needed = (
+            None
+            if starts is None
+            else enclosing_level(loop, landscape.function, starts, budget.part(budget.left / 3))[0]
+        )
         with np.errstate(all="ignore"):
-            proof = _Proof(problem, landscape, budget)
-            level = proof.choose(goal) if starts is None else proof.around(starts)
-            result = Suboptimality(plant.present(function), *proof.prove(level, tolerance, goal))
-        if result.level < level * (0.9 if starts is None else 1):
-            cause = "The time budget ran out" if budget.spent else "The proof failed further out"
-            result = replace(result, reason=f"{cause}, so the set is smaller than the one aimed at.")
-        elif result.bound > (goal or np.inf):
-            result = replace(result, reason="No smaller bound could be proved on this set.")
+            found = _best(problem, landscape, _Wish(needed, goal, tolerance), budget)
+        result = Suboptimality(plant.present(function), found.bound, found.level, _shortfall(found, goal))
     except Unprovable as obstacle:
         result = Suboptimality(plant.present(function), reason=str(obstacle))
     return replace(result, seconds=budget.elapsed)
+
+
+@dataclass(frozen=True)
+class _Wish:
+    """The level and the bound that the caller asks for, if any."""
+
+    level: float | None
+    bound: float | None
+    tolerance: float
+
+
+@dataclass(frozen=True)
+class _Found:
+    """A claim, whether its set is the one aimed at, and whether that set is large enough to stop looking."""
+
+    bound: float
+    level: float
+    whole: bool
+    useful: bool
+
+
+def _best(problem: Problem, landscape: Landscape, wish: _Wish, budget: Budget) -> _Found:
+    """Use the value function as it is. Where that cannot work, pad it as little as gives a useful set."""
+    if not landscape.curvature:
+        raise Unprovable("The value function is not positive definite at the equilibrium.")
+    if problem.plant.dt:
+        return _Proof(DiscreteBellman(problem, landscape), wish, budget).prove()
+    definite = np.linalg.eigvalsh(problem.q)[0] > 1e-12 * abs(problem.q).max()
+    found, obstacles = [], []
+    for padding in (0.0,) * bool(definite) + _PADDINGS:
+        try:
+            bellman = PaddedBellman(problem, landscape, padding) if padding else Bellman(problem, landscape)
+            found.append(_Proof(bellman, wish, budget.part(budget.left / (2 if padding else 1))).prove())
+        except Unprovable as obstacle:
+            obstacles.append(obstacle)
+        if budget.spent or (found and (not padding or (found[-1].whole and found[-1].useful))):
+            break
+    if not found:
+        raise obstacles[0]
+    return max(found, key=lambda claim: claim.level)
+
+
+def _shortfall(found: _Found, goal: float | None) -> str:
+    if not found.whole:
+        return "The set is smaller than the one aimed at. A larger time_budget may prove more."
+    return "No smaller bound could be proved on this set." if found.bound > (goal or np.inf) else ""
 
 
 def _gap(factors: np.ndarray) -> float:
@@ -77,18 +122,18 @@ def _gap(factors: np.ndarray) -> float:
 class _Proof:
     """Samples say which factors each level set allows, and the prover checks slightly smaller ones."""
 
-    def __init__(self, problem: Problem, landscape: Landscape, budget: Budget) -> None:
-        if not landscape.curvature:
-            raise Unprovable("The value function is not positive definite at the equilibrium.")
-        if np.linalg.eigvalsh(problem.q)[0] <= 1e-12 * abs(problem.q).max():
-            raise Unprovable("The cost is only semidefinite in the states, which leaves the inequalities no margin.")
-        self.landscape, self.budget = landscape, budget
-        self.bellman = (DiscreteBellman if problem.plant.dt else Bellman)(problem, landscape)
+    def __init__(self, bellman: Bellman, wish: _Wish, budget: Budget) -> None:
+        self.bellman, self.wish, self.budget = bellman, wish, budget
+        self.landscape = landscape = bellman.landscape
         edges = rays.to_edge(landscape, rays.directions(landscape, 50 * landscape.states))
         walls = rays.failures(landscape, landscape.height, edges, 0).lowest(4)
         walls = rays.descend(landscape, landscape.height, walls, 6, passes=0)
         self.top = min(0.998 * float(walls.levels[0]), self.bellman.top)
-        self.heights, self.reaches, self.samples = np.empty(0), np.empty(0), np.empty((3 if problem.plant.dt else 2, 0))
+        self.heights, self.reaches, self.samples = (
+            np.empty(0),
+            np.empty(0),
+            np.empty((len(bellman.factors(edges[:, :1])), 0)),
+        )
         self.ends = edges[:, :0]
         self._sample(rays.first_above(landscape, self.top, edges, 2))
 
@@ -113,43 +158,52 @@ class _Proof:
     def factors(self, level: float) -> np.ndarray:
         return np.asarray(self.samples[:, self.heights <= level].min(1, initial=4.0))
 
-    def around(self, starts: Mapping[Any, Any]) -> float:
-        budget = self.budget.part(self.budget.left / 3)
-        level, _ = enclosing_level(self.landscape.loop, self.landscape.function, starts, budget)
-        if not level <= self.top:
+    def _around(self, needed: float) -> float:
+        """The level to aim at, to be sure of a claim at the level needed."""
+        factors = self.factors(min(needed, self.top) * 1.2)
+        level = needed / min(self.bellman.claimed(factors / (1 + _coarse(min(_gap(factors), _WORST)))), 1.0)
+        if not 0 <= level <= self.top:
             raise Unprovable("No level set of the value function holds the starting states and stays in the domain.")
         return max(level, 1e-4 * self.top)
 
-    def choose(self, goal: float | None) -> float:
-        """The level to aim at."""
+    def _chosen(self, goal: float | None) -> float:
+        """The level to aim at when none is asked for."""
         levels = self.top * np.geomspace(1e-3, 1, 60)
         gaps = np.array([_gap(self.factors(level)) for level in levels])
-        reaches = np.array([self.reaches[self.heights <= level].max(initial=0) for level in levels])
-        wanted = (gaps <= _GOOD) | ((reaches <= _USEFUL_REACH) & (gaps <= _WORST))
+        wanted = (gaps <= _GOOD) | ((np.array([*map(self._reach, levels)]) <= _USEFUL_REACH) & (gaps <= _WORST))
         wanted = gaps <= 1.1 * gaps[wanted].max(initial=0) if goal is None else gaps <= goal / 1.6
         if not wanted.any():
             raise Unprovable(_TOO_FAR)
         return float(levels[wanted].max())
 
-    def prove(self, level: float, tolerance: float, goal: float | None) -> tuple[float, float]:
-        """The bound and the level proved. A coarse bound comes first, as it is cheap, and then a fine one."""
+    def _reach(self, level: float) -> float:
+        return float(self.reaches[self.heights <= level].max(initial=0))
+
+    def prove(self) -> _Found:
+        """In many states a coarse bound comes first, as it is cheap. In few, it is the fallback."""
+        needed, goal = self.wish.level, self.wish.bound
+        level = self._chosen(goal) if needed is None else self._around(needed)
         self._sharpen(level)
-        factors = self.factors(level * 1.001)
-        found: list[tuple[float, float]] = []
+        factors, found = self.factors(level * 1.001), []
         if _gap(factors) > 2 * max(_WORST, goal or 0):
             raise Unprovable(_TOO_FAR)
-        fine = max(0.1 * _gap(factors), min(tolerance / 2, (goal or 1) / 10))
-        coarse = max(_COARSE_MARGIN, 0.3 * _gap(factors))
-        margins = [fine, coarse] if self.landscape.states <= 2 else [coarse, *_between(coarse, fine)]
-        for margin in margins:
-            budget = self.budget.part(self.budget.left * (1 if found else 0.7))
-            found.append((_gap(factors / (1 + margin)), self.bellman.level(factors / (1 + margin), level, budget)))
-            if (found[-1][1] >= level) == (margin == fine) or self.budget.spent:
+        fine, coarse = max(0.1 * _gap(factors), min(self.wish.tolerance / 2, (goal or 1) / 10)), _coarse(_gap(factors))
+        for k, margin in enumerate([fine, coarse] if self.landscape.states <= 2 else [coarse, *_between(coarse, fine)]):
+            trial = factors / (1 + margin)
+            reached = self.bellman.level(trial, level, self.budget.part(self.budget.left * (1 if k else 0.7)))
+            found.append((-reached, _gap(trial), reached * self.bellman.claimed(trial)))
+            if (reached >= level) == (margin == fine) or self.budget.spent:
                 break
-        widest = max(reached for _, reached in found)
-        if not widest:
+        shortest, bound, claimed = min(found)
+        if not claimed:
             raise Unprovable("The time budget ran out." if self.budget.spent else _UNSETTLED)
-        return min(pair for pair in found if pair[1] >= widest)
+        whole = -shortest >= 0.9 * level if needed is None else claimed >= needed
+        return _Found(bound, claimed, whole, needed is not None or self._reach(level) >= 0.9 * _USEFUL_REACH)
+
+
+def _coarse(gap: float) -> float:
+    """A margin on each factor that is quick to prove."""
+    return max(0.02, 0.3 * gap)
 
 
 def _between(coarse: float, fine: float) -> list[float]:

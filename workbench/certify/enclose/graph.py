@@ -97,8 +97,16 @@ class Algebra:
             else:
                 others.append(term)
         merged.strip_zero()
-        others += [self.leaf(merged)] if merged or not others else []
+        others += [self.leaf(part) for part in self._separated(merged)] if merged or not others else []
         return others[0] if len(others) == 1 else Node("sum", tuple(others))
+
+    def _separated(self, polynomial: PolyElement) -> list[PolyElement]:
+        """Set apart the terms that hold parameters, if one table for all of them would be large."""
+        width, top = self.width(polynomial), degree(polynomial)
+        if width == self.states or math.comb(width + top, top) <= _MAX_MERGED:
+            return [polynomial]
+        certain = self.ring.from_dict({powers: c for powers, c in polynomial.items() if not any(powers[self.states :])})
+        return [part for part in (certain, polynomial - certain) if part]
 
     def product(self, *factors: Node) -> Node:
         return reduce(self._times, sorted(factors, key=lambda factor: factor.kind != "polynomial"))
