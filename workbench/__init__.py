@@ -28,6 +28,8 @@ _PUBLIC = {
     "studies.compare": ["Comparison", "compare"],
     "studies.derive": ["Derivation", "derive"],
     "studies.sweep": ["Replay", "Sweep", "sweep"],
+    "studies.exploration": ["Exploration"],
+    "studies.explore": ["check_signal", "design_signal"],
     "studies.verification": ["Verification"],
     "studies.verify": ["certify_controller", "verify"],
     "learn": [

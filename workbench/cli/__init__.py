@@ -6,7 +6,7 @@ from collections.abc import Callable
 from cyclopts import App, CycloptsError
 
 from workbench import __version__
-from workbench.cli import commands, sweep
+from workbench.cli import commands, explore, sweep
 from workbench.cli.terminal import complain
 from workbench.errors import InputError
 
@@ -24,6 +24,7 @@ _COMMANDS: list[Callable[..., int | None]] = [
     commands.new,
     commands.derive,
     commands.verify,
+    explore.explore,
     commands.certify,
     commands.compare,
     sweep.sweep,

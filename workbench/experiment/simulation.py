@@ -12,7 +12,7 @@ import sympy as sp
 from workbench.codegen import Law, Status
 from workbench.errors import InputError, positive
 from workbench.experiment.rig import ESCAPE, TOLERANCE, Rig
-from workbench.experiment.signal import Signal
+from workbench.experiment.signal import Signal, finite
 from workbench.model import Plant
 from workbench.model.limits import check_size
 from workbench.model.names import listing
@@ -117,16 +117,6 @@ def _remembered(read: Callable[[Plant, Any], _T], plant: Plant, entries: tuple[t
     return read(plant, None if entries is None else dict(entries))
 
 
-def _numbers(value: Any, what: str) -> np.ndarray:
-    try:
-        array = np.array(value, float)
-    except (TypeError, ValueError):
-        raise InputError(f"{what} must be an array of numbers, with rows of equal length.") from None
-    if not (array.size and np.isfinite(array).all()):
-        raise InputError(f"{what} must hold at least one number, and only finite ones.")
-    return array
-
-
 def read_states(plant: Plant, states: Any, what: str) -> np.ndarray:
     """One state or several, as an array of shape (starts, states)."""
     return read_rows(states, plant.x, what)
@@ -134,7 +124,7 @@ def read_states(plant: Plant, states: Any, what: str) -> np.ndarray:
 
 def read_rows(rows: Any, symbols: Sequence[sp.Symbol], what: str) -> np.ndarray:
     """One row of values for these symbols, or several, as an array of shape (rows, symbols)."""
-    array, n = _numbers(rows, what), len(symbols)
+    array, n = finite(rows, what), len(symbols)
     if array.ndim < 2:
         array = array.reshape(-1, 1) if n == 1 else array.reshape(1, -1)
     if array.shape[1:] != (n,):
@@ -143,7 +133,7 @@ def read_rows(rows: Any, symbols: Sequence[sp.Symbol], what: str) -> np.ndarray:
 
 
 def _read_times(plant: Plant, times: Any) -> np.ndarray:
-    grid = _numbers(times, "times")
+    grid = finite(times, "times")
     if grid.ndim != 1 or (np.diff(grid) <= 0).any():
         raise InputError("times must be a list that rises strictly, such as numpy.linspace(0, 10, 101).")
     if plant.dt:

@@ -1,6 +1,7 @@
 """The two ways to gather windows on the rig: restarting it at many points, or following one continuing trajectory."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -26,6 +27,11 @@ class Stretch:
 
     times: np.ndarray
     states: np.ndarray
+
+    @classmethod
+    def joined(cls, stretches: Sequence["Stretch"]) -> "Stretch":
+        """One after the other."""
+        return cls(np.concatenate([each.times for each in stretches]), np.vstack([each.states for each in stretches]))
 
 
 class Recorder(ABC):
@@ -80,12 +86,12 @@ class Continuing(Recorder):
     """One trajectory that goes on from each recording to the next, as in Lee, Park and Choi."""
 
     def __init__(self, task: Task, state: np.ndarray, signal: Signal, window: float, windows: int | None) -> None:
-        self._task, self._window, self._windows = task, window, windows
+        self._task, self._window, self.windows = task, window, windows
         self.time, self.state, self.signal = 0.0, state, signal
 
     def record(self, policy: Function, unknowns: int, probing: bool = True) -> Windows:
         rig, signal = self._task.rig, self.signal if probing else None
-        borders = self.time + self._window * np.arange((self._windows or 10 * unknowns) + 1)
+        borders = self.time + self._window * np.arange((self.windows or 10 * unknowns) + 1)
         breaks = signal.breaks(borders[0], borders[-1]) if signal else np.zeros(0)
         share = (breaks - self.time) / self._window
         edges = _subdivided(np.union1d(borders, breaks[abs(share - share.round()) > 1e-9]), self._task, 1)

@@ -42,7 +42,9 @@ def model_assumptions(plant: Plant) -> list[str]:
     ranged = listing(plant.parameter_ranges)
     items = ["The plant follows the declared equations inside the domain, and its whole state is measured exactly."]
     if plant.parameter_ranges:
-        items.append(f"The region holds for every constant {ranged} in range. Other claims use the declared values.")
+        items.append(
+            f"Regions and amplitudes hold for every constant {ranged} in range. Other claims use the declared values."
+        )
     elif plant.parameters:
         items.append("The parameters have exactly their declared values.")
     if plant.u and not plant.dt:

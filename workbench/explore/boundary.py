@@ -1,0 +1,126 @@
+"""Fit an ellipsoid to the nonlinear loop, on samples of its boundary. Nothing here is a proof.
+
+At z = L s with |s| = 1, the outward normal is p = L'^-1 s, and the boundary holds while p . F + a |G' p| <= 0.
+"""
+
+import numpy as np
+
+from workbench.explore.loop import ProbedLoop
+
+_ROUNDS = 8
+
+
+class Boundary:
+    """Keeps the directions s that were found hardest, so that each later ellipsoid is judged on them too."""
+
+    def __init__(self, loop: ProbedLoop, start: np.ndarray) -> None:
+        unit = loop.plant.unit
+        self._loop, self._start, self._rng = loop, start, np.random.default_rng(0)
+        self._walls = np.minimum(unit.high, -unit.low) * (1 - 1e-6)
+        self._limits = np.concatenate([unit.input_high, -unit.input_low])
+        self._directions = _on_sphere(self._rng.normal(size=(100 * loop.states, loop.states)))
+
+    def _allowed(self, factor: np.ndarray, directions: np.ndarray) -> np.ndarray:
+        """The amplitude that each direction allows in each case, of shape (cases, directions)."""
+        normals = directions @ np.linalg.inv(factor)
+        rates, gains, efforts = self._loop(directions @ factor.T, self._loop.cases[:, None])
+        pushes = np.linalg.norm(np.einsum("di,cdij->cdj", normals, gains), axis=-1)
+        rooms = (self._limits - np.concatenate([efforts, -efforts], axis=-1)).min(-1)
+        return np.nan_to_num(np.minimum(-(normals * rates).sum(-1) / (pushes + 1e-300), rooms), nan=-1e300)
+
+    def _hardest(self, factor: np.ndarray, count: int) -> np.ndarray:
+        """Directions near local minima of the allowed amplitude, by a shrinking random search."""
+        allowed = self._allowed(factor, self._directions).min(0)
+        found = self._directions[np.argsort(allowed)[: 4 * count : 4]]
+        for spread in np.geomspace(0.5, 0.02, 4 + self._loop.states):
+            moves = spread * self._rng.normal(size=(8, *found.shape)) / np.sqrt(found.shape[1])
+            moves[0] = 0
+            trials = _on_sphere(found + moves)
+            values = self._allowed(factor, trials.reshape(-1, found.shape[1])).min(0).reshape(8, -1)
+            found = trials[values.argmin(0), np.arange(len(found))]
+        return found
+
+    def amplitude(self, factor: np.ndarray) -> float:
+        """The largest that the samples allow. It is not positive if the ellipsoid is no use."""
+        if np.linalg.norm(np.linalg.solve(factor, self._start)) >= 1:
+            return -np.inf
+        return float(self._allowed(factor, self._hardest(factor, 16)).min())
+
+    def inside(self, factor: np.ndarray) -> np.ndarray:
+        """The same shape, touching the domain's edge."""
+        return np.asarray(factor * (self._walls / np.linalg.norm(factor, axis=1)).min())
+
+    def sized(self, factor: np.ndarray) -> tuple[np.ndarray, float]:
+        """The multiple of an ellipsoid in the domain that allows most, and what it allows."""
+        best = factor = self.inside(factor)
+        most = self.amplitude(best)
+        for _ in range(30):
+            factor = factor * (0.85 if most > 0 else 0.6)
+            if (allowed := self.amplitude(factor)) > max(most, 0):
+                best, most = factor, allowed
+            elif most > 0 or allowed == -np.inf:
+                break
+        return best, most
+
+    def refined(self, factor: np.ndarray, amplitude: float) -> tuple[np.ndarray, float]:
+        """Reshape an ellipsoid that allows `amplitude`. Each round adds the directions that the last one neglected."""
+        held, stride, trial = self._directions[: 20 * self._loop.states], 0.3, factor
+        for _ in range(_ROUNDS):
+            held = np.vstack([held, self._hardest(trial, 6 * self._loop.states)])
+            trial, hoped = self._reshaped(factor, amplitude, held, stride)
+            trial = min(trial, self.inside(trial), key=lambda each: float(np.linalg.norm(each)))
+            allowed = min(self.amplitude(trial), self._allowed(trial, held).min())
+            settled = hoped < 1.015 * amplitude
+            if allowed > amplitude:
+                factor, amplitude = trial, allowed
+            else:
+                stride *= 0.6
+            if settled:
+                break
+        return factor, amplitude
+
+    def _reshaped(
+        self, factor: np.ndarray, amplitude: float, directions: np.ndarray, stride: float
+    ) -> tuple[np.ndarray, float]:
+        """Maximise a over L = factor (I + D), with D symmetric and no entry of it above `stride`."""
+        from scipy.optimize import minimize
+
+        loop, (i, j) = self._loop, np.triu_indices(len(factor))
+        units = np.zeros((len(i), *factor.shape))
+        units[np.arange(len(i)), i, j] = units[np.arange(len(i)), j, i] = 1
+        moves, cases = factor @ units, loop.cases[self._allowed(factor, directions).argmin(0)]
+
+        def margins(x: np.ndarray) -> np.ndarray:
+            return self._margins(factor + np.tensordot(x[1:], moves, 1), amplitude * x[0], directions, cases)
+
+        def slopes(x: np.ndarray) -> np.ndarray:
+            here = margins(x)
+            return np.column_stack([(margins(x + step) - here) / 1e-7 for step in 1e-7 * np.eye(len(x))])
+
+        first = np.eye(1 + len(i))[0]
+        reach = stride / np.where(i == j, 1, np.sqrt(len(factor)))
+        found = minimize(
+            lambda x: (-x[0], -first),
+            first,
+            jac=True,
+            method="SLSQP",
+            bounds=[(0, 100), *zip(-reach, reach)],
+            constraints={"type": "ineq", "fun": margins, "jac": slopes},
+            options={"maxiter": 6, "ftol": 1e-3},
+        ).x
+        found = found if np.isfinite(found).all() else first
+        return factor + np.tensordot(found[1:], moves, 1), amplitude * found[0]
+
+    def _margins(self, factor: np.ndarray, amplitude: float, directions: np.ndarray, cases: np.ndarray) -> np.ndarray:
+        """Every condition, scaled to about one. Each holds where it is not negative."""
+        inverse, limited = np.linalg.inv(factor), np.isfinite(self._limits)
+        normals, (rates, gains, efforts) = directions @ inverse, self._loop(directions @ factor.T, cases)
+        pushes = np.linalg.norm(np.einsum("di,dij->dj", normals, gains), axis=-1)
+        inward = -((normals * rates).sum(-1) + amplitude * pushes) / self._loop.decay
+        rooms = 1 - (np.hstack([efforts, -efforts])[:, limited] + amplitude) / self._limits[limited]
+        walls, start = 1 - np.linalg.norm(factor, axis=1) / self._walls, 0.99 - np.linalg.norm(inverse @ self._start)
+        return np.nan_to_num(np.concatenate([inward, rooms.ravel(), walls, [start]]), nan=-1.0)
+
+
+def _on_sphere(vectors: np.ndarray) -> np.ndarray:
+    return np.asarray(vectors / np.linalg.norm(vectors, axis=-1, keepdims=True))

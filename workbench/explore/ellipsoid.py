@@ -1,0 +1,103 @@
+"""The ellipsoid {z' Y^-1 z <= 1} that bears the largest probing in the linearised loop.
+
+It is invariant under z' = A z + B e for all |e| <= a exactly when, for some alpha > 0,
+
+    A Y + Y A' + alpha Y + a^2 B B' / alpha <= 0.
+
+For a fixed alpha that is a linear matrix inequality in Y and a^2. The domain, the input limits, a start to hold and
+each corner of the parameter ranges add more of them.
+"""
+
+import warnings
+from typing import Any
+
+import numpy as np
+import scipy.linalg
+
+from workbench.explore.loop import ProbedLoop
+from workbench.model.evaluate import spread
+
+_LMI_STATES = 80  # states times cases, past which only the hardest cases are imposed
+
+
+class Ellipsoids:
+    """Candidates for one stable loop. Each is returned as a factor L, with Y = L L'."""
+
+    def __init__(self, loop: ProbedLoop) -> None:
+        unit, self._loop = loop.plant.unit, loop
+        self._walls, self._rooms = np.minimum(unit.high, -unit.low), np.minimum(unit.input_high, -unit.input_low)
+        gains = np.nan_to_num(loop(spread(unit.low, unit.high, 150)[50:], loop.cases[0])[1])
+        self._strength = float((gains**2).sum((1, 2)).mean()) or 1.0
+
+    def _drive(self, b: np.ndarray, padding: float) -> np.ndarray:
+        """B B', with a push in every direction added. That keeps the set from being flat where B does not reach."""
+        return np.asarray(b @ b.T + padding * self._strength * np.eye(len(b)))
+
+    def _smallest(self, padding: float, case: int) -> tuple[np.ndarray, float, float]:
+        """Y, a and alpha for one case alone. There the least Y solves a Lyapunov equation, so only alpha is sought."""
+        linear, k = self._loop.linearisations[case], self._loop.gain
+        drive = self._drive(linear.b, padding)
+
+        def solved(alpha: float) -> tuple[np.ndarray, float, float]:
+            y = scipy.linalg.solve_continuous_lyapunov(linear.a + alpha / 2 * np.eye(len(drive)), -drive / alpha)
+            efforts = np.sqrt(abs((k @ y * k).sum(1)))
+            a = float(min(*self._walls / np.sqrt(abs(y.diagonal())), *self._rooms / (1 + efforts)))
+            return a * a * (y + y.T) / 2, a, alpha
+
+        shares = np.append(np.linspace(0.05, 0.95, 19), [0.975, 0.99])
+        return max(map(solved, 2 * self._loop.decay * shares), key=lambda found: found[1])
+
+    def padded(self, padding: float) -> np.ndarray:
+        """The best for the declared parameter values. More padding makes it rounder, which suits nonlinear terms."""
+        return _factor(self._smallest(padding, 0)[0])
+
+    def best(self, padding: float, start: np.ndarray) -> np.ndarray | None:
+        """The best over all cases that holds `start`, or None if the solver finds none."""
+        alone = [self._smallest(padding, case) for case in range(len(self._loop.cases))]
+        hardest = np.argsort([a for _, a, _ in alone])[: max(2, _LMI_STATES // self._loop.states)]
+        guess, size, alpha = alone[hardest[0]]
+        frame = _factor(guess + np.outer(start, start) + sum(y for y, _, _ in alone) / len(alone))
+        best, most = None, 0.0
+        for share in (1, 0.7, 0.45, 0.25, 0.1, 0.03) if len(alone) > 1 or start.any() else (1,):
+            y, a = self._solve(frame, size, share * alpha, padding, hardest, start)
+            if a < most:
+                break
+            if a > 1e-4 * size:
+                best, most = y, a
+        return None if best is None else _factor(best)
+
+    def _solve(
+        self, frame: np.ndarray, size: float, alpha: float, padding: float, cases: np.ndarray, start: np.ndarray
+    ) -> tuple[np.ndarray, float]:
+        """Y and a. The unknowns are measured against `frame` and `size`, so that they are near one."""
+        import cvxpy as cp
+
+        loop, inverse = self._loop, np.linalg.inv(frame)
+        y, square = cp.Variable(frame.shape, symmetric=True), cp.Variable(nonneg=True)
+
+        def extents(rows: np.ndarray) -> Any:
+            return cp.sum(cp.multiply(rows @ frame @ y, rows @ frame), axis=1)
+
+        held = 1.02 * inverse @ start
+        constraints = [y >> np.outer(held, held), extents(np.diag(1 / self._walls)) <= 1]
+        for linear in (loop.linearisations[case] for case in cases):
+            a = inverse @ linear.a @ frame / alpha
+            drive = inverse @ self._drive(linear.b, padding) @ inverse.T * (size / alpha) ** 2
+            constraints.append(a @ y + y @ a.T + y + square * (drive + drive.T) / 2 << 0)
+        if (limited := np.isfinite(self._rooms)).any():
+            share = size / self._rooms[limited]  # (1 - a / room)^2 is convex in a^2, so its tangent is a safe bound
+            left = 1 - share + (share**2 - share) * square
+            constraints.append(extents(loop.gain[limited] / self._rooms[limited, None]) <= left)
+        try:
+            with warnings.catch_warnings(action="ignore"):  # an inaccurate answer is still a candidate for the prover
+                cp.Problem(cp.Maximize(square), constraints).solve(solver=cp.CLARABEL, max_threads=1)
+        except cp.SolverError:
+            return frame, 0.0
+        if y.value is None:
+            return frame, 0.0
+        return frame @ y.value @ frame.T, size * float(np.sqrt(max(square.value, 0)))
+
+
+def _factor(y: np.ndarray) -> np.ndarray:
+    sizes, axes = np.linalg.eigh(y)
+    return np.asarray(axes * np.sqrt(np.maximum(sizes, 1e-9 * sizes[-1])))

@@ -1,0 +1,102 @@
+"""The largest probing amplitude that can be proved safe: choose an ellipsoid, and have the prover check it."""
+
+from dataclasses import dataclass, field
+
+import numpy as np
+import sympy as sp
+
+from workbench import progress
+from workbench.certify import certify_amplitude
+from workbench.explore.boundary import Boundary
+from workbench.explore.ellipsoid import Ellipsoids
+from workbench.explore.loop import ProbedLoop
+from workbench.model.expressions import decimal
+
+_RESHAPED_STATES = 6  # with more, the prover cannot follow a set that is fitted closely to nonlinear terms
+_ATTEMPTS = 5
+
+
+@dataclass(frozen=True, repr=False, eq=False)
+class SafeSet:
+    """Under `policy`, no signal of Euclidean norm up to `amplitude` drives the state out of {lyapunov <= level}.
+
+    The set lies in the domain, no input reaches past its limits in it, and this holds over the parameter ranges.
+
+    Attributes:
+        policy, lyapunov: exact inner expressions.
+        form: the matrix of `lyapunov` in unit coordinates.
+        amplitude: what is proved, or 0.0 when nothing is.
+        sampled: the largest amplitude that samples allowed on any set that was tried. It is tested, not proved.
+        reason: why the amplitude is zero or well short of `sampled`. Empty otherwise.
+    """
+
+    policy: tuple[sp.Expr, ...]
+    lyapunov: sp.Expr = sp.S.Zero
+    form: np.ndarray = field(default_factory=lambda: np.zeros((0, 0)))
+    level: float = 0.0
+    amplitude: float = 0.0
+    sampled: float = 0.0
+    reason: str = ""
+
+    def holds(self, z: np.ndarray) -> np.ndarray:
+        """Which points in unit coordinates lie inside, with room for rounding."""
+        if not self.amplitude:
+            return np.zeros(z.shape[:-1], bool)
+        return np.asarray((z @ self.form * z).sum(-1) + 1e-12 * (abs(z) @ abs(self.form) * abs(z)).sum(-1) < self.level)
+
+    def __repr__(self) -> str:
+        return f"SafeSet(amplitude={self.amplitude:.6g}{f', reason={self.reason!r}' if self.reason else ''})"
+
+
+def safe_set(loop: ProbedLoop, time_budget: float, start: np.ndarray | None = None) -> SafeSet:
+    """The proofs share `time_budget` seconds. The set holds `start`, in unit coordinates, if one that does is found."""
+    if loop.decay <= 0:
+        within = " for every parameter value in range" if len(loop.cases) > 1 else ""
+        return SafeSet(loop.policy, reason=f"The linearised loop is not stable{within}.")
+    progress.report("choosing an invariant set")
+    boundary = Boundary(loop, np.zeros(loop.states) if start is None else start)
+    with np.errstate(all="ignore"):
+        candidates = _candidates(loop, boundary, np.zeros(loop.states) if start is None else start)
+        found = _proved(loop, boundary, candidates, time_budget)
+    return safe_set(loop, time_budget) if not found.amplitude and start is not None and start.any() else found
+
+
+def _candidates(loop: ProbedLoop, boundary: Boundary, start: np.ndarray) -> list[tuple[np.ndarray, float]]:
+    """Ellipsoids and the amplitudes that samples allow on them, the most promising first."""
+    ellipsoids, exact = Ellipsoids(loop), loop.is_linear
+    shapes = [ellipsoids.best(1e-6 if exact else 1e-4, start), ellipsoids.padded(1e-4)]
+    if not exact:
+        shapes += [ellipsoids.best(0.1, start) if len(loop.cases) > 1 or start.any() else ellipsoids.padded(0.1)]
+        shapes += [ellipsoids.padded(10.0)]
+    sized = sorted((boundary.sized(shape) for shape in shapes if shape is not None), key=lambda pair: -pair[1])
+    sized = [pair for pair in sized if pair[1] > 0]
+    if sized and not exact and loop.states <= _RESHAPED_STATES:
+        sized.insert(0, boundary.refined(*sized[0]))
+    return sized
+
+
+def _proved(loop: ProbedLoop, boundary: Boundary, queue: list[tuple[np.ndarray, float]], seconds: float) -> SafeSet:
+    """Where the proof falls short of the samples, a smaller set is tried, on which the nonlinear terms count less."""
+    best = SafeSet(loop.policy, reason="No ellipsoid was found that the loop stays in, even with no probing.")
+    sampled = queue[0][1] if queue else 0.0
+    for attempt in range(_ATTEMPTS):
+        if not queue or best.amplitude > 0.85 * queue[0][1]:
+            break
+        factor, _ = queue.pop(0)
+        found = _prove(loop, factor, seconds / (2 if attempt == 0 else 2 * (_ATTEMPTS - 1)), sampled)
+        best = found if found.amplitude >= best.amplitude else best
+        smaller = factor * (0.7 if found.amplitude else 0.4)
+        queue = [(smaller, boundary.amplitude(smaller)), *queue] if attempt != 1 or found.amplitude else queue
+    return best
+
+
+def _prove(loop: ProbedLoop, factor: np.ndarray, seconds: float, sampled: float) -> SafeSet:
+    plant, inverse = loop.plant, np.linalg.inv(factor)
+    form = np.triu(inverse.T @ inverse)
+    form, z = form + np.triu(form, 1).T, plant.unit.z
+    terms = (decimal(form[i, j]) * (1 + int(i < j)) * z[i] * z[j] for i, j in zip(*np.triu_indices(len(z))))
+    lyapunov = plant.unit.from_unit(sp.Add(*terms))
+    tolerance = 2e-3 if loop.is_linear else 1e-2
+    policy = dict(zip(plant.u, loop.policy))
+    proof = certify_amplitude(plant, lyapunov, 1.0, policy, time_budget=seconds, tolerance=tolerance)
+    return SafeSet(loop.policy, lyapunov, form, proof.level, proof.amplitude, sampled, proof.reason)

@@ -1,0 +1,82 @@
+"""Theorem 2 of Lee, Park and Choi: under the improvement of an exact value V, V' <= -S + e' R e.
+
+So {V <= d} is invariant while |e| is below their bound (18), sqrt(s / largest eigenvalue of R), where s is the least S
+outside the largest ball in that set. Distances are in the user's units, and d is the largest level in the domain.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+import sympy as sp
+
+from workbench.codegen import Law
+from workbench.explore.loop import ProbedLoop
+from workbench.model import Problem
+from workbench.model.evaluate import spread
+from workbench.symbolic.hjb import check_solution, minimiser
+from workbench.symbolic.lqr import lqr
+
+_RAYS = 4000
+
+
+@dataclass(frozen=True)
+class TheoremBound:
+    """`value` is None where the theorem does not cover the policy. `reason` says why, or how it was computed."""
+
+    value: float | None
+    reason: str
+
+
+def theorem_bound(problem: Problem, loop: ProbedLoop) -> TheoremBound:
+    """V is the problem's exact value, or else LQR's where that solves the HJB equation."""
+    plant, unit, optimum = problem.plant, problem.plant.unit, lqr(problem)
+    if plant.parameter_ranges:
+        return TheoremBound(None, "The theorem is about one plant, and this model has parameter ranges.")
+    value = optimum.value if problem.exact_value is None else problem.exact_value
+    if not (_is_improvement(problem, loop, value, optimum.k) and check_solution(problem, value)):
+        return TheoremBound(None, "The policy is not known to be the improvement of an exact value function.")
+    law, cost = (Law.of(unit.z, [unit.to_unit(function)]) for function in (value, problem.state_cost))
+    if quadratic := all(_is_quadratic(function, plant.x) for function in (value, problem.state_cost)):
+        least, edge = _exactly(problem, optimum.p, loop.gain)
+    else:
+        least, edge = _sampled(problem, law, cost)
+    bound = float(np.sqrt(max(least, 0) / np.linalg.eigvalsh(problem.r)[-1]))
+    efforts = loop(edge, loop.cases[0])[2]
+    if ((efforts + bound >= unit.input_high) | (efforts - bound <= unit.input_low)).any():
+        return TheoremBound(None, "The theorem allows no clipping, and an input reaches its limit on the value's set.")
+    how = "in closed form" if quadratic else f"from {_RAYS} rays, as the value or the cost is not quadratic"
+    return TheoremBound(bound, f"The policy improves an exact value function. The bound is computed {how}.")
+
+
+def _is_quadratic(function: sp.Expr, states: tuple[sp.Symbol, ...]) -> bool:
+    return bool(function.is_polynomial(*states) and sp.total_degree(function, *states) <= 2)
+
+
+def _is_improvement(problem: Problem, loop: ProbedLoop, value: sp.Expr, gain: np.ndarray) -> bool:
+    unit = problem.plant.unit
+    if not abs(loop.gain - gain).max() <= 1e-7 * abs(gain).max() + 1e-12:
+        return False
+    points = spread(unit.low, unit.high, 100)
+    improved = Law.of(unit.z, unit.policy(minimiser(problem, value)))(points)
+    return bool((abs(loop(points, loop.cases[0])[2] - improved) <= 1e-9 * abs(improved).max(0)).all())
+
+
+def _exactly(problem: Problem, p: np.ndarray, gain: np.ndarray) -> tuple[float, np.ndarray]:
+    """s, and points of the set's boundary that include those where the policy's linear part is greatest."""
+    unit = problem.plant.unit
+    scales, inverse = np.outer(unit.scale, unit.scale), np.linalg.pinv(p)
+    level = (np.minimum(unit.high, -unit.low) ** 2 / inverse.diagonal().clip(1e-300)).min()
+    costs = np.linalg.eigvalsh(problem.q / scales)
+    least = costs[0] * (costs[0] > 1e-14 * costs[-1]) * level / np.linalg.eigvalsh(p / scales)[-1].clip(1e-300)
+    rays = np.vstack([gain @ inverse, -gain @ inverse, np.random.default_rng(0).normal(size=(_RAYS, len(p)))])
+    return float(least), rays * np.sqrt(level / (rays @ p * rays).sum(1, keepdims=True).clip(1e-300))
+
+
+def _sampled(problem: Problem, value: Law, cost: Law) -> tuple[float, np.ndarray]:
+    unit, count = problem.plant.unit, len(problem.plant.x)
+    rays = np.vstack([np.eye(count), -np.eye(count), np.random.default_rng(0).normal(size=(_RAYS, count))])
+    points = np.linspace(0, 1, 101)[:, None, None] * (rays / unit.reach(rays)[:, None])
+    values, distances = value(points)[..., 0], np.linalg.norm(points * unit.scale, axis=-1)
+    inside = np.logical_and.accumulate(values <= values[-1].min())
+    last = inside.sum(0) - 1, np.arange(len(rays))
+    return float(cost(points[distances >= distances[last].min()]).min()), points[last]
