@@ -27,6 +27,7 @@ def read(folder, text, names=NAMES, **options):
         "# " + CLEAN.replace(",", "   "),
         CLEAN.replace("\n", ",\n") + ",,,\n",
         CLEAN.replace("-", "−"),
+        CLEAN.replace(",", ";").replace(".", ",", 3),
         '\ufeffBench "run, 7\r\n\r\n' + CLEAN.replace(",", ";").replace(".", ",").replace("\n", "\r\n").upper(),
         "sep=;\nU;note;Time (s);theta [rad]\n-2;a, b;0;1.5\n\n  \n3;;0.5;1250.25\n4;c;1;-0.125",
         "t,theta,u\nms,rad,N\n0,1.5,-2\n500,1250.25,3\n1000,-0.125,4\n",

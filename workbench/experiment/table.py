@@ -171,8 +171,8 @@ def _numbers(cells: pd.Series, decimal: str) -> tuple[np.ndarray, np.ndarray]:
     words = cells.map(lambda cell: cell if isinstance(cell, str) else str(cell).replace(".", decimal), "ignore")
     words = words.fillna("").astype(str).str.strip().str.replace("−", "-")
     plain = words
-    if decimal == ",":  # a point may then mark thousands, unless the number has an exponent
-        plain = words.mask(words.str.contains(r"\.[^eE]*$"), "ambiguous").str.replace(",", ".")
+    if decimal == ",":  # a point may then mark thousands
+        plain = words.mask(words.str.fullmatch(r"[+-]?[1-9]\d{0,2}\.\d{3}"), "ambiguous").str.replace(",", ".")
     values = pd.to_numeric(plain, errors="coerce").to_numpy(float, na_value=np.nan)
     return values, ~np.isfinite(values) & (words != "").to_numpy()
 
