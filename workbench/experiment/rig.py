@@ -48,8 +48,8 @@ class Rig:
 
     def varied(self, parameters: Mapping[sp.Symbol, float]) -> "Rig":
         """A rig on the same compiled code, with other values of some parameters."""
-        other = copy.copy(self)
-        other.seconds, other._parameters = 0.0, {**self._parameters, **parameters}
+        other = self.fresh()
+        other._parameters = {**self._parameters, **parameters}
         other._constants = self._evaluator()(np.array(list(other._parameters.values())))
         return other
 
