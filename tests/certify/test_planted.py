@@ -1,6 +1,7 @@
 """Random loops with a very small violation planted in them, which must never be proved away."""
 
 import numpy as np
+import scipy.ndimage
 import sympy as sp
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -91,3 +92,24 @@ def test_a_dip_in_the_cost_that_another_control_could_use(seed, states, width):
     problem = wb.Problem(plant_of(x, inputs, inputs=list(inputs)), cost)
     claim = wb.certify_suboptimality(problem, x.dot(x), dict(zip(inputs, -x)), time_budget=1)
     assert claim.level < point.dot(point) or claim.bound > 0.4
+
+
+@settings(max_examples=12)
+@given(st.integers(0, 2**32), st.sampled_from([None, 0.1]))
+def test_a_flood_fill_of_the_piece_meets_no_failure(seed, dt):
+    """Wavy functions, whose level sets have many pieces of any shape."""
+    rng, (x, y) = np.random.default_rng(seed), sp.symbols("x y")
+    waves = [x**3, x * x * y, y**3, x**4, x * x * y * y, y**4, y * x**4, y * y * sp.sin(4 * x), x * x * abs(y)]
+    lyapunov = x * x + y * y + decimals(rng.normal(size=9) * rng.integers(0, 2, 9) / 2).dot(waves)
+    terms = sp.Matrix([x * y, x**3, y * sp.sin(x), sp.tanh(y) ** 2, sp.Max(x - 0.3, 0)])
+    rates = sp.Matrix([y / 2 - x, -x / 2 - y]) + decimals(rng.normal(size=(2, 5)) * rng.choice([0, 0.1, 0.5])) * terms
+    steps = sp.Matrix([x, y]) + (dt or 1e-6) * rates
+    region = prove(plant_of([x, y], steps if dt else rates, dt=dt), lyapunov)
+    grid, height = np.meshgrid(*[np.linspace(-2, 2, 600)] * 2), sp.lambdify([x, y], lyapunov)
+    pieces, _ = scipy.ndimage.label(height(*grid) <= region.level * 0.9999)
+    piece = pieces == pieces[300, 300]
+    change = height(*sp.lambdify([x, y], list(steps))(*grid)) - height(*grid)
+    assert 0 < region.level <= region.upper
+    assert (change[piece] < 0).all()
+    assert not piece[[0, -1]].any()
+    assert not piece[:, [0, -1]].any()

@@ -85,16 +85,28 @@ class Landscape:
 
     def shadow(self, centre: np.ndarray, radius: np.ndarray, goal: float) -> np.ndarray:
         """For each box of a `Frontier`, a level that V reaches on the way from the equilibrium to any of its points."""
-        shares = np.arange(1, 32)[:, None] / 32
-        heights = np.nan_to_num(self.height.at(self.along(centre, shares))[0])
-        best = shares[np.minimum(heights, 3 * goal).argmax(0)].T
-        shrunk = (Boxes(self.along(centre, s)[:, 0], self.along(radius, s)[:, 0], 2) for s in (best, best - 1 / 32))
-        return np.asarray(np.fmax(*(Quadric.of(self.height.over(boxes)[0]).minimum() for boxes in shrunk)))
+        best = np.full((1, centre.shape[1]), 0.5)
+        for step in (2.0**-4, 2.0**-7, 2.0**-10):
+            shares = best + step * np.arange(-7, 8)[:, None]
+            heights = np.nan_to_num(self.height.at(self.along(centre, shares))[0])
+            best = np.take_along_axis(shares, np.minimum(heights, 3 * goal).argmax(0)[None], 0)
+        return np.asarray(np.fmax(*(self._least(centre, radius, s) for s in (best, np.maximum(best - 1 / 32, 0)))))
+
+    def _least(self, centre: np.ndarray, radius: np.ndarray, share: np.ndarray) -> np.ndarray:
+        """A lower bound on V over boxes that are shrunk toward the equilibrium. A share of few bits does not round."""
+        shrunk = Boxes(self.along(centre, share)[:, 0], self.along(radius, share)[:, 0], 2)
+        return Quadric.of(self.height.over(shrunk)[0]).minimum()
 
     def ridge(self, point: np.ndarray) -> float:
         """A proved upper bound on V between the equilibrium and a point."""
-        shares = np.union1d(np.linspace(0, 1, 65), 1 - 0.9 ** np.arange(200))[:, None]
-        ends = self.along(point[:, None], shares)[..., 0]
-        centre, radius = (ends[:, 1:] + ends[:, :-1]) / 2, abs(np.diff(ends)) / 2 + SLACK * abs(point)[:, None]
-        highest = Quadric.of(self.height.over(Boxes(centre, radius, 2))[0]).maximum().max()
-        return float(np.nan_to_num(highest, nan=np.inf, posinf=np.inf))
+        shares = np.union1d(np.linspace(0, 1, 65), 1 - 0.9 ** np.arange(200))
+        for _ in range(3):
+            ends = self.along(point[:, None], shares[:, None])[..., 0]
+            centre, radius = (ends[:, 1:] + ends[:, :-1]) / 2, abs(np.diff(ends)) / 2 + SLACK * abs(point)[:, None]
+            height = Quadric.of(self.height.over(Boxes(centre, radius, 2))[0])
+            highest = height.maximum()
+            loose = np.flatnonzero(highest > height.coefficients[0].max() * (1 + 1e-4))
+            if not len(loose):
+                break
+            shares = np.union1d(shares, np.linspace(shares[loose], shares[loose + 1], 8, endpoint=False))
+        return float(np.nan_to_num(highest.max(), nan=np.inf, posinf=np.inf))

@@ -137,9 +137,13 @@ class _Search:
             np.minimum.at(keys, lanes, bounds)
         keys = np.fmax(keys, floor)
         failing = ~(np.vstack([excess, *(condition.coefficients[0] for condition in conditions)]) < 0).all(0)
-        self._follow(boxes, np.where(failing & ~(keys > goal), height.coefficients[0], np.inf))
+        suspects = failing & (height.coefficients[0] < goal * (1 + self.tolerance / 2))
         if self.star and not self.landscape.quadratic:
+            self._until_ridges = 0 if suspects.any() else self._until_ridges
             self._shade(boxes, keys)
+        lanes = np.flatnonzero(suspects & ~(keys > goal))
+        if len(lanes):
+            self._follow(boxes.centre[:, lanes[np.argsort(height.coefficients[0, lanes])[:: len(lanes) // 32 + 1]]])
         return keys
 
     def _wall(
@@ -150,17 +154,12 @@ class _Search:
         coefficients[0], coefficients[1 : states + 1] = excess, self.normals[walls].T * boxes.radius[:states, lanes]
         return Quadric(boxes.basis.variables, coefficients, slack + FLOOR)
 
-    def _follow(self, boxes: Boxes, heights: np.ndarray) -> None:
-        """Centres that seem to fail below the goal either lower it, or lie behind a ridge."""
-        landscape, lanes = self.landscape, np.argsort(heights)[:16]
-        lanes = lanes[heights[lanes] < self.goal() * (1 + self.tolerance / 2)]
-        if not len(lanes):
-            return
-        found = rays.failures(landscape, self.program, boxes.centre[:, lanes], 6)
-        near = rays.trace(landscape, self.program, rays.failing, boxes.centre[:, lanes], 6)
+    def _follow(self, centres: np.ndarray) -> None:
+        """Centres that seem to fail below the goal lower it, unless they lie behind a ridge."""
+        found = rays.failures(self.landscape, self.program, centres, 6)
+        near = rays.trace(self.landscape, self.program, rays.failing, centres, 6)
         real = rays.failing(self.program.at(near.points))
         self.hits = self.hits.lowest(4, found, rays.Hits(near.points[:, real], near.levels[real]))
-        self._until_ridges = 0
 
     def _shade(self, boxes: Boxes, keys: np.ndarray) -> None:
         """Raise the keys of boxes behind a ridge. While that settles few, it is tried only now and then."""
