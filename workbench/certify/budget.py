@@ -12,13 +12,17 @@ _SECONDS_AN_ELEMENT = 1.0e-9
 _SECONDS_AN_OPERATION = 2.0e-6
 
 
+class Work(float):
+    """Seconds of counted work that nobody asked to be held to, so the clock may run far past them on a busy machine."""
+
+
 class Budget:
     """Seconds to spend. Work is charged at about twice what it takes on one idle core."""
 
     def __init__(self, seconds: float) -> None:
         self.seconds, self.charged = positive(seconds, "time_budget"), 0.0
         self._began = time.perf_counter()
-        self._deadline = self._began + self.seconds
+        self._deadline = self._began + self.seconds * (10 if isinstance(seconds, Work) else 1)
         self._whole: Budget | None = None
         _check_arithmetic()
 

@@ -7,6 +7,7 @@ import numpy as np
 import sympy as sp
 
 from workbench.certify import Region, Suboptimality, certify_region, certify_starts, certify_suboptimality
+from workbench.certify.budget import Work
 from workbench.model import Plant, Problem
 from workbench.model.modes import growth, pole_text
 from workbench.model.requirements import Box, Requirements
@@ -63,7 +64,7 @@ def establish(
             policy=case.policy,
             candidates=[function for function in (lyapunov, value) if function is not None],
             starts=requirements.starts,
-            time_budget=case.budget(bool(case.box), _QUICK * max(1, len(plant.x) / 2 - 0.5)),
+            time_budget=case.budget(bool(case.box), _QUICK * max(1, len(plant.x) / 2 - 1)),
         )
         claims = [case.region_claim(region), *([case.starts_claim(region, case.box)] if case.box else [])]
     proved = None
@@ -84,7 +85,7 @@ class _Case:
         self.witnesses: list[Witness] = []
 
     def budget(self, required: bool, usual: float = _QUICK) -> float:
-        return self._time_budget or (_REQUIRED if required else usual)
+        return self._time_budget or Work(_REQUIRED if required else usual)
 
     def _unproved(self, statement: str, witness: Witness | None, obstacle: str, remedies: tuple[str, str]) -> Claim:
         if witness is None:
