@@ -6,7 +6,6 @@ import sqlite3
 import weakref
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import astuple
 from pathlib import Path
 from typing import Any
 
@@ -55,7 +54,7 @@ class Store:
         """Save all of these or none."""
         rows = []
         for record in records:
-            number, outcome, noise, parameters, *measures, start = astuple(record)
+            number, outcome, noise, parameters, *measures, start = vars(record).values()
             rows.append((number, outcome, noise, *parameters, *measures, *(start or [None] * len(self._states))))
         with self._explained(), self._database:
             marks = ",".join("?" * len(rows[0]))
