@@ -151,7 +151,7 @@ class _Search:
         """Raise the degree while it pays, or while the fit sharpens so fast that it may be about to become exact."""
         idle, residual = 0, np.inf
         for degree, following in zip(degrees, [*degrees[1:], None]):
-            ratio = _ratio(self.best)
+            ratio, lead = _ratio(self.best), _ratio(self.guide)
             attempt = self.attempt(degree, 1.0)
             if attempt.score and attempt.score.ratio_if_mended < ratio * (1 - _WORTH_GOING_ON) and not self.is_online:
                 attempt = self.attempt(degree, 1.0, plenty=2)
@@ -159,10 +159,11 @@ class _Search:
                 return
             cheap = following <= 8 and self.task.features(following).phi.size <= _CHEAP_BASIS
             sharpening = attempt.residual < residual / 3 and (cheap or residual == np.inf)
-            paid = _ratio(self.best) < ratio * (1 - _WORTH_GOING_ON * max(1, following / 8))
+            saving = max(1 - _ratio(self.best) / ratio, 1 - _ratio(self.guide) / lead)
+            paid = saving > _WORTH_GOING_ON * max(1, following / 8)
             idle = 0 if sharpening or paid else idle + 1
             residual = attempt.residual
-            patience = 1 if residual < 10 * _GOOD_FIT else 6 if attempt.score and attempt.score.ratio > 1.5 else 3
+            patience = 1 if residual < 10 * _GOOD_FIT else 3 if self.best else 6
             if idle >= patience:
                 return
 

@@ -157,7 +157,7 @@ class BasisFamily:
         check_size(len(functions), 5 * MAX_BASIS, "actor weights", "Lower the degree, or give a policy_basis.")
         values = vectorised(self._plant.x, functions)(self._samples(3 * len(functions) + 50))
         triangle = np.linalg.qr(values / np.maximum(np.linalg.norm(values, axis=0), 1e-300), mode="r")
-        return tuple(function for function, new in zip(functions, abs(np.diagonal(triangle))) if new > 1e-7)
+        return tuple(function for function, new in zip(functions, abs(np.diagonal(triangle))) if new > 1e-8)
 
 
 def _simplest(function: sp.Expr) -> tuple[object, ...]:
