@@ -28,7 +28,8 @@ problem = wb.Problem(
 )
 
 # By default a recording has ten windows for each unknown: 30, 50, and 30 then 20, as in Table II.
-paper = {"initial_state": [0.5, -0.5], "window": 0.1, "iterations": 6}
+# The paper leaves out the update of the region and the signal, so the supervisor is off.
+paper = {"initial_state": [0.5, -0.5], "window": 0.1, "iterations": 6, "supervised": False}
 learners = [
     wb.ExplorizedPI(signal=wb.Signal.held([0, 1.5], [2.5, -2.5], period=3), **paper),
     wb.IntegralQ1(signal=wb.Signal.held([0, 2.5], [2.5, -2.5], period=5), **paper),

@@ -28,6 +28,7 @@ problem = wb.Problem(
 )
 learner = wb.IntegralQ1(
     initial_state=[0, 0],
+    supervised=False,  # the paper leaves out the update of the region and the signal
     window=0.025,
     windows=40,
     signal=wb.Signal.held([0, 0.5], [1, -1], period=1),

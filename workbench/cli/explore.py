@@ -38,7 +38,7 @@ def explore(
         signal: A CSV file with `t` and a column for each input. Without it, a signal is designed.
         column: `NAME=HEADING`, for each input or `t` whose column in that file has another heading.
         learner: The learner that will use the data. Default: the model file's `learner`, else `off-policy`.
-        duration: Of the experiment, in seconds. Default: the signal's, or about twenty slow time constants.
+        duration: Of the experiment, in seconds. Default: the signal's, or about forty slow time constants.
         window: The learner's window, in seconds.
         degree: Of the value basis. Default: the model's own basis, or 2.
         start: The state at time zero, such as `0.5,-1`. Default: rest.

@@ -12,13 +12,13 @@ from workbench.model import t
 _PIECES = 2**15
 
 
-def peak_bound(signal: Signal, duration: float) -> float:
-    """Over times from zero to `duration`, with formulas bounded by intervals. It is infinite where they fail."""
-    edges = np.concatenate([[0], signal.breaks(0, duration), [duration]])
+def peak_bound(signal: Signal, end: float, start: float = 0.0) -> float:
+    """Over times from `start` to `end`, with formulas bounded by intervals. It is infinite where they fail."""
+    edges = np.concatenate([[start], signal.breaks(start, end), [end]])
     if signal.is_held:
-        values = signal(np.append((edges[:-1] + edges[1:]) / 2, duration))
+        values = signal(np.append((edges[:-1] + edges[1:]) / 2, end))
         return float(np.linalg.norm(values, axis=1).max() * (1 + 1e-14))
-    edges = np.union1d(edges, np.linspace(0, duration, _PIECES + 1))
+    edges = np.union1d(edges, np.linspace(start, end, _PIECES + 1))
     middles, algebra = (edges[:-1] + edges[1:]) / 2, Algebra(1, 0)
     read = Reader(algebra, {t: algebra.coordinates[0]})
     boxes = Boxes(middles[None], (np.diff(edges) / 2 + 4 * np.spacing(edges[1:]))[None], 2)

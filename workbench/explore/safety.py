@@ -1,5 +1,6 @@
 """The largest probing amplitude that can be proved safe: choose an ellipsoid, and have the prover check it."""
 
+import math
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -10,6 +11,7 @@ from workbench.certify import certify_amplitude
 from workbench.explore.boundary import Boundary
 from workbench.explore.ellipsoid import Ellipsoids
 from workbench.explore.loop import ProbedLoop
+from workbench.model import Plant
 from workbench.model.expressions import decimal
 
 _RESHAPED_STATES = 6  # with more, the prover cannot follow a set that is fitted closely to nonlinear terms
@@ -44,6 +46,12 @@ class SafeSet:
             return np.zeros(z.shape[:-1], bool)
         return np.asarray((z @ self.form * z).sum(-1) + 1e-12 * (abs(z) @ abs(self.form) * abs(z)).sum(-1) < self.level)
 
+    def share(self, plant: Plant) -> float:
+        """The set's volume over the domain's."""
+        n = len(self.form)
+        ball = (np.pi * self.level) ** (n / 2) / math.gamma(n / 2 + 1)
+        return float(ball / np.sqrt(np.linalg.det(self.form)) / np.prod(plant.unit.high - plant.unit.low))
+
     def __repr__(self) -> str:
         return f"SafeSet(amplitude={self.amplitude:.6g}{f', reason={self.reason!r}' if self.reason else ''})"
 
@@ -59,6 +67,13 @@ def safe_set(loop: ProbedLoop, time_budget: float, start: np.ndarray | None = No
         candidates = _candidates(loop, boundary, np.zeros(loop.states) if start is None else start)
         found = _proved(loop, boundary, candidates, time_budget)
     return safe_set(loop, time_budget) if not found.amplitude and start is not None and start.any() else found
+
+
+def reproved(loop: ProbedLoop, earlier: SafeSet, time_budget: float) -> SafeSet:
+    """What another policy's set bears under this loop."""
+    if loop.decay <= 0:
+        return safe_set(loop, time_budget)
+    return _prove(loop, np.linalg.cholesky(np.linalg.inv(earlier.form / earlier.level)), time_budget, earlier.sampled)
 
 
 def _candidates(loop: ProbedLoop, boundary: Boundary, start: np.ndarray) -> list[tuple[np.ndarray, float]]:

@@ -86,9 +86,11 @@ class Learner(ABC):
         tolerance: the relative change of policy and value that counts as converged.
         window: the length of one window in seconds.
         windows: how many windows one recording has.
-        signal: the probing signal, as a Signal or as input -> expression in `wb.t`.
+        signal: the probing signal, as a Signal, a CSV file or input -> expression in `wb.t`.
         initial_state: where the experiment starts. With this or a signal, the data come from one continuing
             trajectory. With neither, the rig is restarted all over the domain.
+        supervised: whether a supervisor keeps that trajectory inside proved sets, on a continuous plant. It rescales
+            the signal to each set's proved amplitude.
     """
 
     name: ClassVar[str]
@@ -105,6 +107,7 @@ class Learner(ABC):
     windows: int | None = None
     signal: Any = None
     initial_state: Any = None
+    supervised: bool = True
 
     def __init_subclass__(cls) -> None:
         if "name" in vars(cls):

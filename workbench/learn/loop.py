@@ -8,7 +8,7 @@ from workbench import progress
 from workbench.codegen import Law
 from workbench.learn.functions import Features, Function
 from workbench.learn.learner import Learner, Trial, Update
-from workbench.learn.recorders import Stretch
+from workbench.learn.recorders import Decision, Stretch
 from workbench.learn.regression import LearningError
 from workbench.learn.survey import Score
 
@@ -34,6 +34,7 @@ class Attempt:
     iterations: tuple[Iteration, ...]
     failure: str | None
     trace: tuple[Stretch, ...] = ()
+    decisions: tuple[Decision, ...] = ()
     score: Score | None = None
     radius: float = 1.0  # the share of the domain that the data were drawn from
 
@@ -54,7 +55,10 @@ class Attempt:
 
 
 def iterate(learner: Learner, trial: Trial, policy: Function) -> Attempt:
-    """Step until policy and value stop changing. Steps that swing back and forth are damped."""
+    """Step until policy and value stop changing. Steps that swing back and forth are damped.
+
+    Under a supervisor they are not, since a damped policy has no expression to prove anything about.
+    """
     history: list[Iteration] = []
     earlier, share, rig = policy, 1.0, trial.task.rig
     basis = learner.basis(trial.task, trial.features)
@@ -74,7 +78,9 @@ def iterate(learner: Learner, trial: Trial, policy: Function) -> Attempt:
         if history:
             change = max(change, _relative(update.value(points), history[-1].update.value(points)))
         change = change if update.change is None else update.change
-        stalling = count > 4 and change > max(0.7 * history[-1].change, learner.tolerance)
+        stalling = (
+            count > 4 and not trial.recorder.decisions and change > max(0.7 * history[-1].change, learner.tolerance)
+        )
         if stalling and np.vdot(after - before, before - earlier(points)) < 0:
             share = max(share / 2, 0.125)
         history.append(Iteration(replace(update, points=points), change, rig.seconds - began))
@@ -85,7 +91,7 @@ def iterate(learner: Learner, trial: Trial, policy: Function) -> Attempt:
         if learner.iterations is None and (settled or _is_stuck(history)):
             break
         earlier, policy = policy, _toward(policy, update.policy, share)
-    return Attempt(trial.features, tuple(history), failure, trial.recorder.trace)
+    return Attempt(trial.features, tuple(history), failure, trial.recorder.trace, trial.recorder.decisions)
 
 
 def _relative(new: np.ndarray, old: np.ndarray, floor: np.ndarray | float = 0.0) -> float:

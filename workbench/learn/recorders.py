@@ -8,6 +8,7 @@ import numpy as np
 import scipy.sparse as sparse
 
 from workbench.experiment import Signal
+from workbench.explore.safety import SafeSet
 from workbench.learn.functions import Function
 from workbench.learn.regression import LearningError
 from workbench.learn.survey import Sites
@@ -34,10 +35,29 @@ class Stretch:
         return cls(np.concatenate([each.times for each in stretches]), np.vstack([each.states for each in stretches]))
 
 
+@dataclass(frozen=True)
+class Decision:
+    """What the supervisor did with one policy.
+
+    Attributes:
+        safe: the set and the amplitude in force afterwards.
+        applied: whether the policy ran. If not, `reason` says why.
+        held: the seconds for which the old policy was held with no probing.
+        inside: whether the state was in the set in force beforehand. Only a start can lie outside, on the true model.
+    """
+
+    safe: SafeSet
+    applied: bool
+    reason: str
+    held: float
+    inside: bool
+
+
 class Recorder(ABC):
     """A source of data for a learner. `trace` is the trajectory so far, if it follows one."""
 
     trace: tuple[Stretch, ...] = ()
+    decisions: tuple[Decision, ...] = ()
 
     @abstractmethod
     def record(self, policy: Function, unknowns: int, probing: bool = True) -> Windows:

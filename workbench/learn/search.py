@@ -13,6 +13,7 @@ from workbench.learn.functions import Function
 from workbench.learn.learner import Learner, Trial
 from workbench.learn.loop import Attempt, iterate
 from workbench.learn.recorders import Continuing, Recorder, Restarts, usual_signal
+from workbench.learn.supervisor import Supervised, certifier
 from workbench.learn.survey import Judge, Score, Sites, draw, find_sites
 from workbench.learn.task import Task, make_task
 from workbench.model import Problem
@@ -135,6 +136,7 @@ class _Search:
         self._state = plant.unit.points(
             read_states(plant, plant.x_rest if state is None else state, "initial_state")[0]
         )
+        self._certify = certifier(plant, self._state)
         progress.report("running the starting policy")
         self.judge = None if _instability(problem) else self._judge_by(task.start)
         if self.judge is None and learner.needs_stable_start:
@@ -196,9 +198,10 @@ class _Search:
         if not self.is_online:
             return Restarts(task, sites, self.rng, learner.window)
         window = learner.window or task.rig.dt or 0.5 / task.scales.rate
-        return Continuing(
-            task, self._state, self._signal or usual_signal(task, window, self.rng), window, learner.windows
-        )
+        signal = self._signal or usual_signal(task, window, self.rng)
+        if learner.supervised and not task.rig.dt:
+            return Supervised(task, self._state, signal, window, learner.windows, self._certify)
+        return Continuing(task, self._state, signal, window, learner.windows)
 
     def outcome(self) -> tuple[Attempt | None, Function, str | None]:
         """The chosen attempt, the policy, and why learning failed, if it did."""

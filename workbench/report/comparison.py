@@ -4,8 +4,10 @@ from typing import Any
 
 import numpy as np
 
+from workbench.model.names import listing
 from workbench.report.charts import by_iteration, chart
-from workbench.report.learning import UNSUPERVISED, trace_charts, weight_series
+from workbench.report.explore_safety import UNSUPERVISED
+from workbench.report.learning import trace_charts, weight_series
 from workbench.report.model import model_section, run_section
 from workbench.report.page import Block, Page, Section, Table, number
 from workbench.studies.compare import Comparison
@@ -57,7 +59,8 @@ def comparison_page(result: Comparison) -> Page:
             by_iteration(axes, series, logarithmic=True)
     sections = [Section("Learners", blocks)]
     if online := {label: attempt for label, attempt in attempts.items() if attempt.trace}:
-        histories: list[Block] = [UNSUPERVISED]
+        free = [label for label, attempt in online.items() if not attempt.decisions]
+        histories: list[Block] = [f"{UNSUPERVISED} That goes for {listing(free)}."] if free else []
         for part, title in (("value", "Critic"), ("actor", "Actor")):
             _shared_weights(
                 histories, title, {label: weight_series(attempt, part) for label, attempt in online.items()}

@@ -4,10 +4,17 @@ import numpy as np
 from matplotlib.axes import Axes
 
 from workbench.explore.safety import SafeSet
-from workbench.report.charts import COLOURS, chart
-from workbench.report.page import Block, Equations, Section, number
+from workbench.learn.loop import Attempt
+from workbench.learn.recorders import Stretch
+from workbench.model import Plant
+from workbench.report.charts import COLOURS, DASHES, by_iteration, chart
+from workbench.report.page import Block, Equations, Section, Table, number
 from workbench.report.planes import Plane, planes
 from workbench.studies.explore_safety import Safety, rounded_down
+
+UNSUPERVISED = (
+    "No supervisor kept this run inside a proved region: as in the paper, the same signal is applied throughout."
+)
 
 
 def safety_section(safety: Safety, states: np.ndarray | None = None) -> Section:
@@ -22,17 +29,19 @@ def safety_section(safety: Safety, states: np.ndarray | None = None) -> Section:
         ]
     bound = "gives no bound here" if theorem.value is None else f"allows {number(theorem.value)}"
     blocks.append(f"Theorem 2 of Lee, Park and Choi {bound}. {theorem.reason}")
-    for plane in planes(plant) if states is not None and len(plant.x) > 1 else ():
-        assert states is not None
-        names = [plant.x[k].name for k in plane.axes]
-        with chart(
-            blocks, "The run" + (" and the proved set" * bool(safe.amplitude)) + " in the domain.", *names
-        ) as axes:
-            if safe.amplitude:
-                axes.fill(*_shadow(plane, safe), facecolor=(COLOURS[2], 0.18), edgecolor=COLOURS[2], label="proved set")
-            axes.plot(*plane.shown(states[:: 1 + len(states) // 4000]), linewidth=0.6, label="run")
-            _frame(axes, plane)
+    if states is not None and len(plant.x) > 1:
+        for plane in planes(plant):
+            _run_chart(blocks, plane, safe, states)
     return Section("Safe probing", blocks)
+
+
+def _run_chart(blocks: list[Block], plane: Plane, safe: SafeSet, states: np.ndarray) -> None:
+    caption = "The run" + " and the proved set" * bool(safe.amplitude) + ", projected on two states."
+    with chart(blocks, caption, *_names(plane)) as axes:
+        if safe.amplitude:
+            axes.fill(*_shadow(plane, safe), facecolor=(COLOURS[2], 0.18), edgecolor=COLOURS[2], label="proved set")
+        axes.plot(*plane.shown(states[:: 1 + len(states) // 4000]), linewidth=0.6, label="run")
+        _frame(axes, plane, "domain")
 
 
 def _shadow(plane: Plane, safe: SafeSet) -> np.ndarray:
@@ -42,6 +51,39 @@ def _shadow(plane: Plane, safe: SafeSet) -> np.ndarray:
     return plane.shown(plane.embed(np.column_stack([np.cos(angles), np.sin(angles)]) @ np.linalg.cholesky(spread).T))
 
 
-def _frame(axes: Axes, plane: Plane) -> None:
+def _frame(axes: Axes, plane: Plane, label: str) -> None:
     across, up = np.array(plane.plant.domain, float)[list(plane.axes)]
-    axes.plot(across[[0, 1, 1, 0, 0]], up[[0, 0, 1, 1, 0]], color=COLOURS[-1], linewidth=0.8, label="domain")
+    axes.plot(across[[0, 1, 1, 0, 0]], up[[0, 0, 1, 1, 0]], color=COLOURS[-1], linewidth=0.8, label=label)
+
+
+def supervision_blocks(plant: Plant, attempt: Attempt) -> list[Block]:
+    """The set and the amplitude for each policy of an online run, or a note that it had no supervisor."""
+    if not (decisions := attempt.decisions):
+        return [UNSUPERVISED]
+    blocks: list[Block] = [
+        "A supervisor that knew the model proved an invariant set for each policy before it ran, and rescaled the "
+        "signal to that set's amplitude. It held the old policy, with no probing, until the state was inside."
+    ]
+    with chart(blocks, "The proved amplitude under which each iteration probed.", "iteration", "amplitude") as axes:
+        by_iteration(axes, {"": [decision.safe.amplitude for decision in decisions]})
+        axes.set_ylim(bottom=0)
+    states, drawn = (
+        Stretch.joined(attempt.trace).states,
+        sorted({0, 1, 2, len(decisions) - 1} & {*range(len(decisions))}),
+    )
+    for plane in planes(plant)[:2] if len(plant.x) > 1 else ():
+        with chart(blocks, "The proved set by iteration, and the run.", *_names(plane)) as axes:
+            axes.plot(*plane.shown(states[:: 1 + len(states) // 4000]), linewidth=0.5, color="#98a1b0")
+            for k, dash, colour in zip(drawn, DASHES, COLOURS):
+                axes.plot(*_shadow(plane, decisions[k].safe), dash, color=colour, label=f"iteration {k + 1}")
+            _frame(axes, plane, "")
+    rows = [
+        [k, d.safe.amplitude, f"{number(100 * d.safe.share(plant), 3)}%", d.held, "applied" if d.applied else d.reason]
+        for k, d in enumerate(decisions, 1)
+    ]
+    header = ["Iteration", "Amplitude", "Set's share of the domain", "Held (s)", "Policy"]
+    return [*blocks, Table(header, rows, "A policy that was not applied leaves the last set and amplitude in force.")]
+
+
+def _names(plane: Plane) -> list[str]:
+    return [plane.plant.x[k].name for k in plane.axes]

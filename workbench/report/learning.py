@@ -10,15 +10,13 @@ from workbench.learn.loop import Attempt
 from workbench.model import Plant
 from workbench.model.text import text
 from workbench.report.charts import COLOURS, by_iteration, chart
+from workbench.report.explore_safety import supervision_blocks
 from workbench.report.model import span
 from workbench.report.page import Block, Section, Table, number
 from workbench.report.planes import planes
 from workbench.studies.truth import Truth
 
 _CHARTED_WEIGHTS, _LISTED_WEIGHTS = 16, 30
-UNSUPERVISED = (
-    "No supervisor kept this run inside a proved region: as in the paper, the same signal is applied throughout."
-)
 
 
 def learning_section(plant: Plant, learning: Learning) -> Section:
@@ -49,7 +47,7 @@ def learning_section(plant: Plant, learning: Learning) -> Section:
     if attempt.trace:
         weight_charts(blocks, attempt)
         trace_charts(blocks, plant, {"": attempt})
-        blocks.append(UNSUPERVISED)
+        blocks += supervision_blocks(plant, attempt)
     if notes := list(attempt.last.notes):
         rows = [[k, *(step.update.notes.get(n, np.nan) for n in notes)] for k, step in enumerate(attempt.iterations, 1)]
         blocks.append(Table(["Iteration", *(note.capitalize() for note in notes)], rows))

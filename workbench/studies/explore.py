@@ -32,7 +32,7 @@ class Options:
     """The settings that `check_signal` and `design_signal` share.
 
     Args:
-        duration: of the experiment, in seconds. Default: the given signal's, or about twenty slow time constants.
+        duration: of the experiment, in seconds. Default: the given signal's, or about forty slow time constants.
         window: the learner's window in seconds. Default: its own, or about half the quickest time constant.
         degree: of the value basis. Default: the learner's, else the problem's own basis, else 2.
         start: the state at time zero, as a list or as state -> value. Default: the learner's, else rest.

@@ -48,7 +48,7 @@ class NoiseEffect:
 
     def claims(self, asked: bool) -> list[Claim]:
         """With noise levels that the user `asked` about, the verdict follows. Otherwise there is at most a warning."""
-        remedy = "Probe harder or for longer, sample faster, or leave out the signal to have one designed."
+        remedy = "Probe for longer, or sample faster. Probe harder on a nearly linear plant, and less hard on another."
         statement, predicted = (
             "A log of this experiment gives a usable gain under sensor noise",
             _percent(self.predicted),
@@ -57,7 +57,7 @@ class NoiseEffect:
             evidence = f"Noise of 1% of each state's spread is predicted to put it {predicted} off."
             return [Claim(statement, "undecided", evidence, remedy=remedy)] if self.predicted > _HOPELESS else []
         if self.failure:
-            return [Claim(statement, "refuted", self.failure, True)]
+            return [Claim(statement, "refuted", self.failure, True, remedy)]
         evidence = f"Over {LOGS} simulated logs it was {_percent(self.total)} from the optimal gain."
         if self.total > 3 * self.scatter:
             evidence += " Most of that is not noise: the basis does not fit the plant over the range of the data."
@@ -107,7 +107,9 @@ def simulated(plan: Plan, signal: Signal, effect: NoiseEffect, seed: int) -> Noi
         try:
             gain, features = _learned(plan, replace(log, states=log.states + noise), degree, seed)
         except LearningError as error:
-            return replace(effect, failure=f"Simulated log {count} of {LOGS} gave none. {error}")
+            return replace(
+                effect, failure=f"Simulated log {count} of {LOGS} gave none. {str(error).rpartition('. ')[0]}."
+            )
         gains.append(gain / scale)
         degree = features.bases.degree
     if degree != plan.features.bases.degree and 2 * features.size < plan.windows:

@@ -99,7 +99,7 @@ def _timing(
     window = learner.window if window is None else positive(window, "window")
     most = max(_USUAL_WINDOWS, 10 * unknowns)
     if duration is None:
-        wanted = min(20 / decay, _USUAL_SPAN / rate)
+        wanted = min(40 / decay, _USUAL_SPAN / rate)
         window = window or _round(max(0.5 / rate, wanted / most))
         windows = learner.windows or int(np.clip(_round(wanted / window), max(200, 10 * unknowns), 5 * most))
     else:

@@ -11,10 +11,12 @@ from workbench.experiment import Rig, Signal
 from workbench.explore.loop import ProbedLoop
 from workbench.explore.safety import SafeSet, safe_set
 from workbench.explore.theorem import TheoremBound, theorem_bound
+from workbench.learn.loop import Attempt
 from workbench.model import Plant, Problem
 from workbench.model.text import assignment, text
 from workbench.report.page import number
 from workbench.studies.study import Claim
+from workbench.symbolic.lqr import starting_policy
 
 _STAYS = "The signal keeps the state inside the domain"
 
@@ -53,14 +55,41 @@ class Safety:
         safe = self.safe
         if not safe.amplitude:
             return None
-        return {
-            "policy": {u.name: text(law) for u, law in zip(self.plant.u, safe.policy)},
-            "amplitude": safe.amplitude,
-            "lyapunov": text(safe.lyapunov),
-            "level": safe.level,
-            "theorem_bound": self.theorem.value,
-            "sampled_amplitude": safe.sampled,
-        }
+        return _set_record(self.plant, safe) | {"theorem_bound": self.theorem.value, "sampled_amplitude": safe.sampled}
+
+
+def verified_safety(problem: Problem, learned: tuple[sp.Expr, ...], time_budget: float | None) -> Safety | None:
+    """For a verification, on a short budget: under the initial policy, or the learned one if that does not stabilise."""
+    if problem.plant.dt:
+        return None
+    loop, whose = ProbedLoop(problem.plant, starting_policy(problem)), "the initial policy"
+    if loop.decay <= 0:
+        loop, whose = ProbedLoop(problem.plant, learned), "the learned policy"
+    return Safety.of(problem, loop, whose, min(time_budget or np.inf, 1 + len(problem.plant.x) / 4))
+
+
+def supervision_claims(attempt: Attempt) -> list[Claim]:
+    """What the supervisor of an online run guaranteed."""
+    if not (decisions := attempt.decisions):
+        return []
+    applied, statement = sum(decision.applied for decision in decisions), "The online run stays inside the domain"
+    evidence = f"The supervisor applied {applied} of {len(decisions)} policies, each within its own invariant set."
+    if all(decision.inside for decision in decisions):
+        return [Claim(statement, "proved", evidence)]
+    evidence = f"The state was outside the proved set at first, and was left to come in. {evidence}"
+    return [Claim(statement, "undecided", evidence, remedy="Start the run nearer to rest.")]
+
+
+def supervision_record(attempt: Attempt, plant: Plant) -> list[dict[str, Any]] | None:
+    """For result.json: the set and the amplitude in force for each policy that the learner asked for."""
+    return [
+        {"applied": d.applied, "held_seconds": d.held, **_set_record(plant, d.safe)} for d in attempt.decisions
+    ] or None
+
+
+def _set_record(plant: Plant, safe: SafeSet) -> dict[str, Any]:
+    policy = {u.name: text(law) for u, law in zip(plant.u, safe.policy)}
+    return {"policy": policy, "amplitude": safe.amplitude, "lyapunov": text(safe.lyapunov), "level": safe.level}
 
 
 def rounded_down(amplitude: float) -> str:

@@ -1,0 +1,126 @@
+"""Keep an online run inside proved sets, by the loop of Figs. 2 and 3 of Lee, Park and Choi.
+
+Each new policy gets its own invariant set and amplitude before it runs. The old policy is held, with no probing, until
+the state is inside that set, and the signal is rescaled to that amplitude. A policy with no such set is not applied.
+"""
+
+from collections.abc import Callable
+
+import numpy as np
+import sympy as sp
+
+from workbench.codegen import Law
+from workbench.errors import InputError
+from workbench.experiment import Signal
+from workbench.explore.loop import ProbedLoop
+from workbench.explore.peak import peak_bound
+from workbench.explore.safety import SafeSet, reproved, safe_set
+from workbench.learn.functions import Function
+from workbench.learn.recorders import Continuing, Decision, Stretch
+from workbench.learn.regression import LearningError
+from workbench.learn.task import Task
+from workbench.learn.windows import Windows
+from workbench.model import Plant
+from workbench.model.evaluate import spread
+
+Certifier = Callable[[Function, SafeSet | None], SafeSet]
+
+_TIME_BUDGET = 2.0
+_SMALL_STEP = 0.01  # a policy that moved less than this share tries the last set first
+_LOOKS = 200  # at the state, in one stretch of holding
+
+
+def certifier(plant: Plant, start: np.ndarray) -> Certifier:
+    """From a policy and the set in force to that policy's own set. It keeps the model out of the learner's reach."""
+    unit, first = plant.unit, dict[Function, SafeSet]()
+    points = spread(unit.low, unit.high, 100)
+
+    def inputs(policy: tuple[sp.Expr, ...]) -> np.ndarray:
+        return Law.of(unit.z, unit.policy(policy))(points)
+
+    def certify(policy: Function, earlier: SafeSet | None) -> SafeSet:
+        if policy in first:
+            return first[policy]
+        expressions, running = plant.clipped(policy.express()), policy(points).clip(unit.input_low, unit.input_high)
+        size = abs(running).max(0)
+        if not (abs(inputs(expressions) - running) <= 1e-7 * size).all():
+            return SafeSet(expressions, reason="The policy that would run differs from its expression.")
+        loop = ProbedLoop(plant, expressions)
+        if earlier is None:
+            return first.setdefault(policy, safe_set(loop, _TIME_BUDGET, start))
+        if (abs(inputs(earlier.policy) - running) <= _SMALL_STEP * size).all():
+            kept = reproved(loop, earlier, _TIME_BUDGET / 2)
+            if kept.amplitude >= 0.95 * earlier.amplitude:
+                return kept
+        return safe_set(loop, _TIME_BUDGET)
+
+    return certify
+
+
+class Supervised(Continuing):
+    """A continuing trajectory under the supervisor. `decisions` holds one for each policy that it was asked to run."""
+
+    def __init__(
+        self, task: Task, state: np.ndarray, signal: Signal, window: float, windows: int | None, certify: Certifier
+    ) -> None:
+        super().__init__(task, state, signal, window, windows)
+        self._certify, self._shape, self._running = certify, signal, task.start
+        self._safe = certify(task.start, None)
+        self._asked: Function | None = None
+        if not self._safe.amplitude:
+            raise InputError(
+                f"The supervisor can prove no probing safe under the starting policy. {self._safe.reason} "
+                "Give a better initial_policy, or run without it by setting supervised=False on the learner."
+            )
+
+    def record(self, policy: Function, unknowns: int, probing: bool = True) -> Windows:
+        """Where the policy is not applied, the windows come from the last one that was, and show its inputs."""
+        stretches = len(self.trace)
+        if policy is not self._asked:
+            self._asked = policy
+            self.decisions += (self._decide(policy),)
+        if not (probing or self.decisions[-1].applied):
+            raise LearningError(f"The supervisor did not apply an update. {self.decisions[-1].reason}")
+        if probing:
+            self._rescale(self._window * (self.windows or 10 * unknowns))
+        windows = super().record(self._running, unknowns, probing)
+        self.trace = (*self.trace[:stretches], Stretch.joined(self.trace[stretches:]))
+        return windows
+
+    def _decide(self, policy: Function) -> Decision:
+        began, inside = self.time, bool(self._safe.holds(self.state))
+        if not self._hold_until(self._safe):
+            raise LearningError("The policy in force did not bring the state into its proved set. Start nearer rest.")
+        safe = self._safe if policy is self._running else self._certify(policy, self._safe)
+        if not safe.amplitude:
+            reason = safe.reason
+        elif self._hold_until(safe):
+            self._running, self._safe, reason = policy, safe, ""
+        else:
+            reason = "The old policy did not bring the state into the new set."
+        return Decision(self._safe, self._running is policy, reason, self.time - began, inside)
+
+    def _hold_until(self, safe: SafeSet) -> bool:
+        """Run the policy in force with no probing, for whole windows, until the state is in the set."""
+        rig, end = self._task.rig, self.time + self._task.scales.horizon
+        stride = self._window
+        while not safe.holds(self.state):
+            if self.time > end:
+                return False
+            times = self.time + stride * np.arange(_LOOKS + 1)
+            seconds, states = (
+                rig.seconds,
+                rig.run(self._running.law, self.state[None], times).states[0, :, : rig.states],
+            )
+            inside = safe.holds(states)
+            count = 1 + (int(inside.argmax()) if inside.any() else _LOOKS)
+            rig.seconds = seconds + stride * (count - 1)
+            self._advance(times[:count], states[:count], 1)
+            stride *= 2
+        return True
+
+    def _rescale(self, duration: float) -> None:
+        peak = peak_bound(self._shape, self.time + duration, self.time)
+        if not np.isfinite(peak):
+            raise LearningError("The supervisor cannot bound the signal's formula. Give it as held levels.")
+        self.signal = self._shape.scaled(self._safe.amplitude / peak * (1 - 1e-12)) if peak else self._shape
