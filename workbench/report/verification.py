@@ -4,6 +4,7 @@ import sympy as sp
 
 from workbench.model.modes import pole_text
 from workbench.model.names import listing
+from workbench.report.explore_safety import safety_section
 from workbench.report.learning import learning_section, truth_section
 from workbench.report.logs import log_sections
 from workbench.report.model import model_assumptions, model_section, run_section
@@ -29,7 +30,8 @@ def verification_page(result: Verification) -> Page:
     sections.append(performance_section(plant, result.performance))
     if problem and learning and learning.value:
         sections.append(residual_section(Residual(problem, loop, learning.value.law), result.performance))
-    sections += [region_section(loop, result.guarantees), run_section(result.settings, result.seconds)]
+    sections += [region_section(loop, result.guarantees), *([safety_section(result.safety)] if result.safety else [])]
+    sections.append(run_section(result.settings, result.seconds))
     assumptions = [*model_assumptions(plant), _PROOFS]
     return Page(
         result.name, "verification report", sections, result.verdict, _summary(result), result.claims, assumptions

@@ -59,7 +59,7 @@ class Safety:
 
 
 def verified_safety(problem: Problem, learned: tuple[sp.Expr, ...], time_budget: float | None) -> Safety | None:
-    """For a verification, on a short budget: under the initial policy, or the learned one if that does not stabilise."""
+    """For a verification, on a short budget. It is about the initial policy, unless that does not stabilise."""
     if problem.plant.dt:
         return None
     loop, whose = ProbedLoop(problem.plant, starting_policy(problem)), "the initial policy"

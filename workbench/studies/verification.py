@@ -14,6 +14,7 @@ from workbench.model.evaluate import Precise
 from workbench.model.text import text
 from workbench.report.page import Page
 from workbench.studies.controller import C_FILES, Controller
+from workbench.studies.explore_safety import Safety, supervision_record
 from workbench.studies.guarantees import Guarantees
 from workbench.studies.logs import LogStudy
 from workbench.studies.loop import ClosedLoop
@@ -40,6 +41,7 @@ class Verification(Study):
     guarantees: Guarantees
     performance: Performance
     sampling: Sampling
+    safety: Safety | None = None
     log: LogStudy | None = None
     learning: Learning | None = None
     truth: Truth | None = None
@@ -106,7 +108,8 @@ class Verification(Study):
             "policy": {u.name: text(law) for u, law in zip(plant.u, self.loop.policy)},
             "value": None if self.inner_value is None else text(self.inner_value),
             **self.guarantees.findings(plant),
-            "exploration": None,
+            "exploration": self.safety.record() if self.safety else None,
+            "supervision": supervision_record(self.learning.shown, plant) if self.learning else None,
             "P": self.P,
             "K": self.K,
             "model": model_record(plant, self.problem),

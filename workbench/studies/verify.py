@@ -16,6 +16,7 @@ from workbench.model import Plant, Problem
 from workbench.model.requirements import Requirements
 from workbench.model.unmodelled import NEEDS_LOG, UnmodelledProblem
 from workbench.report.page import number
+from workbench.studies.explore_safety import supervision_claims, verified_safety
 from workbench.studies.guarantees import establish
 from workbench.studies.logs import LogStudy, study_log
 from workbench.studies.loop import ClosedLoop
@@ -75,7 +76,10 @@ def verify(
         performance = measure(loop, problem, np.random.default_rng([seed, 1]))
         truth = None if problem.exact_value is None else Truth(problem)
         sampling = sample_and_hold(loop, guarantees.region)
-    modelled = [*guarantees.claims, *performance.claims(), *sampling.claims(), *([truth.claim()] if truth else [])]
+    with stage("proving a safe amplitude"):
+        safety = verified_safety(problem, loop.policy, time_budget)
+    modelled = [*guarantees.claims, *performance.claims(), *sampling.claims()]
+    modelled += [*(part.claim() for part in (truth, safety) if part), *supervision_claims(learning.shown)]
     claims = [*learning_claims(learning), *(log.beside(modelled) if log else modelled)]
     return Verification(
         name=name,
@@ -87,6 +91,7 @@ def verify(
         guarantees=guarantees,
         performance=performance,
         sampling=sampling,
+        safety=safety,
         log=log,
         learning=learning,
         truth=truth if truth and truth.check else None,
