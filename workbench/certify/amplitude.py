@@ -51,7 +51,7 @@ def certify_amplitude(
     function, loop = plant.adopt(lyapunov, "The Lyapunov function"), Loop(plant, plant.adopt_policy(policy))
     progress.report("Proving a safe probing amplitude")
     try:
-        function, landscape = survey(loop, function)
+        function, landscape = survey(loop, function, resting=False)
         with np.errstate(all="ignore"):
             piece = largest_level(landscape, [], budget.part(budget.left / 2), 1e-4, level)
             proof = _Invariance(landscape, piece, tolerance)
@@ -118,7 +118,7 @@ class _Invariance:
         if not self.sampled > 0:
             return 0.0
         at_once = 0.0
-        if self.landscape.quadratic:
+        if self.landscape.quadratic and not self.landscape.loop.moving_parameters:
             ellipsoid = _Ellipsoid(self.landscape, self.homogeneous, self.level)
             t, worst = ellipsoid.linearised()
             self._sample(worst)

@@ -30,9 +30,12 @@ def region_of(landscape: Landscape, lyapunov: sp.Expr, change: Node, found: Leve
     return region if found.level >= (1 - 10 * tolerance) * upper else replace(region, reason=_reason(landscape, found))
 
 
-def survey(loop: Loop, function: sp.Expr) -> tuple[sp.Expr, Landscape]:
-    """Check what every proof needs of a loop and a function, and rid the function of rounding at the equilibrium."""
-    if moving := loop.moving_parameters():
+def survey(loop: Loop, function: sp.Expr, resting: bool = True) -> tuple[sp.Expr, Landscape]:
+    """Check what every proof needs of a loop and a function, and rid the function of rounding at the equilibrium.
+
+    A claim that needs no `resting` state also allows parameters that move the equilibrium.
+    """
+    if resting and (moving := loop.moving_parameters):
         raise Unprovable(
             f"Changing {listing(moving)} moves the equilibrium, so the loop cannot come to rest at one point for the "
             "whole range. Remove that range, or add integral action and measure each state from its own resting value."

@@ -41,7 +41,7 @@ class Loop:
 
     @cached_property
     def rates(self) -> list[Node]:
-        """z' under the policy, or the next z. Valid only if `moving_parameters` finds none."""
+        """z' under the policy, or the next z."""
         return self._rates(self.efforts)
 
     @cached_property
@@ -57,8 +57,10 @@ class Loop:
 
     def _rates(self, efforts: Sequence[Node]) -> list[Node]:
         reader = Reader(self.algebra, self._symbols | dict(zip(self.plant.unit.v, efforts)))
-        return [self.algebra.resting(reader(rate)) for rate in self.plant.unit.rates]
+        rates = [reader(rate) for rate in self.plant.unit.rates]
+        return rates if self.moving_parameters else list(map(self.algebra.resting, rates))
 
+    @cached_property
     def moving_parameters(self) -> list[sp.Symbol]:
         """The uncertain parameters that the rates at the equilibrium are not shown to be free of."""
         if not self.ranges:

@@ -145,7 +145,7 @@ class _Search:
     def propose(self) -> None:
         """Offer functions of the search's own. The first is offered however little time is left."""
         unit, loop = self.unit, SampledLoop(self.prover.loop)
-        if loop.decay < 0 or self.prover.loop.moving_parameters():
+        if loop.decay < 0 or self.prover.loop.moving_parameters:
             self._give_up(loop)
             return
         if not loop.decay:
@@ -168,7 +168,7 @@ class _Search:
         entry = self.offer(self.unit.from_unit(sp.Add(*(z**2 for z in self.unit.z))), 0.0)
         ranged = loop.worst_parameters
         self.entries[-1], self.obstacle = replace(entry, finished=True), entry.region.reason
-        if ranged and not self.prover.loop.moving_parameters():
+        if ranged and not self.prover.loop.moving_parameters:
             self.obstacle = f"The linearised loop is unstable at {assignment(ranged, ranged.values())}."
 
     def _climb_degrees(self, shape: Shape, loop: SampledLoop, starts: np.ndarray) -> None:
