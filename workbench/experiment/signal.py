@@ -17,7 +17,7 @@ from workbench.codegen import Law
 from workbench.errors import InputError, positive, whole
 from workbench.experiment.table import read_table
 from workbench.model import Plant, t
-from workbench.model.expressions import decimal, substitute
+from workbench.model.expressions import decimal, parts, substitute
 from workbench.model.limits import check_size
 from workbench.model.names import listing, name_of
 from workbench.model.text import text
@@ -164,6 +164,23 @@ class Signal:
             times = (self.period * cycles[:, None] + times).ravel()
         return times[(start < times) & (times < end)]
 
+    def jumps(self, start: float, end: float) -> np.ndarray:
+        """Times just before and after each jump of a sign or a Piecewise in the formulas, as far as a grid shows."""
+        nodes = [node for formula in self.formulas for node in parts(formula)]
+        tests = [node for node in nodes if isinstance(node, sp.sign)]
+        tests += [sp.sign(node.lhs - node.rhs) for node in nodes if node.is_Relational]
+        if not tests:
+            return np.zeros(0)
+        sides, grid = Law.of([t], tests), np.linspace(start, end, 100_001)[:, None]
+        first = np.flatnonzero(np.diff(sides(grid), axis=0).any(1))
+        before, after = grid[first], grid[first + 1]
+        for _ in range(30 if len(first) else 0):
+            middle = (before + after) / 2
+            same = (sides(middle) == sides(before)).all(1, keepdims=True)
+            before, after = np.where(same, middle, before), np.where(same, after, middle)
+        times = (before + 1e-11 * end * np.array([-1, 1])).ravel()
+        return np.asarray(times[(start < times) & (times < end)])
+
     def level(self, times: np.ndarray) -> np.ndarray:
         """The held part, of shape (..., inputs)."""
         rows = np.searchsorted(self.switches, times % self.period if self.period else times, side="right")
@@ -177,6 +194,6 @@ class Signal:
         return np.asarray(self.law(times[..., None]) + self.level(times))
 
     def __repr__(self) -> str:
-        parts = [listing(text(formula, 4) for formula in self.formulas)] * any(f != 0 for f in self.formulas)
-        parts += [f"{len(self.switches)} held levels up to {abs(self.levels).max():.4g}"] if len(self.switches) else []
-        return f"Signal({' + '.join(parts) or 0}{f', period={self.period:g}' if self.period else ''})"
+        shown = [listing(text(formula, 4) for formula in self.formulas)] * any(f != 0 for f in self.formulas)
+        shown += [f"{len(self.switches)} held levels up to {abs(self.levels).max():.4g}"] if len(self.switches) else []
+        return f"Signal({' + '.join(shown) or 0}{f', period={self.period:g}' if self.period else ''})"

@@ -62,7 +62,8 @@ def excitation(signal: Signal, duration: float, window: float) -> Excitation:
     if signal.is_held:
         pieces, lengths = signal((edges[:-1] + edges[1:]) / 2), np.diff(edges)
         shift = float(np.median(lengths))
-        speeds = np.linalg.norm(np.diff(pieces, axis=0), axis=1) / lengths[:-1]
+        allowed = np.minimum(np.append(lengths[0], lengths[:-1]), window / 5)  # a long hold does not soften a jump
+        speeds = np.linalg.norm(np.diff(pieces, axis=0, prepend=0), axis=1) / allowed
         energy = pieces * np.sqrt(lengths)[:, None]
     else:
         shift = window / 2

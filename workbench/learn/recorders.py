@@ -19,6 +19,7 @@ from workbench.model.limits import check_size
 _PIECE = 0.08  # the longest smooth piece, in units of the plant's quickest time constant
 _CONTRAST = 5.0  # how much more the difference of two opposite pushes counts than their sum
 _TOLERANCE = 1e-14  # the regressor's condition number multiplies any error of the data
+_JUMP_TOLERANCE = 1e-10  # a tighter one would need steps across a jump that are shorter than rounding
 _MAX_PIECES = 500_000
 
 
@@ -114,9 +115,11 @@ class Continuing(Recorder):
         borders = self.time + self._window * np.arange((self.windows or 10 * unknowns) + 1)
         breaks = signal.breaks(borders[0], borders[-1]) if signal else np.zeros(0)
         share = (breaks - self.time) / self._window
-        edges = _subdivided(np.union1d(borders, breaks[abs(share - share.round()) > 1e-9]), self._task, 1)
+        jumps = signal.jumps(borders[0], borders[-1]) if signal else np.zeros(0)
+        corners = np.concatenate([borders, breaks[abs(share - share.round()) > 1e-9], jumps])
+        edges, tolerance = _subdivided(np.unique(corners), self._task, 1), _JUMP_TOLERANCE if len(jumps) else _TOLERANCE
         times, middles = sample_times(edges), (edges[:-1] + edges[1:]) / 2
-        states = rig.run(policy.law, self.state[None], times, signal, tolerance=_TOLERANCE).states[..., : rig.states]
+        states = rig.run(policy.law, self.state[None], times, signal, tolerance=tolerance).states[..., : rig.states]
         self._advance(times, states[0], 4)
         asked = by_piece(policy(states))
         if signal:

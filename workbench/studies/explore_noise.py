@@ -8,6 +8,7 @@ from workbench import progress
 from workbench.errors import InputError
 from workbench.experiment import Signal
 from workbench.experiment.log import Log
+from workbench.explore.bench import Bench
 from workbench.explore.noise import GainError, Triangles
 from workbench.learn import LearningError, OffPolicy
 from workbench.learn.functions import Features
@@ -21,7 +22,7 @@ from workbench.studies.study import Claim
 from workbench.symbolic.lqr import lqr
 
 LOGS = 8
-_MOST_SAMPLES = 1_000_000
+_MOST_SAMPLES, _MOST_STEPS = 1_000_000, 20_000
 _AGREEMENT = 3.0
 _HOPELESS = 0.1
 
@@ -79,19 +80,21 @@ def _percent(share: float) -> str:
 
 
 def predict(plan: Plan, signal: Signal) -> NoiseEffect | None:
-    """None where there is no gain at rest to learn."""
+    """None where there is no gain at rest to learn. The grid is refined until its levels carry most of the signal."""
     if plan.gain is None:
         return None
-    bench, steps = plan.bench, plan.windows * plan.bench.per_window
-    levels = signal(bench.step * (np.arange(steps)[:, None] + (np.arange(8) + 0.5) / 8)).mean(1)
+    bench = usual = plan.bench
+    while True:
+        steps = plan.windows * bench.per_window
+        samples = signal(bench.step * (np.arange(steps)[:, None] + np.arange(0.5, 8) / 8))
+        levels = samples.mean(1)
+        if (levels**2).mean() > 0.9 * (samples**2).mean() or steps > _MOST_STEPS:
+            break
+        bench = Bench(plan.loop, bench.rig, bench.policy, plan.start, plan.window, 4 * bench.per_window)
     (path,) = bench.run(levels[None])
-    error = GainError(bench, plan.gain, Triangles(steps, bench.per_window, bench.step), path).value
-    return NoiseEffect(
-        plan.sensors.deviations(path.states) * plan.loop.plant.unit.scale,
-        plan.sensors.sample_time,
-        plan.features.bases.degree,
-        error,
-    )
+    error = GainError(bench, plan.gain, Triangles(steps, usual.per_window, bench.step), path).value
+    deviations = plan.sensors.deviations(path.states) * plan.loop.plant.unit.scale
+    return NoiseEffect(deviations, plan.sensors.sample_time, plan.features.bases.degree, error)
 
 
 def simulated(plan: Plan, signal: Signal, effect: NoiseEffect, seed: int) -> NoiseEffect:

@@ -14,7 +14,7 @@ from workbench.explore.bench import Bench
 from workbench.explore.loop import ProbedLoop
 from workbench.explore.noise import GainModel, Sensors
 from workbench.explore.regressor import Regressor
-from workbench.learn import Learner
+from workbench.learn import ExplorizedPI, IntegralQ2, Learner
 from workbench.learn.functions import Features
 from workbench.learn.probing import Columns
 from workbench.learn.task import Task, make_task
@@ -87,7 +87,8 @@ def make_plan(
     window, windows = _timing(learner, duration, window, regressor.size, task.scales.rate, -poles.real.max())
     sensors = _sensors(plant, noise, window / _SAMPLES_A_WINDOW if sample_time is None else sample_time)
     point = _start(plant, learner.initial_state if start is None else start)
-    gain = columns.gain_model(problem, sensors)
+    logged = noise is not None or not isinstance(learner, ExplorizedPI | IntegralQ2)  # a log needs both sets of weights
+    gain = columns.gain_model(problem, sensors) if logged else None
     gain = gain if gain and gain.regressor.size < windows else None
     played = max(window * windows, float(duration or 0))
     return Plan(problem, learner, task, loop, features, regressor, gain, sensors, point, window, windows, played)

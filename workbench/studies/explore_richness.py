@@ -21,6 +21,7 @@ from workbench.studies.explore_plan import Plan
 from workbench.studies.study import Claim
 
 _DOUBTFUL = MAX_CONDITION / 100
+_NARROW = 0.05
 _FADED = 0.02
 
 
@@ -128,7 +129,12 @@ def richness_claims(plan: Plan, excitation: Excitation, recording: Recording | N
         claims.append(_condition_claim(needed, excitation, inputs))
     statement = f"The data determine all {plan.regressor.size} weights of {plan.learner.label} (Assumption 4)"
     if recording is None:
-        return [*claims, Claim(statement, "undecided", "The state runs away, so there are no data.", True)]
+        return [
+            *claims,
+            Claim(
+                statement, "undecided", "The state runs away or the signal has no value, so there are no data.", True
+            ),
+        ]
     remedy = "Leave out the signal to have one designed."
     if recording.vanishing.all() and not plan.start.any():
         remedy = "No input acts at rest, so start elsewhere, as with --start."
@@ -138,6 +144,10 @@ def richness_claims(plan: Plan, excitation: Excitation, recording: Recording | N
     if recording.critic:
         statement = "The unprobed motion that follows determines the value's weights (Assumption 4)"
         claims.append(recording.critic.claim(statement, "Use integral-q1, which probes for the value's weights too."))
+    if 0 < (widest := recording.coverage.max()) < _NARROW:
+        evidence = f"No state covers more than {number(100 * widest, 2)}% of its range, so the rest is extrapolated."
+        remedy = "Probe harder, or at lower frequencies."
+        claims.append(Claim("The data speak for the whole domain", "undecided", evidence, remedy=remedy))
     return claims + _fading(recording, inputs)
 
 

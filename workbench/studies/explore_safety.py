@@ -65,7 +65,7 @@ def verified_safety(problem: Problem, learned: tuple[sp.Expr, ...], time_budget:
     loop, whose = ProbedLoop(problem.plant, starting_policy(problem)), "the initial policy"
     if loop.decay <= 0:
         loop, whose = ProbedLoop(problem.plant, learned), "the learned policy"
-    return Safety.of(problem, loop, whose, min(time_budget or np.inf, 1 + len(problem.plant.x) / 4))
+    return Safety.of(problem, loop, whose, min(time_budget or np.inf, 2.0))
 
 
 def supervision_claims(attempt: Attempt) -> list[Claim]:
