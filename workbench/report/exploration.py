@@ -9,7 +9,7 @@ from workbench.explore.design import DRAWS, Design
 from workbench.model.names import listing
 from workbench.report.charts import COLOURS, chart, decades, powers_of_ten
 from workbench.report.explore_safety import safety_section
-from workbench.report.model import model_assumptions, model_section, run_section, span
+from workbench.report.model import PROOFS, model_assumptions, model_section, run_section, span
 from workbench.report.page import Block, Page, Section, Table, number
 from workbench.studies.exploration import Assessment, Exploration
 from workbench.studies.explore_noise import LOGS, NoiseEffect
@@ -39,6 +39,7 @@ def exploration_page(result: Exploration) -> Page:
     assumptions = [
         *model_assumptions(plant),
         "The signal is added to the initial policy, and all of it makes one recording for the learner.",
+        PROOFS,
     ]
     return Page(
         result.name, "exploration report", sections, result.verdict, _summary(result), result.claims, assumptions

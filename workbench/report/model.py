@@ -11,6 +11,8 @@ from workbench.model.names import listing
 from workbench.report.page import Block, Equations, Section, Table, number
 from workbench.studies.study import versions
 
+PROOFS = "Proofs assume IEEE 754 arithmetic, and elementary functions as accurate as the manual's page on proofs says."
+
 
 def span(low: Any, high: Any) -> str:
     """Such as `-1 to 1`."""

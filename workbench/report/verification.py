@@ -7,14 +7,13 @@ from workbench.model.names import listing
 from workbench.report.explore_safety import safety_section
 from workbench.report.learning import learning_section, truth_section
 from workbench.report.logs import log_sections
-from workbench.report.model import model_assumptions, model_section, run_section
+from workbench.report.model import PROOFS, model_assumptions, model_section, run_section
 from workbench.report.page import Block, Equations, Page, Section
 from workbench.report.performance import performance_section, residual_section
 from workbench.report.region import region_section, witness_section
 from workbench.studies.performance import Residual
 from workbench.studies.verification import Verification
 
-_PROOFS = "Proofs assume IEEE 754 arithmetic, and elementary functions as accurate as the manual's page on proofs says."
 _SHOWN_MATRIX = 8
 
 
@@ -32,7 +31,7 @@ def verification_page(result: Verification) -> Page:
         sections.append(residual_section(Residual(problem, loop, learning.value.law), result.performance))
     sections += [region_section(loop, result.guarantees), *([safety_section(result.safety)] if result.safety else [])]
     sections.append(run_section(result.settings, result.seconds))
-    assumptions = [*model_assumptions(plant), _PROOFS]
+    assumptions = [*model_assumptions(plant), PROOFS]
     return Page(
         result.name, "verification report", sections, result.verdict, _summary(result), result.claims, assumptions
     )
