@@ -18,6 +18,7 @@ class Loop:
     """The policy comes from `Plant.adopt_policy`. With `ranged`, each parameter range becomes a variable on [-1, 1]."""
 
     def __init__(self, plant: Plant, policy: Sequence[sp.Expr], ranged: bool = True) -> None:
+        plant.check_exact()
         self.plant, self.policy, unit = plant, tuple(policy), plant.unit
         self.ranges = plant.parameter_ranges if ranged else {}
         self.algebra = algebra = Algebra(len(plant.x), len(self.ranges))

@@ -27,6 +27,7 @@ _COMMANDS: list[Callable[..., int | None]] = [
     explore.explore,
     commands.certify,
     commands.compare,
+    commands.track,
     sweep.sweep,
 ]
 for position, command in enumerate(_COMMANDS):

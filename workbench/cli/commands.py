@@ -124,7 +124,7 @@ def compare(model: Path, /, *, learner: Repeated = None, out: Path | None = None
     """Run several learners on one model, and report them side by side.
 
     Args:
-        model: The model file. It may list `learners`.
+        model: The model file. It may list `learners`, and give a `shown_state`.
         learner: The learners' names. Default: the file's `learners`, else all that suit the plant.
         out: The folder for report.html and result.json. Default: `reports/<model name>`.
         seed: The same seed gives the same result.
@@ -135,6 +135,45 @@ def compare(model: Path, /, *, learner: Repeated = None, out: Path | None = None
         lambda file: wb.compare(
             file.problem,
             list(map(file.learner, learner)) if learner else file.get("learners"),
+            shown_state=file.get("shown_state"),
+            seed=seed,
+            **file.heading,
+        ),
+    )
+
+
+def track(
+    model: Path,
+    /,
+    *,
+    change: Repeated = None,
+    learner: str | None = None,
+    updates: int = 30,
+    out: Path | None = None,
+    seed: int = 0,
+) -> int:
+    """Learn online on a discrete plant, and follow a parameter that changes during the run.
+
+    Args:
+        model: The model file. It may define `change` and `learner`.
+        change: The parameters' new values, such as `m=2`. Default: the file's `change`.
+        learner: The learner's name. Default: the file's `learner`, else `lspi`.
+        updates: How often the policy is updated. The change comes after a third of them.
+        out: The folder for report.html and result.json. Default: `reports/<model name>`.
+        seed: The same seed gives the same result.
+    """
+    try:
+        values = {name.strip(): float(value) for name, _, value in (pair.partition("=") for pair in change or ())}
+    except ValueError:
+        raise InputError(f"--change takes NAME=NUMBER, such as m=2, and got {' '.join(change or ())!r}.") from None
+    return run_study(
+        model,
+        out,
+        lambda file: wb.track(
+            file.problem,
+            values or file.get("change"),
+            file.learner(learner),
+            updates=updates,
             seed=seed,
             **file.heading,
         ),

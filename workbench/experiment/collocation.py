@@ -6,7 +6,7 @@ from functools import cached_property
 import casadi as ca
 import numpy as np
 
-from workbench.codegen import Law
+from workbench.experiment.motion import motion_law
 from workbench.model import Problem
 
 _QUIET = {
@@ -43,7 +43,7 @@ class Collocation:
     def _interval(self) -> ca.Function:
         """From an interval's first state, unknowns and length, to its defects and cost."""
         problem, unit, n = self._problem, self._unit, len(self._unit.z)
-        law = Law.of(unit.z + unit.v, [*map(problem.plant.nominal, unit.rates), unit.to_unit(problem.cost)])
+        law = motion_law(problem.plant, extra=[unit.to_unit(problem.cost)])
         first, length = ca.SX.sym("first", n), ca.SX.sym("length")
         unknowns = ca.SX.sym("unknowns", n + len(unit.v), len(self.nodes))
         states, inputs = unknowns[:n, :], ca.diag(self._input_size) @ unknowns[n:, :]

@@ -11,6 +11,7 @@ import sympy as sp
 
 from workbench.codegen import Flow, Graph, Integrator, Law, Status
 from workbench.codegen.schemes import System
+from workbench.experiment.motion import formulas, motion
 from workbench.experiment.signal import Signal
 from workbench.model import Plant, Problem
 from workbench.model.evaluate import vectorised
@@ -125,7 +126,8 @@ def _closed_loops(model: Plant | Problem, plant: Plant) -> tuple[_Loop, Graph]:
     z, v = ca.SX.sym("z", len(unit.z)), ca.SX.sym("v", len(unit.v))
     graph = Graph({symbol: both[k] for symbols, both in ((unit.z, z), (unit.v, v)) for k, symbol in enumerate(symbols)})
     metered = [unit.to_unit(model.cost)] if isinstance(model, Problem) else []
-    rates, limits = graph.column([*unit.rates, *metered]), ca.SX.sym("limits", len(unit.v), 2)
+    rates, limits = graph.column([*formulas(plant), *metered]), ca.SX.sym("limits", len(unit.v), 2)
+    rates[: len(unit.z)] = motion(plant, rates[: len(unit.z)], z, v, graph.slots)
     equations = ca.Function("plant", [z, v, graph.slots], [rates])
     bounds = np.column_stack([unit.input_low, unit.input_high])
     integrators: dict[tuple[str, str, bool], Integrator] = {}

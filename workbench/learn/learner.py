@@ -16,6 +16,7 @@ from workbench.learn.recorders import Recorder
 from workbench.learn.regression import Fit
 from workbench.learn.survey import Sites
 from workbench.learn.task import Task
+from workbench.model import Problem
 from workbench.model.names import listing
 from workbench.symbolic.bases import MAX_DEGREE
 
@@ -52,7 +53,8 @@ class Trial:
     """One run of the loop on one basis: all that a step may use.
 
     `sites` are weighted points of the domain, `recorder` gathers windows on the rig, and `value` is the best value of
-    earlier trials, if any. `memory` is the learner's own, and lasts for the trial.
+    earlier trials, if any. `memory` is the learner's own, and lasts for the trial. A learner that tries
+    policies out adds that plant time to `judging_seconds`, so that it does not count as data.
     """
 
     task: Task
@@ -62,6 +64,12 @@ class Trial:
     rng: np.random.Generator
     value: Function | None = None
     memory: dict[str, Any] = field(default_factory=dict)
+    judging_seconds: float = 0.0
+
+    @property
+    def data_seconds(self) -> float:
+        """A clock that runs while data are gathered."""
+        return self.task.rig.seconds - self.judging_seconds
 
     def once(self, key: str, make: Callable[[], T]) -> T:
         """`memory[key]`, made on first use."""
@@ -91,6 +99,7 @@ class Learner(ABC):
             trajectory. With neither, the rig is restarted all over the domain.
         supervised: whether a supervisor keeps that trajectory inside proved sets, on a continuous plant. It rescales
             the signal to each set's proved amplitude.
+        initial_policy: input -> expression, to start from in place of the problem's.
     """
 
     name: ClassVar[str]
@@ -108,6 +117,7 @@ class Learner(ABC):
     signal: Any = None
     initial_state: Any = None
     supervised: bool = True
+    initial_policy: Any = None
 
     def __init_subclass__(cls) -> None:
         if "name" in vars(cls):
@@ -130,6 +140,10 @@ class Learner(ABC):
     def is_online(self) -> bool:
         """Whether its data come from one continuing trajectory."""
         return self.signal is not None or self.initial_state is not None
+
+    def posed(self, problem: Problem) -> Problem:
+        """The problem as this learner starts on it."""
+        return problem if self.initial_policy is None else problem.starting_from(self.initial_policy)
 
     def degrees(self, task: Task) -> list[int | None]:
         """The bases to try, smallest first."""

@@ -37,6 +37,12 @@ class Attempt:
     decisions: tuple[Decision, ...] = ()
     score: Score | None = None
     radius: float = 1.0  # the share of the domain that the data were drawn from
+    start: Function | None = None
+
+    @property
+    def policies(self) -> list[Function]:
+        """The policy that it began with, and then that of each iteration."""
+        return [*filter(None, [self.start]), *(iteration.update.policy for iteration in self.iterations)]
 
     @property
     def last(self) -> Update:
@@ -60,12 +66,12 @@ def iterate(learner: Learner, trial: Trial, policy: Function) -> Attempt:
     Under a supervisor they are not, since a damped policy has no expression to prove anything about.
     """
     history: list[Iteration] = []
-    earlier, share, rig = policy, 1.0, trial.task.rig
+    start, earlier, share = policy, policy, 1.0
     basis = learner.basis(trial.task, trial.features)
     failure = None
     for count in range(1, (learner.iterations or MAX_ITERATIONS) + 1):
         progress.report(f"learning with {learner.label}: {basis}, iteration {count}")
-        began = rig.seconds
+        began = trial.data_seconds
         try:
             with np.errstate(all="ignore"):
                 update = learner.step(trial, policy)
@@ -83,7 +89,7 @@ def iterate(learner: Learner, trial: Trial, policy: Function) -> Attempt:
         )
         if stalling and np.vdot(after - before, before - earlier(points)) < 0:
             share = max(share / 2, 0.125)
-        history.append(Iteration(replace(update, points=points), change, rig.seconds - began))
+        history.append(Iteration(replace(update, points=points), change, trial.data_seconds - began))
         settled = update.final and change <= learner.tolerance
         failure = (
             None if settled else f"It did not converge: the change was still {change:.1g} after {count} iterations."
@@ -91,7 +97,7 @@ def iterate(learner: Learner, trial: Trial, policy: Function) -> Attempt:
         if learner.iterations is None and (settled or _is_stuck(history)):
             break
         earlier, policy = policy, _toward(policy, update.policy, share)
-    return Attempt(trial.features, tuple(history), failure, trial.recorder.trace, trial.recorder.decisions)
+    return Attempt(trial.features, tuple(history), failure, trial.recorder.trace, trial.recorder.decisions, start=start)
 
 
 def _relative(new: np.ndarray, old: np.ndarray, floor: np.ndarray | float = 0.0) -> float:

@@ -107,17 +107,17 @@ class Continuing(Recorder):
     """One trajectory that goes on from each recording to the next, as in Lee, Park and Choi."""
 
     def __init__(self, task: Task, state: np.ndarray, signal: Signal, window: float, windows: int | None) -> None:
-        self._task, self._window, self.windows = task, window, windows
+        self.task, self._window, self.windows = task, window, windows
         self.time, self.state, self.signal = 0.0, state, signal
 
     def record(self, policy: Function, unknowns: int, probing: bool = True) -> Windows:
-        rig, signal = self._task.rig, self.signal if probing else None
+        rig, signal = self.task.rig, self.signal if probing else None
         borders = self.time + self._window * np.arange((self.windows or 10 * unknowns) + 1)
         breaks = signal.breaks(borders[0], borders[-1]) if signal else np.zeros(0)
         share = (breaks - self.time) / self._window
         jumps = signal.jumps(borders[0], borders[-1]) if signal else np.zeros(0)
         corners = np.concatenate([borders, breaks[abs(share - share.round()) > 1e-9], jumps])
-        edges, tolerance = _subdivided(np.unique(corners), self._task, 1), _JUMP_TOLERANCE if len(jumps) else _TOLERANCE
+        edges, tolerance = _subdivided(np.unique(corners), self.task, 1), _JUMP_TOLERANCE if len(jumps) else _TOLERANCE
         times, middles = sample_times(edges), (edges[:-1] + edges[1:]) / 2
         states = rig.run(policy.law, self.state[None], times, signal, tolerance=tolerance).states[..., : rig.states]
         self._advance(times, states[0], 4)
@@ -130,11 +130,11 @@ class Continuing(Recorder):
 
     def steps(self, policy: Function, count: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """Probe a discrete plant for this many steps: their states, applied inputs and next states."""
-        rig = self._task.rig
+        rig = self.task.rig
         times = self.time + self._window * np.arange(count + 1)
         probing = self.signal.law(times[:, None]) + self.signal.level(times + 1e-6 * self._window)
-        pushes = np.roll(probing, 1, axis=0)[None]
-        states = rig.run(policy.law, self.state[None], times, pushes=pushes).states[0, :, : rig.states]
+        pushes, escape = np.roll(probing, 1, axis=0)[None], 10 * np.sqrt(rig.states)
+        states = rig.run(policy.law, self.state[None], times, pushes=pushes, escape=escape).states[0, :, : rig.states]
         self._advance(times, states, 1)
         return states[:-1], rig.clip(policy(states) + probing)[:-1], states[1:]
 

@@ -1,5 +1,6 @@
 """Run the loop on bases of rising degree, and keep the policy that does best in closed loop."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from time import perf_counter
 
@@ -75,8 +76,8 @@ class Learning:
 
 def learn(problem: Problem, learner: Learner, seed: int = 0, rig: Rig | None = None) -> Learning:
     """Learn on a simulated rig. The policy is never worse than the starting one on the judged starts."""
-    began = perf_counter()
-    _check_suits(problem, learner)
+    began, problem = perf_counter(), learner.posed(problem)
+    check_suits(problem, learner)
     search = _Search(problem, learner, make_task(problem, learner.needs, rig), np.random.default_rng(seed))
     task, clock = search.task, search.clock
     degrees = learner.degrees(task)
@@ -103,7 +104,8 @@ def learn(problem: Problem, learner: Learner, seed: int = 0, rig: Rig | None = N
     )
 
 
-def _check_suits(problem: Problem, learner: Learner) -> None:
+def check_suits(problem: Problem, learner: Learner) -> None:
+    """Refuse a learner that cannot work on this problem."""
     if learner.needs_linear_plant and not is_linear_quadratic(problem):
         raise InputError(f"{learner.label} needs a linear plant and a quadratic cost. Use integral-q1 on this one.")
     if learner.needs_stable_start and (fault := _instability(problem)):
@@ -111,6 +113,22 @@ def _check_suits(problem: Problem, learner: Learner) -> None:
             f"The starting policy does not stabilise the plant, so it is not admissible: {fault}. "
             "Leave out initial_policy to start from LQR, or use the learner value-iteration."
         )
+
+
+def trajectories(problem: Problem, task: Task, learner: Learner, rng: np.random.Generator) -> Callable[[], Continuing]:
+    """Makes recorders of one trajectory each, from the learner's `initial_state` and under its `signal`."""
+    plant, state = problem.plant, learner.initial_state
+    start = plant.unit.points(read_states(plant, plant.x_rest if state is None else state, "initial_state")[0])
+    given = None if learner.signal is None else Signal.read(plant, learner.signal, "signal")
+    window, certify = learner.window or task.rig.dt or 0.5 / task.scales.rate, certifier(plant, start)
+
+    def recorder() -> Continuing:
+        signal = given or usual_signal(task, window, rng)
+        if learner.supervised and not task.rig.dt:
+            return Supervised(task, start, signal, window, learner.windows, certify)
+        return Continuing(task, start, signal, window, learner.windows)
+
+    return recorder
 
 
 def _instability(problem: Problem) -> str | None:
@@ -130,13 +148,7 @@ class _Search:
         self.attempts: list[Attempt] = []
         self.best: Attempt | None = None
         self.guide: Attempt | None = None
-        plant, state = problem.plant, learner.initial_state
-        self.is_online = learner.is_online
-        self._signal = None if learner.signal is None else Signal.read(plant, learner.signal, "signal")
-        self._state = plant.unit.points(
-            read_states(plant, plant.x_rest if state is None else state, "initial_state")[0]
-        )
-        self._certify = certifier(plant, self._state)
+        self.is_online, self._trajectory = learner.is_online, trajectories(problem, task, learner, rng)
         progress.report("running the starting policy")
         self.judge = None if _instability(problem) else self._judge_by(task.start)
         if self.judge is None and learner.needs_stable_start:
@@ -197,11 +209,7 @@ class _Search:
         task, learner = self.task, self.learner
         if not self.is_online:
             return Restarts(task, sites, self.rng, learner.window)
-        window = learner.window or task.rig.dt or 0.5 / task.scales.rate
-        signal = self._signal or usual_signal(task, window, self.rng)
-        if learner.supervised and not task.rig.dt:
-            return Supervised(task, self._state, signal, window, learner.windows, self._certify)
-        return Continuing(task, self._state, signal, window, learner.windows)
+        return self._trajectory()
 
     def outcome(self) -> tuple[Attempt | None, Function, str | None]:
         """The chosen attempt, the policy, and why learning failed, if it did."""

@@ -102,7 +102,7 @@ class Supervised(Continuing):
 
     def _hold_until(self, safe: SafeSet) -> bool:
         """Run the policy in force with no probing, for whole windows, until the state is in the set."""
-        rig, end = self._task.rig, self.time + self._task.scales.horizon
+        rig, end = self.task.rig, self.time + self.task.scales.horizon
         stride = self._window
         while not safe.holds(self.state):
             if self.time > end:

@@ -32,7 +32,12 @@ class Plant:
 
     `states` and `inputs` are the user's own symbols. Every other attribute is exact, is ordered like them, and uses
     the inner symbols `x` and `u`: `adopt` and `present` convert.
+
+    A plant from `wb.sample` keeps the continuous one as `source`, and is `approximate` if its `rates` are not exact.
     """
+
+    source: "Plant | None" = None
+    approximate = False
 
     def __init__(
         self,
@@ -118,6 +123,20 @@ class Plant:
         self._check_surrounded(rest)
         self.x_rest, self.u_rest = rest[:n], rest[n:]
         self.residual = tuple(substitute(entry, dict(zip(symbols, rest))) for entry in drift)
+
+    @property
+    def is_linear(self) -> bool:
+        """Whether the rates are of first degree in the states and inputs."""
+        symbols = self.x + self.u
+        return all(rate.is_polynomial(*symbols) and sp.total_degree(rate, *symbols) <= 1 for rate in self.rates)
+
+    def check_exact(self) -> None:
+        """Refuse to prove anything about a sampled plant whose `rates` only approximate it."""
+        if self.approximate:
+            raise InputError(
+                "A step of this sampled plant has no formula, so nothing can be proved about it directly. Pass "
+                "wb.step_model(plant), or use verify or certify_controller, which also test the plant itself."
+            )
 
     def nominal(self, expression: sp.Expr) -> sp.Expr:
         """An inner expression with the declared values in place of the parameters."""

@@ -1,5 +1,6 @@
 """The optimal control problem: a plant and a running cost."""
 
+import copy
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
@@ -57,9 +58,9 @@ class Problem:
         self.state_cost, self.input_weight = split.state_cost, split.input_weight
         self.q, self.r = split.q, np.array(split.input_weight, float)
         self._check_modes()
-        self.initial_policy = None if initial_policy is None else plant.adopt_policy(initial_policy, "initial_policy")
-        for u, law in zip(plant.u, self.initial_policy or ()):
-            plant.check_finite(law, f"initial_policy for {u}")
+        self.initial_policy = None if initial_policy is None else self._read_policy(initial_policy)
+        if exact_value is not None and plant.approximate:
+            raise InputError("exact_value cannot be checked when a sampled step has no formula. Leave it out.")
         self.exact_value = None if exact_value is None else plant.adopt(exact_value, "exact_value")
 
     @property
@@ -68,6 +69,24 @@ class Problem:
         effort = sp.Matrix(self.plant.u) - sp.Matrix(self.plant.u_rest)
         pairs = np.ndindex(self.r.shape)
         return self.state_cost + sp.Add(*(sp.Mul(self.input_weight[i, j], effort[i], effort[j]) for i, j in pairs))
+
+    def on(self, plant: Plant) -> "Problem":
+        """The same problem, unchecked, on a plant with the same symbols, equilibrium and linearisation."""
+        moved = copy.copy(self)
+        moved.plant = plant
+        return moved
+
+    def starting_from(self, policy: Mapping[Any, Any]) -> "Problem":
+        """The same problem with another initial policy."""
+        other = copy.copy(self)
+        other.initial_policy = self._read_policy(policy)
+        return other
+
+    def _read_policy(self, policy: Mapping[Any, Any]) -> tuple[sp.Expr, ...]:
+        laws = self.plant.adopt_policy(policy, "initial_policy")
+        for u, law in zip(self.plant.u, laws):
+            self.plant.check_finite(law, f"initial_policy for {u}")
+        return laws
 
     def _read_basis(self, basis: Any, what: str, centre: Callable[[sp.Expr], sp.Expr]) -> tuple[sp.Expr, ...] | None:
         if basis is None:

@@ -8,6 +8,7 @@ from workbench.model.equilibrium import refine
 from workbench.model.expressions import substitute
 from workbench.model.plant import Plant
 from workbench.model.problem import Problem
+from workbench.model.sampled import sample
 
 
 def varied(problem: Problem, parameters: Mapping[sp.Symbol, sp.Expr]) -> Problem:
@@ -15,7 +16,7 @@ def varied(problem: Problem, parameters: Mapping[sp.Symbol, sp.Expr]) -> Problem
 
     Only the dynamics take the new values: the cost and the initial policy keep their coefficients.
     """
-    old = problem.plant
+    old = problem.plant.source or problem.plant
     values, symbols, was = {**old.parameters, **parameters}, old.x + old.u, old.x_rest + old.u_rest
     drift = [substitute(rate, values) - (x if old.dt else 0) for rate, x in zip(old.rates, old.x)]
     plant = Plant(
@@ -27,6 +28,7 @@ def varied(problem: Problem, parameters: Mapping[sp.Symbol, sp.Expr]) -> Problem
         equilibrium=dict(zip(symbols, refine(drift, symbols, was, old.unit.scale, near=False))),
         input_limits=dict(zip(old.u, old.input_limits)),
     )
+    plant = sample(plant, problem.plant.dt) if problem.plant.source and problem.plant.dt else plant
     back = {s: s - new + rest for s, new, rest in zip(symbols, plant.x_rest + plant.u_rest, was)}
 
     def moved(expressions: Sequence[sp.Expr] | None) -> list[sp.Expr] | None:

@@ -80,12 +80,12 @@ def decades(values: Sequence[float] | np.ndarray) -> np.ndarray:
     return np.log10(np.where(np.isfinite(array), np.maximum(array, 1e-17), np.nan))
 
 
-def by_iteration(axes: Axes, series: Mapping[str, Sequence[float]], logarithmic: bool = False) -> None:
-    """One marked line for each series, from iteration 1."""
+def by_iteration(axes: Axes, series: Mapping[str, Sequence[float]], logarithmic: bool = False, first: int = 1) -> None:
+    """One marked line for each series, from iteration `first`."""
     for k, (label, values) in enumerate(series.items()):
         heights = decades(values) if logarithmic else np.array(values)
         axes.plot(
-            np.arange(1, len(values) + 1), heights, marker="o", linestyle=DASHES[k // len(COLOURS) % 4], label=label
+            first + np.arange(len(values)), heights, marker="o", linestyle=DASHES[k // len(COLOURS) % 4], label=label
         )
     axes.xaxis.set_major_locator(ticker.MaxNLocator(6, integer=True, min_n_ticks=1))
     if logarithmic:

@@ -6,6 +6,7 @@ import numpy as np
 
 from workbench.model.names import listing
 from workbench.report.charts import by_iteration, chart
+from workbench.report.discrete import settling_section
 from workbench.report.explore_safety import UNSUPERVISED
 from workbench.report.learning import trace_charts, weight_series
 from workbench.report.model import model_section, run_section
@@ -53,11 +54,14 @@ def comparison_page(result: Comparison) -> Page:
         measures["Policy error where the data lay"] = lambda step: truth.errors_on_data(step.update).policy
     for title, measure in measures.items() if attempts else ():
         series = {label: list(map(measure, attempt.iterations)) for label, attempt in attempts.items()}
-        if not (series := {label: values for label, values in series.items() if not np.isnan(values).all()}):
+        if all(np.isnan(values).all() for values in series.values()):
             continue
         with chart(blocks, f"{title}, by iteration.", "iteration", " ".join(title.lower().split()[:2])) as axes:
             by_iteration(axes, series, logarithmic=True)
     sections = [Section("Learners", blocks)]
+    if plant.dt:
+        learnings = {label: entry.learning for label, entry in result.entries.items()}
+        sections.append(settling_section(plant, learnings, result.shown_state))
     if online := {label: attempt for label, attempt in attempts.items() if attempt.trace}:
         free = [label for label, attempt in online.items() if not attempt.decisions]
         histories: list[Block] = [f"{UNSUPERVISED} That goes for {listing(free)}."] if free else []

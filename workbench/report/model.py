@@ -22,9 +22,15 @@ def span(low: Any, high: Any) -> str:
 def model_section(plant: Plant, problem: Problem | None, description: str = "") -> Section:
     """The equations, the cost, the domain and the parameters."""
     blocks: list[Block] = [" ".join(part.split()) for part in description.split("\n\n") if part.strip()]
-    rows = [(sp.Symbol(f"{x}^+" if plant.dt else f"{x}^′"), rate) for x, rate in zip(plant.x, plant.rates)]
-    blocks.append(Equations(rows + ([("running cost", problem.cost)] if problem else [])))
-    if plant.dt:
+    blocks.append(Equations(_dynamics(plant.source or plant) + ([("running cost", problem.cost)] if problem else [])))
+    if plant.source and plant.dt:
+        quality = "has its exact linearisation" if plant.approximate else "is exact to rounding"
+        blocks.append(
+            f"The plant is sampled every {number(plant.dt)} s with its input held, and each step is charged the "
+            f"running cost at its start. Proofs use this step model, which {quality}:"
+        )
+        blocks.append(Equations(_dynamics(plant)))
+    elif plant.dt:
         blocks.append(f"The plant is discrete, with a step of {number(plant.dt)} s.")
     table: list[list[Any]] = [
         [x, "state", number(float(rest), 8), span(*ends)] for x, rest, ends in zip(plant.x, plant.x_rest, plant.domain)
@@ -39,6 +45,10 @@ def model_section(plant: Plant, problem: Problem | None, description: str = "") 
     return Section("Model", [*blocks, Table(["Symbol", "Role", "At rest, or value", "Range"], table)])
 
 
+def _dynamics(plant: Plant) -> list[tuple[Any, Any]]:
+    return [(sp.Symbol(f"{x}^+" if plant.dt else f"{x}^′"), rate) for x, rate in zip(plant.x, plant.rates)]
+
+
 def model_assumptions(plant: Plant) -> list[str]:
     """What every claim about this plant takes for granted."""
     ranged = listing(plant.parameter_ranges)
@@ -49,6 +59,8 @@ def model_assumptions(plant: Plant) -> list[str]:
         )
     elif plant.parameters:
         items.append("The parameters have exactly their declared values.")
+    if plant.source:
+        items.append("The input is held between samples, with no delay. Claims are about the states at the samples.")
     if plant.u and not plant.dt:
         items.append("The controller acts continuously, with no delay.")
     if residual := abs(np.array(plant.residual, float)).max():

@@ -4,6 +4,7 @@ import sympy as sp
 
 from workbench.model.modes import pole_text
 from workbench.model.names import listing
+from workbench.report.discrete import iterates_section
 from workbench.report.explore_safety import safety_section
 from workbench.report.learning import learning_section, truth_section
 from workbench.report.logs import log_sections
@@ -24,6 +25,8 @@ def verification_page(result: Verification) -> Page:
     sections += [model_section(plant, problem, result.description), _controller(result)]
     if learning:
         sections += log_sections(result.log) if result.log else [learning_section(plant, learning)]
+        if result.iterates:
+            sections.append(iterates_section(plant, learning, result.iterates, result.performance.examples[0]))
         if result.truth and learning.shown.iterations:
             sections.append(truth_section(plant, learning, result.truth))
     sections.append(performance_section(plant, result.performance))
@@ -41,6 +44,8 @@ def _summary(result: Verification) -> str:
     failing = [claim for claim in result.claims if claim.required and not claim.holds]
     if not failing:
         source = "Learning converged, and the" if result.learning else "The"
+        if result.plant.approximate:
+            return f"{source} region shown below is proved for the step model, and tested on the sampled plant itself."
         return f"{source} closed loop is proved to come to rest from every start in the region shown below."
     worst = min(failing, key=lambda claim: claim.status != "refuted")
     return f"A required claim is {worst.status}: “{worst.statement}”."

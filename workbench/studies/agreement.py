@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from workbench import progress
-from workbench.codegen import Law
+from workbench.experiment.motion import motion_law
 from workbench.learn.logged.evidence import Evidence
 from workbench.learn.logged.pieces import Rates
 from workbench.learn.logged.sketch import Balance, noise_level
@@ -75,9 +75,8 @@ def compare_model(plant: Plant, evidence: Evidence) -> Agreement:
 
 class _Model:
     def __init__(self, plant: Plant) -> None:
-        unit = plant.unit
-        rates = [rate - z if plant.dt else rate for rate, z in zip(unit.rates, unit.z)]
-        self._law = Law.of([*unit.z, *unit.v, *plant.parameters], rates)
+        law = motion_law(plant, list(plant.parameters))
+        self._law = law.derived(lambda moved, point: moved - point[: len(plant.x)]) if plant.dt else law
 
     def rates(self, values: np.ndarray, bias: np.ndarray | float = 0.0) -> Rates:
         """z', or the change of z in one step, for these parameter values."""

@@ -8,6 +8,7 @@ import numpy as np
 
 from workbench.errors import InputError
 from workbench.experiment import Rig
+from workbench.experiment.simulation import read_states
 from workbench.learn import Learner, Learning, learn
 from workbench.learn.learner import choose
 from workbench.learn.survey import draw
@@ -39,6 +40,7 @@ class Comparison(Study):
     problem: Problem
     entries: dict[str, Entry]
     starts: np.ndarray
+    shown_state: np.ndarray
     truth: Truth | None
     seed: int
     seconds: dict[str, float]
@@ -72,6 +74,7 @@ def compare(
     problem: Problem,
     learners: Sequence[Any] | Mapping[str, Any] | None = None,
     *,
+    shown_state: Any = None,
     seed: int = 0,
     name: str = "problem",
     description: str = "",
@@ -80,10 +83,12 @@ def compare(
 
     Args:
         learners: names, classes or instances, or label -> any of these. Default: all that suit the plant.
+        shown_state: for a discrete plant, the state at which the report follows them. Default: a far one.
     """
     require_problem(problem, "compare")
     check_seed(seed)
     stage, rig, unit = Stages(), Rig(problem), problem.plant.unit
+    shown = None if shown_state is None else unit.points(read_states(problem.plant, shown_state, "shown_state")[0])
     results: dict[str, Learning] = {}
     claims = []
     for label, learner in _labelled(learners, bool(problem.plant.dt)).items():
@@ -110,6 +115,7 @@ def compare(
         problem=problem,
         entries=entries,
         starts=starts,
+        shown_state=starts[(np.isfinite(costs).sum(0) + unit.reach(starts)).argmax()] if shown is None else shown,
         truth=truth if truth and truth.check else None,
         seed=seed,
         seconds=stage.seconds,

@@ -1,6 +1,6 @@
 """Prove what can be proved of a closed loop, and hold it to the requirements."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -11,8 +11,10 @@ from workbench.certify.budget import Work
 from workbench.model import Plant, Problem
 from workbench.model.modes import growth, pole_text
 from workbench.model.requirements import Box, Requirements
+from workbench.model.sampled import step_model
 from workbench.model.text import assignment, text
 from workbench.report.page import rounded
+from workbench.studies.held import about_step_model, tested_region
 from workbench.studies.loop import ClosedLoop
 from workbench.studies.performance import percent
 from workbench.studies.study import Claim, Stages
@@ -37,9 +39,10 @@ class Guarantees:
         region, gap = self.region, self.suboptimality
         function = text(plant.adopt(region.lyapunov, "The Lyapunov function"))
         proved = {"lyapunov": function, "level": region.level, "upper": region.upper, "method": region.method}
+        about = {"about": "step model"} if plant.approximate else {}
         return {
-            "region": proved if region.level else None,
-            "suboptimality": {"bound": gap.bound, "level": gap.level} if gap else None,
+            "region": proved | about if region.level else None,
+            "suboptimality": {"bound": gap.bound, "level": gap.level} | about if gap else None,
             "witnesses": [
                 {"start": dict(zip(plant.x, w.start)), "parameters": w.parameters, "reason": w.reason}
                 for w in self.witnesses
@@ -58,6 +61,11 @@ def establish(
 ) -> Guarantees:
     """`value` approximates the optimal value. It and `lyapunov`, both inner, are offered to the search for a region."""
     plant, case = loop.plant, _Case(loop, requirements, time_budget)
+    if plant.approximate:
+        model = replace(loop, plant=step_model(plant))
+        found = establish(model, problem and problem.on(model.plant), value, requirements, time_budget, stage, lyapunov)
+        with stage("testing the sampled plant"):
+            return case.carried_over(found, problem)
     with stage("proving the region"):
         region = certify_region(
             plant,
@@ -164,8 +172,7 @@ class _Case:
         if limit is None:
             return Claim("The controller's cost is within a bound of the best possible", "undecided", gap.reason)
         best = f"The best bound proved is {percent(gap.bound)}. " if gap.level else ""
-        starts = box_points(self.loop, box or self._near_rest(0.01), 4)
-        witness = costly_start(self.loop, problem, starts[starts.any(1)][:16], limit)
+        witness = self._costly(problem, limit)
         statement = f"{where}, the controller costs at most {_share(limit)} more than the best possible"
         remedies = (
             f"{_MORE_TIME}, learn at a higher degree, or require less.",
@@ -174,6 +181,24 @@ class _Case:
         return self._unproved(
             statement, witness, f"{best}{gap.reason} No cheaper trajectory refutes it.".strip(), remedies
         )
+
+    def _costly(self, problem: Problem, limit: float) -> Witness | None:
+        starts = box_points(self.loop, self.box or self._near_rest(0.01), 4)
+        return costly_start(self.loop, problem, starts[starts.any(1)][:16], limit)
+
+    def carried_over(self, found: Guarantees, problem: Problem | None) -> Guarantees:
+        """From a step model to its sampled plant, on which the region and each requirement are then tested."""
+        region, claims, limit = found.region, list(map(about_step_model, found.claims)), self.requirements.suboptimality
+        if region.level:
+            region, claim = tested_region(self.loop, region)
+            claims.insert(1, claim)
+        if (self.box or limit) and all(claim.holds for claim in claims if claim.required):
+            witness = failing_start(self.loop, self.box) if self.box else None
+            witness = witness or (self._costly(problem, limit) if problem and limit else None)
+            statement, remedy = "On the sampled plant itself, the requirements hold", "Sample faster, or require less."
+            tested = Claim(statement, "tested", "A search for a run that refutes them found none.", True)
+            claims.append(self._unproved(statement, witness, "", (remedy, remedy)) if witness else tested)
+        return replace(found, region=region, claims=tuple(claims), witnesses=(*found.witnesses, *self.witnesses))
 
     def _covers(self, gap: Suboptimality) -> bool:
         proved_set = Region(gap.value, gap.level, np.inf)

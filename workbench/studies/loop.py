@@ -8,6 +8,7 @@ import sympy as sp
 
 from workbench.codegen import Flow, Law, Status
 from workbench.experiment import Rig
+from workbench.experiment.motion import motion_law
 from workbench.model import Plant
 from workbench.model.modes import growth
 from workbench.symbolic.lqr import closed_loop_matrix
@@ -78,8 +79,7 @@ class ClosedLoop:
 
     @cached_property
     def _rates(self) -> Law:
-        unit = self.plant.unit
-        return Law.of(unit.z + unit.v, [self.plant.nominal(rate) for rate in unit.rates])
+        return motion_law(self.plant)
 
     def rates(self, points: np.ndarray) -> np.ndarray:
         """z' at each point, or the next z."""

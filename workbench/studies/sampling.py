@@ -8,6 +8,7 @@ import scipy.linalg
 
 from workbench.certify import Region
 from workbench.codegen import Law
+from workbench.experiment.motion import motion_law
 from workbench.report.page import number
 from workbench.studies.loop import ClosedLoop
 from workbench.studies.study import Claim
@@ -56,7 +57,7 @@ def sample_and_hold(loop: ClosedLoop, region: Region) -> Sampling:
     n, joined = len(unit.z), np.block([[linear.a, linear.b], [np.zeros((len(unit.v), len(unit.z + unit.v)))]])
     moves = scipy.linalg.expm(joined * periods[:, None, None])[:, :n]
     stable = abs(np.linalg.eigvals(moves[..., :n] - moves[..., n:] @ gain)).max(1) < 1
-    starts, hold = _starts(loop, size, region.level), _Hold(loop)
+    starts, hold = _DEPTH * edge_points(loop, size, region.level, _STARTS), _Hold(loop)
     longest = np.flatnonzero(~stable).max(initial=-1) + 1
     for period in _thinned(periods[longest:]):
         paths = hold.run(starts, period, int(np.ceil(2 * period * rate)) + 2)
@@ -73,18 +74,18 @@ def _thinned(periods: np.ndarray) -> np.ndarray:
     return periods[places[places < len(periods)]]
 
 
-def _starts(loop: ClosedLoop, size: Law, level: float) -> np.ndarray:
+def edge_points(loop: ClosedLoop, size: Law, level: float, count: int) -> np.ndarray:
     """On rays that are spread evenly once the function is made round, each where it first meets the level."""
     unit, n = loop.plant.unit, len(loop.plant.x)
     curvature = np.nan_to_num(size.jacobian().jacobian()(np.zeros(n))).reshape(n, n)
     sizes, axes = np.linalg.eigh(curvature)
-    rays = np.random.default_rng(0).normal(size=(_STARTS // 2, n)) / np.sqrt(
+    rays = np.random.default_rng(0).normal(size=(count // 2, n)) / np.sqrt(
         abs(sizes) + 1e-9 * abs(sizes).max() + 1e-300
     )
     rays = np.vstack([rays, -rays]) @ axes.T
     points = np.geomspace(1e-6, 1, 600)[:, None] * (rays / unit.reach(rays)[:, None])[:, None]
     inside = np.logical_and.accumulate(size(points)[..., 0] <= level, axis=1)
-    return np.asarray(_DEPTH * points[np.arange(_STARTS), np.maximum(inside.sum(1) - 1, 0)])
+    return np.asarray(points[np.arange(count), np.maximum(inside.sum(1) - 1, 0)])
 
 
 class _Hold:
@@ -92,7 +93,7 @@ class _Hold:
 
     def __init__(self, loop: ClosedLoop) -> None:
         unit = loop.plant.unit
-        law = Law.of(unit.z + unit.v, [loop.plant.nominal(rate) for rate in unit.rates])
+        law = motion_law(loop.plant)
         z, v, h = ca.SX.sym("z", len(unit.z)), ca.SX.sym("v", len(unit.v)), ca.SX.sym("h")
         slopes = [ca.SX.zeros(z.shape)]
         for share in (0, 0.5, 0.5, 1):

@@ -16,6 +16,7 @@ from workbench.report.page import Page
 from workbench.studies.controller import C_FILES, Controller
 from workbench.studies.explore_safety import Safety, supervision_record
 from workbench.studies.guarantees import Guarantees
+from workbench.studies.iterates import Iterates
 from workbench.studies.logs import LogStudy
 from workbench.studies.loop import ClosedLoop
 from workbench.studies.performance import Performance
@@ -44,6 +45,7 @@ class Verification(Study):
     safety: Safety | None = None
     log: LogStudy | None = None
     learning: Learning | None = None
+    iterates: Iterates | None = None
     truth: Truth | None = None
     settings: dict[str, Any]
     seconds: dict[str, float]
@@ -114,6 +116,7 @@ class Verification(Study):
             "K": self.K,
             "model": model_record(plant, self.problem),
             "learning": learning_record(self.learning, self.truth) if self.learning else None,
+            "iterates": asdict(self.iterates) if self.iterates else None,
             "log": self.log.summary() if self.log else None,
             "sample_period": self.sampling.period,
             "performance": {
@@ -138,6 +141,7 @@ def model_record(plant: Plant, problem: Problem | None) -> dict[str, Any]:
     return {
         "dynamics": {x.name: text(rate) for x, rate in zip(plant.x, plant.rates)},
         "dt": plant.dt,
+        "sampled_from": {x.name: text(rate) for x, rate in zip(plant.x, plant.source.rates)} if plant.source else None,
         "cost": text(problem.cost) if problem else None,
         "domain": table(plant.x, plant.domain),
         "input_limits": table(plant.u, plant.input_limits),

@@ -18,6 +18,7 @@ from workbench.model.unmodelled import NEEDS_LOG, UnmodelledProblem
 from workbench.report.page import number
 from workbench.studies.explore_safety import supervision_claims, verified_safety
 from workbench.studies.guarantees import establish
+from workbench.studies.iterates import follow_iterates
 from workbench.studies.logs import LogStudy, study_log
 from workbench.studies.loop import ClosedLoop
 from workbench.studies.performance import measure
@@ -61,6 +62,7 @@ def verify(
     plant, stage, log = problem.plant, Stages(), None
     requirements = checked_requirements(plant, requirements, seed, time_budget)
     method = choose(learner, bool(plant.dt))
+    problem = method.posed(problem)
     if data is not None:
         log = study_log(unmodelled or problem, data, columns, method, seed, name, stage)
         if unmodelled or log.unusable:
@@ -76,11 +78,13 @@ def verify(
         performance = measure(loop, problem, np.random.default_rng([seed, 1]))
         truth = None if problem.exact_value is None else Truth(problem)
         sampling = sample_and_hold(loop, guarantees.region)
+        iterates = None if log else follow_iterates(learning, np.random.default_rng([seed, 2]))
     with stage("proving a safe amplitude"):
         safety = verified_safety(problem, loop.policy, time_budget)
     modelled = [*guarantees.claims, *performance.claims(), *sampling.claims()]
     modelled += [*(part.claim() for part in (truth, safety) if part), *supervision_claims(learning.shown)]
     claims = [*learning_claims(learning), *(log.beside(modelled) if log else modelled)]
+    claims += iterates.claims() if iterates else []
     return Verification(
         name=name,
         description=description,
@@ -94,6 +98,7 @@ def verify(
         safety=safety,
         log=log,
         learning=learning,
+        iterates=iterates,
         truth=truth if truth and truth.check else None,
         settings={"seed": seed, "time_budget": time_budget, **learner_settings(method)},
         seconds=stage.seconds,

@@ -149,6 +149,7 @@ def check_solution(problem: Problem, value: Any = None, *, tolerance: float = 1e
         raise InputError("There is no solution to check. Pass one, or declare it with Problem(..., exact_value=...).")
     inner = _adopt(problem, problem.exact_value if value is None else value)
     plant, unit = problem.plant, problem.plant.unit
+    plant.check_exact()
     plant.check_finite(inner, "The value function")
     explicit = not plant.dt or (_is_quadratic(inner, plant.x) and _is_convex(problem, inner))
     points = spread(unit.low, unit.high, 1000 if explicit else 30)

@@ -68,6 +68,5 @@ def closed_loop_matrix(plant: Plant, policy: tuple[sp.Expr, ...]) -> np.ndarray:
 
 def is_linear_quadratic(problem: Problem) -> bool:
     """Whether the plant is linear and the cost is quadratic."""
-    plant = problem.plant
-    pairs, symbols = [*((rate, 1) for rate in plant.rates), (problem.cost, 2)], plant.x + plant.u
-    return all(e.is_polynomial(*symbols) and sp.total_degree(e, *symbols) <= most for e, most in pairs)
+    cost, symbols = problem.cost, problem.plant.x + problem.plant.u
+    return bool(problem.plant.is_linear and cost.is_polynomial(*symbols) and sp.total_degree(cost, *symbols) <= 2)

@@ -18,7 +18,8 @@ from workbench.learn.task import Task
 
 _NO_GAIN = 1e-4  # a promised saving, as a share of the cost, below which the actor is left alone
 _CLEAR_GAIN = 0.05
-_RETRIES = 1
+_TRUSTED = 0.1  # the largest saving that an update aims at when it cannot be tried out first
+_SETBACK = 3.0  # online, a critic that fits this much worse than before is stuck on the old plant
 _CRITIC_STEPS = 250
 
 
@@ -69,14 +70,16 @@ class ADHDP(NeuralLearner):
         return replace(data, weights=1 / (sizes + 0.05 * np.median(sizes) + 1e-300))
 
     def step(self, trial: Trial, policy: Function) -> Update:
-        data, pilot = self.data(trial, policy), self.pilot(trial, policy)
+        data = self.data(trial, policy)
+        pilot = self.pilot(trial, policy, data)
         policy, change = pilot.policy, 0.0
-        for retry in range(1 if trial.memory.get("stalled") else 1 + _RETRIES):
-            q, fit = self._evaluate(trial, data, pilot, afresh=retry > 0)
+        for afresh in (False, True):
+            q, fit = self._evaluate(trial, data, pilot, afresh)
             greedy = Greedy(q, pilot, data.states)
-            if greedy.saving < _NO_GAIN or (change := pilot.consider(greedy.proposals())):
+            if pilot.finished or greedy.saving < _NO_GAIN or (change := pilot.consider(greedy.proposals())):
                 break
-        trial.memory["stalled"] = not change
+        if not change:
+            pilot.give_up()
         if not pilot.kept and greedy.saving > _CLEAR_GAIN:
             raise LearningError(
                 "Every update that the critic suggested made the closed loop worse. Raise critic_units, or use lspi."
@@ -86,22 +89,20 @@ class ADHDP(NeuralLearner):
 
     def _evaluate(self, trial: Trial, data: Transitions, pilot: Pilot, afresh: bool) -> tuple[NeuralQ, Fit]:
         """Train the critic from its last weights, or from the best of a few random ones."""
-        task = trial.task
-        critic = trial.once("critic", lambda: Critic(task, self._critic_hidden(task), pilot.actor, _size(task, data)))
+        last, residual = (None, 0) if afresh else trial.memory.get("critic", (None, 0))
+        critic = last.critic if last else Critic(trial.task, self._critic_hidden(trial.task), data)
         objective = critic.objective(data, pilot.policy(data.following), self.rest_penalty, self.critic_penalty)
-        weights = None if afresh else trial.memory.get("weights")
-        if weights is None:
+        if last:
+            weights = last.weights
+        else:
             starts = trial.rng.uniform(-INITIAL_SPREAD, INITIAL_SPREAD, (2, critic.size))
             weights = min((self.train(objective, w, 40) for w in starts), key=lambda fit: fit.residual).weights
         trained = self.train(objective, weights, _CRITIC_STEPS)
-        trial.memory["weights"] = trained.weights
-        return NeuralQ(critic, trained.weights), Fit(trained.weights, np.nan, trained.residual)
-
-
-def _size(task: Task, data: Transitions) -> float:
-    """About how large Q is: a step's cost times the steps that the state takes to move its own length."""
-    steps = np.linalg.norm(data.states) / (np.linalg.norm(data.following - data.states) + 1e-300)
-    return float(task.running_cost(data.states, data.inputs).mean() * (1 + steps)) or 1.0
+        if self.renew and last and trained.residual > _SETBACK * residual:
+            return self._evaluate(trial, data, pilot, afresh=True)
+        q = NeuralQ(critic, trained.weights)
+        trial.memory["critic"] = q, trained.residual
+        return q, Fit(trained.weights, np.nan, trained.residual)
 
 
 class Greedy:
@@ -118,6 +119,8 @@ class Greedy:
         self.targets = least_inputs(lambda v: q(states, v), self._derivatives, present, bounds, task.r)
         saved = (q(states, present) - q(states, self.targets)).sum()
         self.saving, self.caught = float(saved / (task.running_cost(states, present).sum() or 1)), 0
+        if not pilot.is_judged and self.saving > _TRUSTED:  # Q is a guess far from the inputs in the data
+            self.targets = present + (self.targets - present) * (_TRUSTED / self.saving) ** 0.5
 
     def _derivatives(self, inputs: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         slopes, curvatures = self._q.derivatives(self._sums, inputs.T)
@@ -126,6 +129,8 @@ class Greedy:
     def proposals(self) -> Iterator[np.ndarray]:
         """First the paper's: drive dQ/dv to zero or, where the least input is on a bound, to its slope there."""
         q, pilot, states = self._q, self._pilot, self._states
+        if not pilot.is_judged:
+            yield pilot.imitate(states, self.targets)
         least, curvatures = q.derivatives(self._sums, self.targets.T)
 
         def mismatch(rows: slice, inputs: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

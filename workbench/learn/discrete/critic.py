@@ -9,7 +9,7 @@ import numpy as np
 import sympy as sp
 
 from workbench.codegen import Law
-from workbench.learn.discrete.actor import Actor, weighted
+from workbench.learn.discrete.actor import weighted
 from workbench.learn.discrete.marquardt import Objective, Residuals, Term, blocks
 from workbench.learn.discrete.transitions import Transitions
 from workbench.learn.functions import Function, rounded
@@ -17,11 +17,17 @@ from workbench.learn.task import Task
 
 
 class Critic:
-    """The network's shape. Its weights are `inner` row by row, then `outer`, then `offset`."""
+    """The network's shape. Its weights are `inner` row by row, then `outer`, then `offset`.
 
-    def __init__(self, task: Task, hidden: int, actor: Actor, size: float) -> None:
-        self.task, self.hidden, self.value_size = task, hidden, size
-        self.extent = np.concatenate([actor.extent, np.maximum(actor.high, -actor.low), [1]])
+    The data set its scales. `value_size` is a step's cost times the steps that a state takes to move its own length.
+    """
+
+    def __init__(self, task: Task, hidden: int, data: Transitions) -> None:
+        self.task, self.hidden = task, hidden
+        extent = abs(np.hstack([data.states, data.inputs])).max(0)
+        self.extent = np.append(np.where(extent > 0, extent, 1), 1)
+        steps = np.linalg.norm(data.states) / (np.linalg.norm(data.following - data.states) + 1e-300)
+        self.value_size = float(task.running_cost(data.states, data.inputs).mean() * (1 + steps)) or 1.0
         self.size = hidden * (len(self.extent) + 1) + 1
         self._forms: dict[str, ca.Function] = {}
 

@@ -18,8 +18,9 @@ class DiscreteLearner(Learner):
 
     Args:
         transitions: how many to gather. Default: by the size of the basis.
-        batch: transitions recorded elsewhere, from `wb.Transitions.of`. The learner then runs no experiment.
+        batch: transitions recorded elsewhere, from `wb.Transitions.of`. The rig then only judges policies.
         renew: learn online. Before each step this many new transitions of one continuing trajectory replace the oldest.
+            If they show that the plant has changed, all are replaced.
     """
 
     discrete = True
@@ -63,7 +64,10 @@ class DiscreteLearner(Learner):
             count = max(self.site_count(trial.features), self.renew or 0)
             kept = Transitions.relative(*recorder.steps(policy, count))
         elif self.renew:
-            kept = kept.renewed(Transitions.relative(*recorder.steps(policy, self.renew)), len(kept))
+            newer = Transitions.relative(*recorder.steps(policy, self.renew))
+            if not kept.foretell(newer):  # no Q fits a mixture of two plants, and the nearest one destabilises both
+                newer = Transitions.relative(*recorder.steps(policy, len(kept)))
+            kept = kept.renewed(newer, len(kept))
         trial.memory["transitions"] = kept
         return kept
 

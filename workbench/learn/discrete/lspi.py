@@ -8,7 +8,7 @@ So Q(z, mu) = V(z), and the Bellman equation Q(z, v) = r(z, v) + V(z+) is linear
 """
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -19,6 +19,7 @@ from workbench.learn.discrete.transitions import Transitions, Triples, take_step
 from workbench.learn.equations import Equations
 from workbench.learn.functions import Features, Function
 from workbench.learn.learner import Trial, Update
+from workbench.learn.loop import MAX_ITERATIONS
 from workbench.learn.off_policy import lengthen_horizon
 from workbench.learn.regression import solve
 from workbench.learn.task import Task
@@ -136,4 +137,12 @@ class DiscreteValueIteration(LSPI):
     needs_stable_start = False
 
     def step(self, trial: Trial, policy: Function) -> Update:
-        return lengthen_horizon(trial, self.equations(trial, policy), policy)
+        equations = self.equations(trial, policy)
+        if self.renew:  # each policy is put to work, so the horizon must grow all the way in every step
+            trial = replace(trial, value=None, memory={})
+        for _ in range(MAX_ITERATIONS if self.renew else 1):
+            update = lengthen_horizon(trial, equations, policy)
+            policy = update.policy
+            if update.final:
+                break
+        return update

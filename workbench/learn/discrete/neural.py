@@ -1,7 +1,8 @@
 """What the learners with an actor network share: its size and range, the batch, and the rule for keeping an update."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -12,14 +13,14 @@ from workbench.learn.discrete.learner import DiscreteLearner
 from workbench.learn.discrete.marquardt import Objective, Trained, minimise
 from workbench.learn.discrete.transitions import Transitions, take_steps
 from workbench.learn.functions import Features, Function
-from workbench.learn.learner import Trial
+from workbench.learn.learner import T, Trial
 from workbench.learn.survey import Judge
 from workbench.learn.task import Task
 
 MAX_UNITS = 64
 _ACTOR_STEPS = 60
 _PROGRESS = 0.003
-_LEAST_SAVING = 1e-4
+_LEAST_SAVING, _LITTLE = 1e-4, 1e-3  # shares of the closed-loop cost
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -84,25 +85,41 @@ class NeuralLearner(DiscreteLearner):
         """How every network is trained."""
         return minimise(objective, weights, steps, _PROGRESS)
 
-    def pilot(self, trial: Trial, policy: Function) -> "Pilot":
+    def pilot(self, trial: Trial, policy: Function, data: Transitions) -> "Pilot":
         """The trial's actor. At first it is fitted to the policy that the trial starts from."""
-        return trial.once("pilot", lambda: Pilot(self, trial, policy))
+        return trial.once("pilot", lambda: Pilot(self, trial, policy, data.states))
 
 
 class Pilot:
     """The actor in training. It takes up new weights only if they lower the closed-loop cost on the rig.
 
-    Online, or on a batch from elsewhere, no such experiment can be run, and the first proposal is taken.
+    While it learns online, no such experiment can be run, and the first proposal is taken.
     """
 
-    def __init__(self, learner: NeuralLearner, trial: Trial, policy: Function) -> None:
-        task, states = trial.task, learner.data(trial, policy).states
-        self._learner, self._rng = learner, trial.rng
+    def __init__(self, learner: NeuralLearner, trial: Trial, policy: Function, states: np.ndarray) -> None:
+        task = trial.task
+        self._learner, self._trial, self._slow = learner, trial, 0
         self.actor = learner.actor(trial, policy)
         self.policy, self.ratio, self.kept = policy, 1.0, 0
         self.weights = self.imitate(states, policy(states), afresh=True)
-        judge = None if learner.is_online or learner.batch else Judge(task, policy, trial.rng)
+        judge = None if learner.renew else self._judging(lambda: Judge(task, policy, trial.rng))
         self._judge = judge if judge and judge.usable else None
+
+    def _judging(self, run: Callable[[], T]) -> T:
+        began = self._trial.data_seconds
+        outcome = run()
+        self._trial.judging_seconds += self._trial.data_seconds - began
+        return outcome
+
+    @property
+    def is_judged(self) -> bool:
+        """Whether proposals are tried out on the rig."""
+        return self._judge is not None
+
+    @property
+    def finished(self) -> bool:
+        """Whether the rig has shown that little is left to gain: every proposal failed, or two updates saved little."""
+        return self._slow >= 2
 
     def fit(
         self, states: np.ndarray, targets: np.ndarray, mismatch: Mismatch, units: np.ndarray, afresh: bool = False
@@ -110,11 +127,14 @@ class Pilot:
         """Train on `Actor.objective`, from the present weights or from the better of two random sets."""
         learner, actor = self._learner, self.actor
         objective = actor.objective(states, targets, mismatch, units, learner.actor_penalty)
-        starts = self._rng.uniform(-INITIAL_SPREAD, INITIAL_SPREAD, (2, actor.size)) if afresh else [self.weights]
+        starts = self._trial.rng.uniform(-INITIAL_SPREAD, INITIAL_SPREAD, (2, actor.size)) if afresh else [self.weights]
         return min((learner.train(objective, w, _ACTOR_STEPS) for w in starts), key=lambda fit: fit.residual).weights
 
     def imitate(self, states: np.ndarray, targets: np.ndarray, afresh: bool = False) -> np.ndarray:
-        """Weights that give these inputs."""
+        """Weights that give these inputs. Online data stay near rest, so copies are then scaled out over the domain."""
+        if self._learner.renew:
+            farther = np.linspace(1, max(1, 1 / self._trial.task.reach(states).max()), len(states))[:, None]
+            states, targets = np.vstack([states, farther * states]), np.vstack([targets, farther * targets])
         actor, targets = self.actor, np.clip(targets, self.actor.low, self.actor.high)
         columns, identity = targets.T.copy(), np.eye(len(actor.span))[:, :, None]
         return self.fit(states, targets, lambda rows, v: (v - columns[:, rows], identity), actor.span, afresh)
@@ -124,14 +144,19 @@ class Pilot:
         for weights in proposals:
             policy = self.actor.policy(weights)
             if self._judge:
-                score = self._judge.score(policy)
+                score = self._judging(partial(self._judge.score, policy))
                 if score.lost or score.ratio > self.ratio * (1 - _LEAST_SAVING):
                     continue
+                self._slow += score.ratio > self.ratio * (1 - _LITTLE)
                 self.ratio = score.ratio
             change = np.linalg.norm(weights - self.weights) / np.linalg.norm(weights)
             self.weights, self.policy, self.kept = weights, policy, self.kept + 1
             return float(change)
         return 0.0
+
+    def give_up(self) -> None:
+        """Note that no proposal was taken up. Online, new data may yet bring better ones."""
+        self._slow += 2 * self.is_judged
 
     def toward(self, states: np.ndarray, targets: np.ndarray) -> Iterable[np.ndarray]:
         """Proposals for when the usual one does worse: a new fit to the targets, then a part of the way to them."""

@@ -24,13 +24,18 @@ class TimeBasedADP(NeuralLearner):
 
     def step(self, trial: Trial, policy: Function) -> Update:
         task, features = trial.task, trial.features
-        data, pilot = self.data(trial, policy), self.pilot(trial, policy)
+        data = self.data(trial, policy)
+        pilot = self.pilot(trial, policy, data)
         states, mu = data.states, pilot.policy(data.states)
         fall = features.phi(states) - features.phi(data.following + task.driven(states, mu - data.inputs))
         fit = solve(data.weights[:, None] * fall, data.weights * task.running_cost(states, mu), features.value_labels)
         value = features.value(fit.weights)
-        targets = _least(task, data, value, pilot)
-        change = pilot.consider(chain([pilot.imitate(states, targets)], pilot.toward(states, targets)))
+        change = 0.0
+        if not pilot.finished:
+            targets = _least(task, data, value, pilot)
+            change = pilot.consider(chain([pilot.imitate(states, targets)], pilot.toward(states, targets)))
+        if not change:
+            pilot.give_up()
         return Update(value, pilot.policy, fit, states, notes={"cost ratio": pilot.ratio}, change=change)
 
 

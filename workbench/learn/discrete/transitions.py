@@ -56,6 +56,13 @@ class Transitions:
         """Turns a column with a value for each transition into the rows of a least squares."""
         return sparse.csr_array(sparse.diags_array(self.weights))
 
+    def foretell(self, newer: Transitions) -> bool:
+        """Whether a linear fit of these next states fits the newer ones nearly as well, so that one plant made both."""
+        old, new = (np.hstack([each.states, each.inputs]) for each in (self, newer))
+        fit = np.linalg.lstsq(old, self.following)[0]
+        own, other = (abs(rows @ fit - each.following).max(0) for rows, each in ((old, self), (new, newer)))
+        return bool((other <= 4 * own + 1e-6 * abs(self.following - self.states).max(0)).all())
+
     def renewed(self, newer: Transitions, count: int) -> Transitions:
         """The latest `count` of these and the newer ones."""
         parts = ((getattr(self, name), getattr(newer, name)) for name in ("states", "inputs", "following"))
@@ -75,6 +82,12 @@ class Triples(Transitions):
         return sparse.csr_array(sparse.kron(differences, sparse.diags_array(self.weights[: len(self) // 3])))
 
 
+def next_states(task: Task, states: np.ndarray, inputs: np.ndarray) -> np.ndarray:
+    """Where one step on the rig leads, or NaN."""
+    rig, pushes = task.rig, inputs - task.start(states)  # that policy's loop is already compiled
+    return rig.run(task.start.law, states, np.array([0, rig.dt]), pushes=pushes[:, None]).states[:, 1, : rig.states]
+
+
 def take_steps(task: Task, states: np.ndarray, inputs: np.ndarray, weights: np.ndarray) -> Transitions:
     """One step from each state under each block of `inputs`, of shape (blocks, states, inputs).
 
@@ -82,9 +95,7 @@ def take_steps(task: Task, states: np.ndarray, inputs: np.ndarray, weights: np.n
     """
     rig, starts = task.rig, np.tile(states, (len(inputs), 1))
     applied = rig.clip(inputs).reshape(-1, rig.inputs)
-    pushes = applied - np.tile(task.start(states), (len(inputs), 1))  # that policy's loop is already compiled
-    flow = rig.run(task.start.law, starts, np.array([0, rig.dt]), pushes=pushes[:, None])
-    following = flow.states[:, 1, : rig.states]
+    following = next_states(task, starts, applied)
     good = np.isfinite(following).reshape(len(inputs), len(states), -1).all((0, 2))
     if good.mean() < 0.5:
         raise LearningError("The state ran away within one step. Use a smaller domain or a better starting policy.")

@@ -1,0 +1,118 @@
+"""Sampled plants, the paper's examples and online learning, through the public calls."""
+
+from dataclasses import replace
+
+import numpy as np
+import pytest
+import scipy.integrate
+import scipy.signal
+import sympy as sp
+from examples import ROOT, model, u, x, y
+
+import workbench as wb
+from workbench.cli import run
+from workbench.model.vary import varied
+from workbench.studies.held import tested_region as region_on_plant
+from workbench.studies.iterates import Iterate, Iterates
+
+k = sp.Symbol("k")
+BOX = {x: (-1, 1), y: (-4, 4)}
+
+
+def test_a_sampled_linear_plant_is_the_zero_order_hold_and_is_proved_outright():
+    plant = wb.sample(wb.Plant({x: y, y: 4 * x - y + 2 * u}, [u], domain=BOX), 0.3)
+    system = (np.array([[0, 1], [4, -1.0]]), np.array([[0], [2.0]]), np.eye(2), np.zeros((2, 1)))
+    a, b, *_ = scipy.signal.cont2discrete(system, 0.3)
+    slopes = np.array(sp.Matrix(plant.rates).jacobian(plant.x + plant.u), float)
+    assert slopes == pytest.approx(np.hstack([a, b]), abs=1e-13)
+    result = wb.verify(wb.Problem(plant, x**2 + y**2 + u**2))
+    assert result.verdict == "verified" and not any("step model" in claim.statement for claim in result.claims)
+
+
+@pytest.mark.parametrize(("drag", "error"), [(y**3 / 10, 1e-8), (sp.Abs(y), 1e-3)])
+def test_a_sampled_plant_runs_as_scipy_integrates_it(drag, error):
+    rates = {x: y, y: k * sp.sin(x - 0.2) - drag + (2 + x) * u}
+    source = wb.Plant(rates, [u], domain=BOX, parameters={k: 9}, equilibrium={x: 0.2}, input_limits={u: (-3, 3)})
+    law = -8 * (x - 0.2) - y
+    states = wb.simulate(wb.sample(source, 0.1), {u: law}, initial_states=[0.7, 1], times=0.1 * np.arange(15)).states[0]
+    moving, expected = sp.lambdify([[x, y], u], [rate.subs(k, 9) for rate in rates.values()]), [[0.7, 1]]
+    for _ in range(14):
+        held = np.clip(sp.lambdify([x, y], law)(*expected[-1]), -3, 3)
+        flow = scipy.integrate.solve_ivp(
+            lambda _, z, v: moving(z, v), (0, 0.1), expected[-1], args=(held,), rtol=1e-12, atol=1e-13
+        )
+        expected.append(flow.y[:, -1])
+    assert states == pytest.approx(np.array(expected), abs=error)
+
+
+def test_proofs_for_a_sampled_nonlinear_plant_say_that_they_are_about_its_step_model():
+    problem = model("sampled_pendulum").problem
+    result = wb.verify(problem, wb.LSPI(degree=4))
+    proved = [claim.statement for claim in result.claims if claim.status == "proved"]
+    assert result.verdict == "verified" and proved and all(text.startswith("On the step model") for text in proved)
+    assert result.to_dict()["region"]["about"] == "step model" and "step model" in result.page().summary
+    assert result.performance.excess < 1e-3
+    assert varied(problem, {}).plant.approximate
+    with pytest.raises(wb.InputError, match="step_model"):
+        wb.certify_region(problem.plant, policy=result.policy)
+
+
+def test_the_region_is_cut_back_where_the_step_model_is_too_kind():
+    plant = wb.sample(wb.Plant({x: -x + x**3 + u}, [u], domain={x: (-1.1, 1.1)}), 0.5)
+    result = wb.certify_controller(plant, {u: 0})
+    # The plant itself is at rest at x = 1, whatever was proved of its step model.
+    region, claim = region_on_plant(result.loop, replace(result.region, lyapunov=x**2, level=1.2))
+    assert 0.8 < region.level < 1 and "cut back" in claim.evidence
+
+
+def test_sampling_is_refused_where_it_cannot_work():
+    stiff = wb.Plant({x: -1e6 * x + y**2, y: x + u}, [u], domain=BOX)
+    with pytest.raises(wb.InputError, match="too stiff"):
+        wb.simulate(wb.sample(stiff, 1), initial_states=[0, 1], times=[0, 1])
+    with pytest.raises(wb.InputError, match="continuous"):
+        wb.sample(wb.sample(stiff, 1), 1)
+    with pytest.raises(wb.InputError, match="faster"):
+        wb.sample(wb.Plant({x: x + u}, [u], domain={x: (-1, 1)}), 1000)
+
+
+def test_a_neural_loop_is_proved_and_the_papers_claims_are_tested():
+    file = model("zhao_mass_spring")
+    result = wb.verify(file.problem, file.get("learner"), time_budget=1)
+    assert result.verdict == "verified" and result.policy[u].has(sp.tanh)
+    assert [claim.status for claim in result.claims[-3:]] == ["tested"] * 3
+    assert result.iterates.policies[-1].mean < 0.85 and "Policy iteration" in result.page().html()
+
+
+def test_iterates_that_break_the_theorems_refute_them():
+    claims = Iterates(10, (Iterate(0, 1, 0, 2), Iterate(3, 1.2, 0.4, None)), True).claims()
+    assert [claim.status for claim in claims] == ["refuted"] * 3 and not any(claim.required for claim in claims)
+
+
+@pytest.mark.parametrize("name", ["zhao_mass_spring", "zhao_oscillator"])
+def test_the_papers_learners_end_at_the_same_controller(name):
+    file = model(name)
+    result = wb.compare(file.problem, file.get("learners"), shown_state=file.get("shown_state"))
+    assert result.verdict == "verified"
+    for entry in result.entries.values():
+        assert entry.settled == 200 and entry.excess < 0.01 and len(entry.learning.attempts) == 1
+    assert len({entry.learning.task.start.express() for entry in result.entries.values()}) == 1 + ("osc" in name)
+    assert "From one state" in result.page().html()
+
+
+@pytest.mark.parametrize("learner", ["lspi", "value-iteration", "adhdp"])
+def test_online_learning_follows_a_heavier_pendulum(learner):
+    result = wb.track(model("sampled_pendulum").problem, {"m": 1.6}, learner, updates=15)
+    a, b, *_ = scipy.signal.cont2discrete(([[0, 1], [19.62, 0]] * np.ones(1), np.array([[0], [2.5]]), 0, 0), 0.02)
+    p = scipy.linalg.solve_discrete_are(a, b, np.eye(2), np.eye(1))
+    assert result.verdict == "verified" and result.frozen > 0.5
+    assert result.gains[-1] == pytest.approx(b.T @ p @ a / (1 + b.T @ p @ b), rel=0.03)
+
+
+def test_the_track_command_writes_a_report_and_refuses_what_it_cannot_follow(tmp_path, capsys):
+    command = ["track", str(ROOT / "models" / "sampled_pendulum.py"), "--out", str(tmp_path)]
+    assert run([*command, "--change", "m=0.7"]) == 0 and "Following" in (tmp_path / "report.html").read_text()
+    for extra, words in (["--change", "m"], "NAME=NUMBER"), (["--learner", "time-based-adp"], "handed g"):
+        assert run([*command, *extra]) == 2 and words in capsys.readouterr().err
+    shifted = wb.Plant({x: x / 2 + k + u}, [u], domain={x: (-1, 1)}, parameters={k: 0}, dt=1)
+    with pytest.raises(wb.InputError, match="moves the equilibrium"):
+        wb.track(wb.Problem(shifted, x**2 + u**2), {k: 0.1})

@@ -1,0 +1,124 @@
+"""Sections on discrete policy iteration, after Figs. 2 to 7 of Zhao, Xia and Wang, and on online learning."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from workbench.learn import Function, Learning
+from workbench.model import Plant
+from workbench.model.text import assignment
+from workbench.report.charts import COLOURS, DASHES, by_iteration, chart
+from workbench.report.model import model_section, run_section
+from workbench.report.page import Block, Page, Section, Table, number
+from workbench.studies.iterates import Iterates
+
+if TYPE_CHECKING:
+    from workbench.studies.track import Tracking
+
+_SHOWN_STATES, _SHOWN_INPUTS, _SHOWN_GAINS = 4, 2, 8
+
+
+def iterates_section(plant: Plant, learning: Learning, iterates: Iterates, state: np.ndarray) -> Section:
+    """The tests of each policy, and how the value and the action settled at one state, in unit coordinates."""
+    rows: list[list[Any]] = [
+        [
+            k,
+            each.lost,
+            number(each.mean, 5),
+            f"{each.rise:.3%}" if k else "–",
+            "–" if each.concave is None else each.concave,
+        ]
+        for k, each in enumerate(iterates.policies)
+    ]
+    header = ["Policy", "Starts lost", "Mean Q over the first", "Largest rise of Q", "States where Q is not convex"]
+    caption = (
+        f"Each policy of the chosen basis, tested at {iterates.samples} states. Policy 0 is the one it began with."
+    )
+    return Section("Policy iteration", [Table(header, rows, caption), *_settling(plant, {"": learning}, state)])
+
+
+def settling_section(plant: Plant, learnings: Mapping[str, Learning], state: np.ndarray) -> Section:
+    """Several learners at one state: the value and the action by iteration, then the runs from there."""
+    blocks, policies = _settling(plant, learnings, state), dict[str, tuple[Learning, Function]]()
+    starting = {learning.task.start.express(): learning for learning in learnings.values()}
+    for k, learning in enumerate(starting.values(), 1):
+        policies[f"starting policy {k}" if len(starting) > 1 else "starting policy"] = learning, learning.task.start
+    policies = {label: (learning, learning.policy) for label, learning in learnings.items()} | policies
+    return Section("From one state", [*blocks, *_runs(plant, policies, state)])
+
+
+def _settling(plant: Plant, learnings: Mapping[str, Learning], state: np.ndarray) -> list[Block]:
+    blocks, where = list[Block](), assignment(plant.x, plant.unit.states(state), 3)
+    updates = {label: [step.update for step in each.shown.iterations] for label, each in learnings.items()}
+    caption = f"The learned value at {where}. Iteration 1 gives that of the policy that learning began with."
+    with chart(blocks, caption, "iteration", "value") as axes:
+        by_iteration(axes, {label: [step.value(state)[0] for step in steps] for label, steps in updates.items()})
+    for j, u in enumerate(plant.u[:_SHOWN_INPUTS]):
+        with chart(blocks, f"The action at {where}, after each iteration.", "iteration", u.name) as axes:
+            series = {
+                label: [plant.unit.u_rest[j] + each(state)[j] for each in learning.shown.policies]
+                for label, learning in learnings.items()
+            }
+            by_iteration(axes, series, first=0)
+    return blocks
+
+
+def _runs(plant: Plant, policies: Mapping[str, tuple[Learning, Function]], state: np.ndarray) -> list[Block]:
+    """Until the slowest of those that come to rest has all but done so."""
+    unit, where, task = (
+        plant.unit,
+        assignment(plant.x, plant.unit.states(state), 3),
+        next(iter(policies.values()))[0].task,
+    )
+    horizon = max(learning.task.scales.horizon for learning, _ in policies.values())
+    outcomes = {label: task.rig.settle(policy.law, state[None], horizon) for label, (_, policy) in policies.items()}
+    longest = max((each.durations[0] for each in outcomes.values() if each.costs[0] < np.inf), default=horizon / 10)
+    dt = plant.dt or 1.0
+    times = dt * np.unique(np.linspace(0, max(10, 0.55 * longest / dt), 600).round())
+    signals = {}
+    for label, (_, policy) in policies.items():
+        states = task.rig.run(policy.law, state[None], times, escape=10).states[0, :, : len(state)]
+        signals[label] = np.hstack([unit.states(states), unit.u_rest + task.rig.clip(policy(states))])
+    blocks, symbols = list[Block](), plant.x + plant.u
+    for k in [*range(len(state))[:_SHOWN_STATES], *range(len(state), len(symbols))[:_SHOWN_INPUTS]]:
+        kind, style = ("State", "default") if k < len(state) else ("Input", "steps-post")
+        with chart(blocks, f"{kind} {symbols[k]} from {where}.", "time (s)", symbols[k].name) as axes:
+            for j, (label, values) in enumerate(signals.items()):
+                axes.plot(times, values[:, k], DASHES[j % len(DASHES)], label=label, drawstyle=style)
+    rows = [[label, number(outcome.costs[0], 6)] for label, outcome in outcomes.items()]
+    return [*blocks, Table(["Policy", "Cost"], rows, f"The cost of each run from {where}.")]
+
+
+def tracking_page(result: Tracking) -> Page:
+    """The gains, the cost and the states over time, each with the change marked."""
+    plant, learner, times = result.problem.plant, result.learner, result.times
+    blocks: list[Block] = [
+        f"{learner.label} learned from the latest {learner.transitions} transitions of one probed trajectory, and "
+        f"updated the running policy every {learner.renew} steps. At {number(result.changed_at)} s (grey), the "
+        f"plant changed to {assignment(result.change, result.change.values())}. No supervisor watched over it."
+    ]
+    with chart(blocks, "The gains at rest. Dashes are LQR's for the plant as it then was.", "time (s)", "gain") as axes:
+        for (j, k), colour in zip(list(np.ndindex(result.gains.shape[1:]))[:_SHOWN_GAINS], COLOURS):
+            label = f"{plant.x[k]} to {plant.u[j]}"
+            axes.plot(times, result.gains[:, j, k], color=colour, marker="o", drawstyle="steps-post", label=label)
+            axes.plot(times, result.riccati[:, j, k], "--", color=colour, linewidth=1, drawstyle="steps-pre")
+        axes.axvline(result.changed_at, color="0.7")
+    caption = "Cost above that LQR's. A gap is a policy that does not bring the plant to rest."
+    with chart(blocks, caption, "time (s)", "excess cost (%)") as axes:
+        axes.plot(times, 100 * result.excess, marker="o", drawstyle="steps-post")
+        axes.axvline(result.changed_at, color="0.7")
+    shown = slice(None, None, 1 + len(result.trace.times) // 4000)
+    for x, values in zip(plant.x[:_SHOWN_STATES], plant.unit.states(result.trace.states[shown]).T):
+        with chart(blocks, f"{x} while learning.", "time (s)", x.name) as axes:
+            axes.plot(result.trace.times[shown], values, linewidth=0.6)
+            axes.axvline(result.changed_at, color="0.7")
+    sections = [
+        Section("Following the change", blocks),
+        model_section(plant, result.problem, result.description),
+        run_section({"seed": result.seed}, result.seconds),
+    ]
+    summary = "This is one simulated run of online learning. Nothing here is proved."
+    return Page(result.name, "online learning", sections, result.verdict, summary, result.claims)
