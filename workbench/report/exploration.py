@@ -7,7 +7,7 @@ from matplotlib.axes import Axes
 
 from workbench.explore.design import DRAWS, Design
 from workbench.model.names import listing
-from workbench.report.charts import COLOURS, chart, decades, powers_of_ten
+from workbench.report.charts import COLOURS, chart
 from workbench.report.explore_safety import safety_section
 from workbench.report.model import PROOFS, model_assumptions, model_section, run_section, span
 from workbench.report.page import Block, Page, Section, Table, number
@@ -65,6 +65,7 @@ def _signal_section(plan: Plan, found: Assessment, result: Exploration) -> Secti
     for j, u in enumerate(plant.u[:_CHARTED]):
         with chart(blocks, f"The probing that is added to {u}.", "time (s)", u.name) as axes:
             axes.plot(times, values[:, j], linewidth=0.8)
+            axes.yaxis.set_major_formatter(lambda value, _: number(value, 3))
             for sign in (1, -1) if result.amplitude else ():
                 label = "proved amplitude" * (sign > 0)
                 axes.axhline(sign * result.amplitude, color=COLOURS[2], linestyle="--", linewidth=1, label=label)
@@ -98,14 +99,12 @@ def _design_section(plan: Plan, design: Design) -> Section:
 
 
 def _bars(axes: Axes, names: list[str], values: list[float]) -> None:
-    """On a scale of decades, with the design first."""
-    heights = decades(values)
-    floor = np.floor(max(np.nanmin(heights), heights[0] - 6) - 0.2)
-    colours = [COLOURS[1], *[COLOURS[0]] * (len(names) - 1)]
-    bars = axes.barh(names, np.clip(heights - floor, 0, 8), left=floor, color=colours)
+    """With the design first. A bar is cut off at eight times the design's."""
+    lengths, colours = np.minimum(values, 8 * values[0]), [COLOURS[1], *[COLOURS[0]] * (len(names) - 1)]
+    bars = axes.barh(names, lengths, color=colours)
     axes.bar_label(bars, [number(value, 2) for value in values], padding=3, fontsize=8)
-    axes.set_xticks(np.arange(floor, np.ceil(min(np.nanmax(heights), floor + 8) + 0.3) + 1))
-    axes.xaxis.set_major_formatter(powers_of_ten())
+    axes.set_xlim(0, 1.2 * lengths.max())
+    axes.xaxis.set_major_formatter(lambda value, _: number(value, 2))
     axes.set_position((0.32, 0.14, 0.63, 0.82))
     axes.invert_yaxis()
 

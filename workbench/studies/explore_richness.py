@@ -114,7 +114,9 @@ def _rows(plan: Plan, signal: Signal) -> tuple[np.ndarray, Stretch]:
     for part in np.array_split(np.arange(plan.windows), min(parts, plan.windows)):
         recorder.windows = len(part)
         windows = recorder.record(policy, regressor.size)
-        probed = np.hstack([windows.states, windows.inputs - policy(windows.states)])
+        pushes = windows.inputs - policy(windows.states)
+        pushes[:, abs(pushes).max(0) <= 1e-13 * abs(windows.inputs).max(0)] = 0  # scaled up, rounding would look rich
+        probed = np.hstack([windows.states, pushes])
         rows.append(windows.change @ regressor.stored(windows.states) + windows.integral @ regressor.driven(probed))
     return np.vstack(rows), Stretch.joined(recorder.trace)
 
@@ -124,7 +126,8 @@ def richness_claims(plan: Plan, excitation: Excitation, recording: Recording | N
     inputs, claims = np.array([u.name for u in plan.loop.plant.u]), []
     if excitation.silent.any():
         silent = listing(inputs[excitation.silent])
-        claims.append(Claim("Every input is probed", "refuted", f"The signal is zero in {silent}.", remedy="Probe it."))
+        evidence, remedy = f"The signal is zero in {silent}.", f"Give {silent} a signal too."
+        claims.append(Claim("Every input is probed", "refuted", evidence, remedy=remedy))
     if needed := signal_condition(plan.learner):
         claims.append(_condition_claim(needed, excitation, inputs))
     statement = f"The data determine all {plan.regressor.size} weights of {plan.learner.label} (Assumption 4)"
