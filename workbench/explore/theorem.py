@@ -13,7 +13,7 @@ from workbench.codegen import Law
 from workbench.explore.loop import ProbedLoop
 from workbench.model import Problem
 from workbench.model.evaluate import spread
-from workbench.symbolic.hjb import check_solution, minimiser
+from workbench.symbolic.hjb import check_solution, is_quadratic, minimiser
 from workbench.symbolic.lqr import lqr
 
 _RAYS = 4000
@@ -36,7 +36,7 @@ def theorem_bound(problem: Problem, loop: ProbedLoop) -> TheoremBound:
     if not (_is_improvement(problem, loop, value, optimum.k) and check_solution(problem, value)):
         return TheoremBound(None, "The policy is not known to be the improvement of an exact value function.")
     law, cost = (Law.of(unit.z, [unit.to_unit(function)]) for function in (value, problem.state_cost))
-    if quadratic := all(_is_quadratic(function, plant.x) for function in (value, problem.state_cost)):
+    if quadratic := all(is_quadratic(function, plant.x) for function in (value, problem.state_cost)):
         least, edge = _exactly(problem, optimum.p, loop.gain)
     else:
         least, edge = _sampled(problem, law, cost)
@@ -46,10 +46,6 @@ def theorem_bound(problem: Problem, loop: ProbedLoop) -> TheoremBound:
         return TheoremBound(None, "The theorem allows no clipping, and an input reaches its limit on the value's set.")
     how = "in closed form" if quadratic else f"from {_RAYS} rays, as the value or the cost is not quadratic"
     return TheoremBound(bound, f"The policy improves an exact value function. The bound is computed {how}.")
-
-
-def _is_quadratic(function: sp.Expr, states: tuple[sp.Symbol, ...]) -> bool:
-    return bool(function.is_polynomial(*states) and sp.total_degree(function, *states) <= 2)
 
 
 def _is_improvement(problem: Problem, loop: ProbedLoop, value: sp.Expr, gain: np.ndarray) -> bool:

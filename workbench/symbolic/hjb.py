@@ -88,7 +88,8 @@ def equation_terms(problem: Problem, value: sp.Expr, policy: Sequence[sp.Expr]) 
     return [running, *(slope * rate for slope, rate in zip(gradient(value, plant.x), rates))]
 
 
-def _is_quadratic(value: sp.Expr, states: Sequence[sp.Symbol]) -> bool:
+def is_quadratic(value: sp.Expr, states: Sequence[sp.Symbol]) -> bool:
+    """Whether it is a polynomial of degree 2 at most."""
     return bool(value.is_polynomial(*states)) and sp.Poly(value, *states).total_degree() <= 2
 
 
@@ -97,7 +98,7 @@ def minimiser(problem: Problem, value: sp.Expr) -> tuple[sp.Expr, ...]:
     plant = problem.plant
     gain, slopes, weight = plant.g.applyfunc(plant.nominal), gradient(value, plant.x), sp.Matrix(problem.input_weight)
     if plant.dt:
-        if not _is_quadratic(value, plant.x):
+        if not is_quadratic(value, plant.x):
             raise InputError(
                 "In discrete time the best input has a closed form only for a quadratic value function. "
                 "check_solution takes any function, and series_solution gives a policy with its value."
@@ -151,7 +152,7 @@ def check_solution(problem: Problem, value: Any = None, *, tolerance: float = 1e
     plant, unit = problem.plant, problem.plant.unit
     plant.check_exact()
     plant.check_finite(inner, "The value function")
-    explicit = not plant.dt or (_is_quadratic(inner, plant.x) and _is_convex(problem, inner))
+    explicit = not plant.dt or (is_quadratic(inner, plant.x) and _is_convex(problem, inner))
     points = spread(unit.low, unit.high, 1000 if explicit else 30)
     points = unit.states(np.vstack([points, points / 5]))
     terms = equation_terms(problem, inner, minimiser(problem, inner)) if explicit else []
