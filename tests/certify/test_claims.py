@@ -189,3 +189,23 @@ def test_a_discrete_region_under_a_tanh_policy(lyapunov, best):
 def test_a_discrete_step_that_overshoots_is_not_a_decrease():
     region = wb.certify_region(wb.Plant({x: -x / 2 - x**3}, domain={x: (-3, 3)}, dt=1), x**2)
     assert 0.499 < region.level < 0.5
+
+
+def test_a_narrow_jump_in_the_cost_is_not_overlooked():
+    """The policy pays about 67 to cross the strip, and a control that rushes through it pays far less."""
+    toll = sp.Piecewise((1e7, abs(x - 0.3) < 1e-6), (0, True))
+    claim = wb.certify_suboptimality(wb.Problem(scalar(u), x**2 + u**2 + toll), x**2, {u: -x})
+    assert 0.08 < claim.level < 0.09
+
+
+def test_no_bound_is_claimed_when_leaving_the_domain_earns_a_reward():
+    claim = wb.certify_suboptimality(wb.Problem(scalar(u), x**2 - x**4 / 10 + u**2), x**2, {u: -x})
+    assert claim.level == 0
+    assert "negative" in claim.reason
+
+
+def test_the_slope_of_a_function_counts_however_small_it_is():
+    assert wb.certify_region(scalar(u), 1e-30 * (1 - sp.cos(x) + x / 10), {u: -x}).level == 0
+    region = wb.certify_region(scalar(u), 1 - sp.sinc(x) + 1e-25 * x, {u: -x})
+    assert region.level > 0.158
+    assert region.lyapunov == 1 - sp.sinc(x)

@@ -60,7 +60,7 @@ def test_a_linear_plant_reports_p_and_k_in_its_own_units():
     p = scipy.linalg.solve_continuous_are(a, b, np.diag([1, 0]), 1)
     np.testing.assert_allclose(result.P, p, rtol=1e-6)
     np.testing.assert_allclose(result.K, b.T @ p, rtol=1e-6)
-    assert result.verdict == "verified" and result.suboptimality is None
+    assert result.verdict == "verified" and result.suboptimality.bound < 0.01
 
 
 def test_without_convergence_the_verdict_is_undecided_even_with_a_region():
@@ -104,14 +104,21 @@ def test_a_start_that_sticks_elsewhere_refutes_too_at_the_worst_parameter():
     assert "stopped approaching rest" in witness.reason
 
 
-@pytest.mark.parametrize(("limit", "verdict"), [(0.5, "refuted"), (0.7, "undecided"), (0.95, "verified")])
+def test_a_start_that_creeps_to_rest_refutes_nothing():
+    plant = wb.Plant({x: -x * sp.exp(-14 * x**2)}, domain={x: (-1, 1)})
+    result = wb.certify_controller(plant, requirements=wb.Requirements(starts={x: (-1, 1)}), time_budget=0.5)
+    assert result.verdict == "undecided"
+
+
+@pytest.mark.parametrize(("limit", "verdict"), [(0.5, "refuted"), (0.67, "verified"), (0.95, "verified")])
 def test_a_cost_requirement_on_a_controller_of_ones_own(limit, verdict):
     """Under u = -3 x the cost is 5/3 of the optimum."""
     problem = scalar(u, exact_value=x**2)
     result = wb.certify_controller(
         problem, {u: -3 * x}, requirements=wb.Requirements(suboptimality=limit), time_budget=1
     )
-    assert result.verdict == verdict or (verdict == "undecided" and result.suboptimality.bound >= 2 / 3)
+    assert result.verdict == verdict
+    assert verdict == "refuted" or 2 / 3 <= result.suboptimality.bound <= limit
     assert result.learning is None and "</html>" in result.page().html()
 
 

@@ -15,6 +15,7 @@ from workbench.certify.enclose.graph import Node, degree
 from workbench.certify.enclose.program import Program
 from workbench.certify.landscape import Landscape
 from workbench.certify.levels import largest_level
+from workbench.certify.loop import may_jump
 from workbench.model import Problem
 from workbench.model.expressions import decimal
 
@@ -26,7 +27,8 @@ class Bellman:
         self.problem, self.landscape, self.loop = problem, landscape, landscape.loop
         self.algebra = algebra = landscape.loop.algebra
         self.weight = sp.Matrix(problem.input_weight)
-        self.state_cost = algebra.flat(self.loop.read(problem.state_cost))
+        state_cost = self.loop.read(problem.state_cost)
+        self.state_cost = state_cost if may_jump([state_cost]) else algebra.flat(state_cost)
         self.cost = algebra.sum([self.state_cost, self.form(self.weight, self.loop.efforts)])
         self.change = self.loop.change(landscape.function, landscape.gradient)
         self.drift, costate = self._linear_change()

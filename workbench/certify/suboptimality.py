@@ -11,16 +11,20 @@ from workbench.certify import rays
 from workbench.certify.attraction import Unprovable, survey
 from workbench.certify.bellman import Bellman, DiscreteBellman, PaddedBellman
 from workbench.certify.budget import Budget, share
+from workbench.certify.enclose.cells import Boxes
+from workbench.certify.enclose.program import Program
 from workbench.certify.landscape import Landscape
 from workbench.certify.loop import Loop
 from workbench.certify.results import Suboptimality
 from workbench.certify.starts import enclosing_level
 from workbench.errors import InputError, positive
 from workbench.model import Problem
+from workbench.model.text import assignment
 
 _GOOD, _WORST = 0.01, 1.0  # a set is widened while its gap is good, and a gap above the worst is not worth proving
 _USEFUL_REACH = 0.6
 _PADDINGS = (0.002, 0.015, 0.1)
+_BEYOND = np.append(np.geomspace(1, 10, 16), [30, 1e2, 1e3, 1e6])[:, None]  # multiples of the domain
 
 
 def certify_suboptimality(
@@ -91,6 +95,7 @@ def _best(problem: Problem, landscape: Landscape, wish: _Wish, budget: Budget) -
     """Use the value function as it is. Where that cannot work, pad it as little as gives a useful set."""
     if not landscape.curvature:
         raise Unprovable("The value function is not positive definite at the equilibrium.")
+    _check_cost_outside(problem, landscape)
     if problem.plant.dt:
         return _Proof(DiscreteBellman(problem, landscape), wish, budget).prove()
     definite = np.linalg.eigvalsh(problem.q)[0] > 1e-12 * abs(problem.q).max()
@@ -106,6 +111,20 @@ def _best(problem: Problem, landscape: Landscape, wish: _Wish, budget: Budget) -
     if not found:
         raise obstacles[0]
     return max(found, key=lambda claim: claim.level)
+
+
+def _check_cost_outside(problem: Problem, landscape: Landscape) -> None:
+    """A control that leaves the domain could earn back its cost wherever the state cost is negative."""
+    program = Program(landscape.frame, [landscape.loop.read(problem.state_cost)])
+    edges = rays.to_edge(landscape, rays.directions(landscape, 50 * landscape.states))
+    points = landscape.along(edges, _BEYOND).reshape(len(edges), -1)
+    suspects = points[:, program.at(points)[0] < 0][:, :256]
+    if suspects.size and (negative := program.over(Boxes(suspects, 0 * suspects, 2))[0].range.high < 0).any():
+        where = assignment(problem.plant.x, landscape.state(suspects[:, negative.argmax()]), 4)
+        raise Unprovable(
+            f"The cost is negative at {where}, so a control that leaves the domain may cost arbitrarily little. "
+            "Write the state cost so that it is never negative, for example as a sum of squares."
+        )
 
 
 def _shortfall(found: _Found, goal: float | None) -> str:
@@ -171,7 +190,10 @@ class _Proof:
         levels = self.top * np.geomspace(1e-3, 1, 60)
         gaps = np.array([_gap(self.factors(level)) for level in levels])
         wanted = (gaps <= _GOOD) | ((np.array([*map(self._reach, levels)]) <= _USEFUL_REACH) & (gaps <= _WORST))
-        wanted = gaps <= 1.1 * gaps[wanted].max(initial=0) if goal is None else gaps <= goal / 1.6
+        if goal is None:
+            wanted = gaps <= 1.1 * gaps[wanted].max(initial=0)
+        else:
+            wanted = (gaps < goal) & (gaps <= max(goal / 1.6, gaps[0] + (goal - gaps[0]) / 3))
         if not wanted.any():
             raise Unprovable(_TOO_FAR)
         return float(levels[wanted].max())
@@ -179,22 +201,34 @@ class _Proof:
     def _reach(self, level: float) -> float:
         return float(self.reaches[self.heights <= level].max(initial=0))
 
+    def _margins(self, factors: np.ndarray) -> tuple[list[float], float]:
+        """The margins on each factor to try in turn, and the finest, which uses no more than the goal has to spare.
+
+        In many states a coarse one comes first, as it is cheap. In few, it is the fallback.
+        """
+        gap, goal = _gap(factors), self.wish.bound or np.inf
+        spare = 0.9 * (((1 + goal) / (1 + gap)) ** (1 / len(factors)) - 1) if gap < goal else np.inf
+        fine, coarse = min(max(0.1 * gap, self.wish.tolerance / 2), spare), _coarse(gap)
+        coarse = spare if fine < spare < coarse else max(coarse, fine)
+        return [fine, coarse] if self.landscape.states <= 2 else [coarse, *_between(coarse, fine)], fine
+
     def prove(self) -> _Found:
-        """In many states a coarse bound comes first, as it is cheap. In few, it is the fallback."""
+        """Of several proofs, one that meets the bound asked for is best, and then the one with the largest set."""
         needed, goal = self.wish.level, self.wish.bound
         level = self._chosen(goal) if needed is None else self._around(needed)
         self._sharpen(level)
         factors, found = self.factors(level * 1.001), []
         if _gap(factors) > 2 * max(_WORST, goal or 0):
             raise Unprovable(_TOO_FAR)
-        fine, coarse = max(0.1 * _gap(factors), min(self.wish.tolerance / 2, (goal or 1) / 10)), _coarse(_gap(factors))
-        for k, margin in enumerate([fine, coarse] if self.landscape.states <= 2 else [coarse, *_between(coarse, fine)]):
+        margins, fine = self._margins(factors)
+        for k, margin in enumerate(margins):
             trial = factors / (1 + margin)
             reached = self.bellman.level(trial, level, self.budget.part(self.budget.left * (1 if k else 0.7)))
-            found.append((-reached, _gap(trial), reached * self.bellman.claimed(trial)))
+            misses = bool(goal) and not (reached > 0 and needed is None and _gap(trial) <= (goal or 0))
+            found.append((misses, -reached, _gap(trial), reached * self.bellman.claimed(trial)))
             if (reached >= level) == (margin == fine) or self.budget.spent:
                 break
-        shortest, bound, claimed = min(found)
+        _, shortest, bound, claimed = min(found)
         if not claimed:
             raise Unprovable("The time budget ran out." if self.budget.spent else _UNSETTLED)
         whole = -shortest >= 0.9 * level if needed is None else claimed >= needed

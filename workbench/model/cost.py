@@ -8,7 +8,7 @@ import sympy as sp
 from workbench.errors import InputError
 from workbench.model.equilibrium import typing_error
 from workbench.model.evaluate import Precise, spread, vectorised
-from workbench.model.expressions import decimal, substitute
+from workbench.model.expressions import decimal, parts, substitute
 from workbench.model.plant import Plant
 from workbench.model.text import assignment, text
 
@@ -37,9 +37,11 @@ def split_cost(plant: Plant, cost: sp.Expr) -> SplitCost:
 
 
 def without_tangent(plant: Plant, function: sp.Expr) -> sp.Expr:
-    """A function of the states, less its value and slope at the equilibrium."""
-    slopes = Precise(plant.x, [function]).jacobian(plant.x_rest)[0]
-    tangent = (plant.at_rest(function.diff(x)) * (x - rest) for x, rest, s in zip(plant.x, plant.x_rest, slopes) if s)
+    """A function of the states, less its value and slope at the equilibrium. Proofs rely on this being exact."""
+    # The derivative of sinc has no value at zero, where sinc agrees with 1 to first order.
+    flat = {p: sp.S.One for p in parts(function) if isinstance(p, sp.sinc) and plant.at_rest(p.args[0]) == 0}
+    slopes = (plant.at_rest(substitute(function, flat).diff(x)) for x in plant.x)
+    tangent = (s * (x - rest) for x, rest, s in zip(plant.x, plant.x_rest, slopes) if not s.has(sp.nan))
     return function - plant.at_rest(function) - sp.Add(*tangent)
 
 

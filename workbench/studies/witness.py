@@ -80,8 +80,7 @@ def _replayed(loop: ClosedLoop, start: np.ndarray, parameters: dict[sp.Symbol, f
         )
         times = loop.on_grid(np.linspace(0, 1.2 * when, 200))
     else:
-        early, late = (reach[(a * end <= runs.times) & (runs.times <= b * end)] for a, b in ((0.25, 0.5), (0.75, 1)))
-        if not (status == Status.OK and late.max() >= 0.999 * early.max()):
+        if not (status == Status.OK and _has_stalled(reach[runs.times >= end / 4])):
             return None
         outcome = (
             f"it has stopped approaching rest, and after {end:.3g} s is at {assignment(plant.x, unit.states(final), 4)}"
@@ -91,6 +90,14 @@ def _replayed(loop: ClosedLoop, start: np.ndarray, parameters: dict[sp.Symbol, f
     reason = f"From {assignment(plant.x, unit.states(start), 6)}{values}, {outcome}."
     shown = loop.run(start[None], times, tolerance=1e-12).states[0]
     return Witness(unit.states(start), parameters, times, unit.states(shown), reason)
+
+
+def _has_stalled(distances: np.ndarray) -> bool:
+    """Whether the distance from rest has stopped falling. A steady creep, however slow, may still get there."""
+    peaks = np.array([window.max() for window in np.array_split(distances, 6)])
+    falls = -np.diff(peaks)
+    creeping = falls.min() > 0 and falls[-1] > falls[0] / 10
+    return bool(peaks[-2:].max() >= 0.999 * peaks[:2].max() and not creeping)
 
 
 def costly_start(loop: ClosedLoop, problem: Problem, starts: np.ndarray, bound: float) -> Witness | None:
