@@ -116,3 +116,48 @@ def test_the_track_command_writes_a_report_and_refuses_what_it_cannot_follow(tmp
     shifted = wb.Plant({x: x / 2 + k + u}, [u], domain={x: (-1, 1)}, parameters={k: 0}, dt=1)
     with pytest.raises(wb.InputError, match="moves the equilibrium"):
         wb.track(wb.Problem(shifted, x**2 + u**2), {k: 0.1})
+
+
+def probed(rate, **plant):
+    return wb.Problem(
+        wb.Plant({x: rate}, [u], domain={x: (-1, 1)}, dt=0.1, **plant), x**2 + u**2, initial_policy={u: 0}
+    )
+
+
+def test_a_held_signal_acts_from_the_first_step_that_begins_after_its_switch():
+    signal = wb.Signal.held([0, 0.13, 0.3, 0.48], [1, 2, 3, 4])
+    run = wb.simulate(probed(u).plant, initial_states=[0], times=0.1 * np.arange(7), exploration=signal)
+    assert run.states[0, 1:, 0] == pytest.approx([1, 1, 2, 3, 3, 4])
+
+
+def test_the_safe_amplitude_of_a_discrete_plant_is_the_true_limit_and_its_design_keeps_to_it():
+    result = wb.design_signal(probed(0.8 * x + u / 2), duration=20)
+    assert result.verdict == "verified" and 0.39 < result.amplitude <= 0.4  # x settles at u / 0.4
+    run = wb.simulate(
+        result.plan.problem.plant, initial_states=[0], times=0.1 * np.arange(201), exploration=result.signal
+    )
+    z, e = run.states[0, :, 0], run.inputs[0, :-1, 0]
+    rows = np.column_stack([np.diff(z**2), 2 * z[:-1] * e, -(e**2)])
+    assert abs(z).max() <= 1 and result.design.richness >= 1
+    assert result.assessment.recording.rank.values == pytest.approx(np.linalg.svd(rows)[1][::-1], rel=1e-6)
+
+
+@pytest.mark.parametrize(
+    ("signal", "verdict", "words"),
+    [
+        ((sp.sin(3 * wb.t) + sp.sin(11 * wb.t)) / 10, "verified", "Its norm is at most"),
+        (sp.sin(20 * sp.pi * wb.t) / 10, "refuted", "Undetermined"),  # zero at every step
+        (sp.sin(wb.t) + sp.sin(7 * wb.t) / 5, "refuted", "x leaves the domain"),
+    ],
+)
+def test_a_discrete_plants_signal_is_checked_for_rank_and_safety(signal, verdict, words):
+    result = wb.check_signal(probed(0.8 * x + u / 2), {u: signal}, "adhdp", duration=20)
+    assert result.verdict == verdict and any(words in claim.evidence for claim in result.claims)
+
+
+def test_probing_a_sampled_plant_is_proved_for_its_step_model_and_simulated_on_itself():
+    result = wb.design_signal(model("sampled_pendulum").problem, duration=4)
+    assert all(c.statement.startswith("On the step model") for c in result.claims if c.status == "proved")
+    assert (
+        result.verdict == "verified" and result.assessment.excursion.reach < 1 and "step model" in result.page().html()
+    )

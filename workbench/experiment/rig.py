@@ -92,11 +92,14 @@ class Rig:
         shared = np.concatenate([self._constants, self.input_low, self.input_high, policy.weights, signal.law.weights])
         grid, held = times, np.asarray(pushes)
         if len(signal.switches):
-            grid = np.union1d(times, signal.breaks(times[0], times[-1]))
+            breaks = signal.breaks(times[0], times[-1])
+            if self.dt:  # a switch takes effect with the next step to begin
+                breaks = np.minimum(times[0] + self.dt * np.ceil((breaks - times[0]) / self.dt - 1e-6), times[-1])
+            grid = np.union1d(times, breaks)
             held = np.broadcast_to(held, np.broadcast_shapes(held.shape, (1, len(times), self.inputs)))
             held = held[:, np.searchsorted(times, grid)]
             earlier = np.append(grid[0], grid[:-1])
-            held = held + signal.level((earlier + grid) / 2)
+            held = held + signal.level(earlier + 1e-6 * self.dt if self.dt else (earlier + grid) / 2)
         if noise is not None:
             held = np.broadcast_to(held, (len(starts), len(grid), self.inputs))
             held = np.concatenate([held, noise[:, np.searchsorted(times, grid)]], axis=2)

@@ -188,6 +188,10 @@ class Signal:
         table[1:] = self.levels if len(self.switches) else 0
         return table[rows]
 
+    def at_steps(self, times: np.ndarray, dt: float) -> np.ndarray:
+        """The values for steps that begin at these times. A switch that rounding puts just after one counts."""
+        return np.asarray(self.law(times[:, None]) + self.level(times + 1e-6 * dt))
+
     def __call__(self, times: np.ndarray) -> np.ndarray:
         """The values, of shape (..., inputs)."""
         times = np.asarray(times, float)

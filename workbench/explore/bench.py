@@ -35,18 +35,22 @@ class Slopes:
 
 
 class Bench:
-    """The nominal plant under `policy` from `start`, in unit coordinates. A window has `per_window` steps."""
+    """The nominal plant under `policy` from `start`, in unit coordinates. A window has `per_window` steps.
+
+    For a discrete plant a window is one step, an integral is a sum, and a step's mean state is its first.
+    """
 
     def __init__(
         self, loop: ProbedLoop, rig: Rig, policy: Law, start: np.ndarray, window: float, per_window: int
     ) -> None:
         self.loop, self.rig, self.policy, self.start = loop, rig, policy, start
         self.window, self.per_window, self.step = window, per_window, window / per_window
-        n = loop.states
+        n, self._length = loop.states, 1.0 if rig.dt else self.step
         block = np.eye(3 * n, k=n)
-        block[:n, :n] = self.step * loop.linearisations[0].a
+        block[:n, :n] = 0 if rig.dt else self.step * loop.linearisations[0].a
         _, once, twice = np.hsplit(scipy.linalg.expm(block)[:n], 3)
         self._share = twice @ np.linalg.pinv(once)  # of a step's move, in its mean: exact for a linear loop
+        self._share *= not rig.dt
 
     def run(self, levels: np.ndarray) -> list[Path]:
         """One path for each table of levels, of shape (tables, steps, inputs)."""
@@ -60,7 +64,7 @@ class Bench:
     def increments(self, regressor: Regressor, path: Path) -> np.ndarray:
         """What each step adds to its window's row."""
         driven = regressor.driven(np.hstack([path.means, path.levels]))
-        return np.asarray(np.diff(regressor.stored(path.states), axis=0) + self.step * driven)
+        return np.asarray(np.diff(regressor.stored(path.states), axis=0) + self._length * driven)
 
     def rows(self, regressor: Regressor, path: Path) -> np.ndarray:
         """The regressor, with a row for each window."""
@@ -71,7 +75,7 @@ class Bench:
         stored, driven = regressor.pulled_back
         by_states = stored(np.hstack([path.states, -np.diff(weights, axis=0, prepend=0, append=0)]))
         by_means, by_levels = np.hsplit(driven(np.hstack([path.means, path.levels, weights])), [self.loop.states])
-        return Slopes(self.step * by_levels, by_states, self.step * by_means)
+        return Slopes(self._length * by_levels, by_states, self._length * by_means)
 
     def gradient(self, path: Path, slopes: Slopes) -> np.ndarray:
         """The whole gradient by the levels, from the adjoint of the loop linearised along the path."""
@@ -91,7 +95,10 @@ class Bench:
         loop, rows = self.loop, slice(1 if self.loop.is_linear else None)
         means, one = path.means[rows], np.eye(loop.states)
         rates, gains, _ = loop.slopes(means, loop.cases[0])
-        a = self.step * (rates + np.einsum("kijl,kj->kil", gains, path.levels[rows]))
-        b = self.step * loop(means, loop.cases[0])[1]
-        both = np.linalg.solve(one - a * (2 / 3) + a @ a / 6, np.concatenate([one + a / 3, b - a @ b / 6], axis=2))
+        a = self._length * (rates + np.einsum("kijl,kj->kil", gains, path.levels[rows]))
+        b = self._length * loop(means, loop.cases[0])[1]
+        if self.rig.dt:
+            both = np.concatenate([a, b], axis=2)
+        else:
+            both = np.linalg.solve(one - a * (2 / 3) + a @ a / 6, np.concatenate([one + a / 3, b - a @ b / 6], axis=2))
         return np.split(np.broadcast_to(both, (len(path.means), *both.shape[1:])), [loop.states], axis=2)

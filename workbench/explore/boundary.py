@@ -1,6 +1,7 @@
 """Fit an ellipsoid to the nonlinear loop, on samples of its boundary. Nothing here is a proof.
 
 At z = L s with |s| = 1, the outward normal is p = L'^-1 s, and the boundary holds while p . F + a |G' p| <= 0.
+A discrete loop needs |L^-1 (F + G e)| <= 1 instead, which adds a term in a^2.
 """
 
 import numpy as np
@@ -22,11 +23,25 @@ class Boundary:
 
     def _allowed(self, factor: np.ndarray, directions: np.ndarray) -> np.ndarray:
         """The amplitude that each direction allows in each case, of shape (cases, directions)."""
-        normals = directions @ np.linalg.inv(factor)
-        rates, gains, efforts = self._loop(directions @ factor.T, self._loop.cases[:, None])
-        pushes = np.linalg.norm(np.einsum("di,cdij->cdj", normals, gains), axis=-1)
+        calm, push, second, efforts = self._outflow(factor, directions, self._loop.cases[:, None])
+        allowed = -2 * calm / (push + np.sqrt(push**2 - 4 * second * np.minimum(calm, 0)) + 1e-300)
         rooms = (self._limits - np.concatenate([efforts, -efforts], axis=-1)).min(-1)
-        return np.nan_to_num(np.minimum(-(normals * rates).sum(-1) / (pushes + 1e-300), rooms), nan=-1e300)
+        return np.nan_to_num(np.minimum(allowed, rooms), nan=-1e300)
+
+    def _outflow(self, factor: np.ndarray, directions: np.ndarray, cases: np.ndarray) -> list[np.ndarray]:
+        """The coefficients of 1, a and a^2 in the most that |s| can grow in a second, and the policy's input."""
+        inverse, dt = np.linalg.inv(factor), self._loop.plant.dt
+        rates, gains, efforts = self._loop(directions @ factor.T, cases)
+        moves = rates @ inverse.T
+        push = np.linalg.norm(np.einsum("...i,...ij->...j", (moves if dt else directions) @ inverse, gains), axis=-1)
+        if not dt:
+            return [(directions * moves).sum(-1), push, 0 * push, efforts]
+        return [
+            ((moves**2).sum(-1) - 1) / (2 * dt),
+            push / dt,
+            ((inverse @ gains) ** 2).sum((-2, -1)) / (2 * dt),
+            efforts,
+        ]
 
     def _hardest(self, factor: np.ndarray, count: int) -> np.ndarray:
         """Directions near local minima of the allowed amplitude, by a shrinking random search."""
@@ -114,9 +129,8 @@ class Boundary:
     def _margins(self, factor: np.ndarray, amplitude: float, directions: np.ndarray, cases: np.ndarray) -> np.ndarray:
         """Every condition, scaled to about one. Each holds where it is not negative."""
         inverse, limited = np.linalg.inv(factor), np.isfinite(self._limits)
-        normals, (rates, gains, efforts) = directions @ inverse, self._loop(directions @ factor.T, cases)
-        pushes = np.linalg.norm(np.einsum("di,dij->dj", normals, gains), axis=-1)
-        inward = -((normals * rates).sum(-1) + amplitude * pushes) / self._loop.decay
+        calm, push, second, efforts = self._outflow(factor, directions, cases)
+        inward = -(calm + amplitude * push + amplitude**2 * second) / self._loop.decay
         rooms = 1 - (np.hstack([efforts, -efforts])[:, limited] + amplitude) / self._limits[limited]
         walls, start = 1 - np.linalg.norm(factor, axis=1) / self._walls, 0.99 - np.linalg.norm(inverse @ self._start)
         return np.nan_to_num(np.concatenate([inward, rooms.ravel(), walls, [start]]), nan=-1.0)

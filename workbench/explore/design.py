@@ -187,7 +187,8 @@ class Designer:
     def _played(self, drive: np.ndarray) -> tuple[Signal, float]:
         """The block repeated to the whole duration, on rows that are close enough for the limits."""
         limits, step = self._limits, self._bench.step
-        parts = int(np.clip(np.ceil(step / limits.finest_step()), 1, max(_MOST_ROWS // self._all_steps, 1)))
+        most = 1 if self._bench.rig.dt else max(_MOST_ROWS // self._all_steps, 1)
+        parts = int(np.clip(np.ceil(step / limits.finest_step()), 1, most))
         fine = np.repeat(drive[np.arange(self._all_steps) % len(drive)], parts, axis=0)
         levels = limits.levels(limits.project(fine, step / parts, 30), step / parts)
         return Signal.held(step / parts * np.arange(len(levels)), levels), step / parts

@@ -4,7 +4,9 @@ It is invariant under z' = A z + B e for all |e| <= a exactly when, for some alp
 
     A Y + Y A' + alpha Y + a^2 B B' / alpha <= 0.
 
-For a fixed alpha that is a linear matrix inequality in Y and a^2. The domain, the input limits, a start to hold and
+Under z+ = A z + B e it is enough that A Y A' / (1 - alpha) - Y + a^2 B B' / alpha <= 0, with alpha below one.
+
+For a fixed alpha each is a linear matrix inequality in Y and a^2. The domain, the input limits, a start to hold and
 each corner of the parameter ranges add more of them.
 """
 
@@ -39,13 +41,21 @@ class Ellipsoids:
         drive = self._drive(linear.b, padding)
 
         def solved(alpha: float) -> tuple[np.ndarray, float, float]:
-            y = scipy.linalg.solve_continuous_lyapunov(linear.a + alpha / 2 * np.eye(len(drive)), -drive / alpha)
+            if self._loop.plant.dt:
+                y = scipy.linalg.solve_discrete_lyapunov(linear.a / np.sqrt(1 - alpha), drive / alpha)
+            else:
+                y = scipy.linalg.solve_continuous_lyapunov(linear.a + alpha / 2 * np.eye(len(drive)), -drive / alpha)
             efforts = np.sqrt(abs((k @ y * k).sum(1)))
             a = float(min(*self._walls / np.sqrt(abs(y.diagonal())), *self._rooms / (1 + efforts)))
             return a * a * (y + y.T) / 2, a, alpha
 
         shares = np.append(np.linspace(0.05, 0.95, 19), [0.975, 0.99])
-        return max(map(solved, 2 * self._loop.decay * shares), key=lambda found: found[1])
+        return max(map(solved, self._most_alpha() * shares), key=lambda found: found[1])
+
+    def _most_alpha(self) -> float:
+        if not self._loop.plant.dt:
+            return 2 * self._loop.decay
+        return float(1 - abs(np.linalg.eigvals([linear.a for linear in self._loop.linearisations])).max() ** 2)
 
     def padded(self, padding: float) -> np.ndarray:
         """The best for the declared parameter values. More padding makes it rounder, which suits nonlinear terms."""
@@ -83,7 +93,8 @@ class Ellipsoids:
         for linear in (loop.linearisations[case] for case in cases):
             a = inverse @ linear.a @ frame / alpha
             drive = inverse @ self._drive(linear.b, padding) @ inverse.T * (size / alpha) ** 2
-            constraints.append(a @ y + y @ a.T + y + square * (drive + drive.T) / 2 << 0)
+            drift = alpha / (1 - alpha) * a @ y @ a.T - y / alpha if loop.plant.dt else a @ y + y @ a.T + y
+            constraints.append(drift + square * (drive + drive.T) / 2 << 0)
         if (limited := np.isfinite(self._rooms)).any():
             share = size / self._rooms[limited]  # (1 - a / room)^2 is convex in a^2, so its tangent is a safe bound
             left = 1 - share + (share**2 - share) * square

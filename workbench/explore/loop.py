@@ -1,4 +1,4 @@
-"""A plant under the running policy, as numbers: z' = F(z) + G(z) e while no input is at its limit."""
+"""A plant under the running policy, as numbers: z', or the next z, is F(z) + G(z) e while no input is at its limit."""
 
 import itertools
 from collections.abc import Sequence
@@ -8,9 +8,9 @@ import numpy as np
 import sympy as sp
 
 from workbench.codegen import Law
-from workbench.errors import InputError
 from workbench.model import Plant
 from workbench.model.expressions import substitute
+from workbench.model.modes import growth
 from workbench.model.unit import Linearisation
 
 _MOST_CORNERS = 32
@@ -23,11 +23,6 @@ class ProbedLoop:
     """
 
     def __init__(self, plant: Plant, policy: Sequence[sp.Expr]) -> None:
-        if plant.dt:
-            raise InputError(
-                "Probing signals are checked and designed for continuous plants only, and this one has dt. "
-                "Declare the plant in continuous time to explore it."
-            )
         unit, ranges = plant.unit, plant.parameter_ranges
         self.plant, self.policy, self.states, self.inputs = plant, tuple(policy), len(plant.x), len(plant.u)
         fixed = {p: value for p, value in plant.parameters.items() if p not in ranges}
@@ -83,6 +78,8 @@ class ProbedLoop:
     def decay(self) -> float:
         """The rate at which the slowest mode dies out, in the worst case. It is not positive if one does not."""
         poles = np.array([np.linalg.eigvals(np.nan_to_num(linear.a)) for linear in self.linearisations])
+        if dt := self.plant.dt:
+            return float(min(-growth(poles, dt).max(), 1 / dt) - 1e-9 / dt)
         return float(-poles.real.max() - 1e-9 * abs(poles).max())
 
     @cached_property

@@ -30,6 +30,8 @@ class TheoremBound:
 def theorem_bound(problem: Problem, loop: ProbedLoop) -> TheoremBound:
     """V is the problem's exact value, or else LQR's where that solves the HJB equation."""
     plant, unit, optimum = problem.plant, problem.plant.unit, lqr(problem)
+    if plant.dt:
+        return TheoremBound(None, "The theorem is about continuous plants.")
     if plant.parameter_ranges:
         return TheoremBound(None, "The theorem is about one plant, and this model has parameter ranges.")
     value = optimum.value if problem.exact_value is None else problem.exact_value

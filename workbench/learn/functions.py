@@ -48,7 +48,7 @@ class Features:
         self.bases, self.owner = bases, np.array(bases.owner, int)
         self.phi = Law.of(unit.z, [unit.to_unit(function) for function in bases.value])
         self.psi = Law.of(unit.z, [unit.to_unit(function) for function in bases.actor])
-        self._x, self._u, self._rest, self._weight = plant.x, plant.u, plant.u_rest, problem.input_weight
+        self._x, self.inputs, self._rest, self._weight = plant.x, plant.u, plant.u_rest, problem.input_weight
         self._limits, self._unit_limits = plant.input_limits, list(zip(unit.input_low, unit.input_high))
         self._samples = spread(unit.low, unit.high, 200)
 
@@ -74,7 +74,7 @@ class Features:
 
     def actor_labels(self) -> list[str]:
         """A name for each actor weight."""
-        return [f"{text(function, 6)} in {self._u[j]}" for function, j in zip(self.bases.actor, self.owner)]
+        return [f"{text(function, 6)} in {self.inputs[j]}" for function, j in zip(self.bases.actor, self.owner)]
 
     def labels(self) -> list[str]:
         """The names of the value weights, then the actor weights."""
@@ -89,7 +89,7 @@ class Features:
 
         def express() -> tuple[sp.Expr, ...]:
             terms = self.psi(self._samples) * weights
-            columns = [np.flatnonzero(self.owner == j) for j in range(len(self._u))]
+            columns = [np.flatnonzero(self.owner == j) for j in range(len(self.inputs))]
             pull = [_tidy_sum(weights[ks], [self.bases.actor[k] for k in ks], terms[:, ks]) for ks in columns]
             return self._exact_inputs(pull)
 
@@ -99,7 +99,7 @@ class Features:
         """For one who knows g: from value weights to the policy whose pull is -g' grad V / 2."""
         point, slots, weights = _arguments(self.phi, gain)
         slope = ca.gradient(ca.dot(weights, self.phi.function(point, slots[0])), point)
-        pull = ca.reshape(gain.function(point, slots[1]), len(self._u), len(self._x)) @ slope / -2
+        pull = ca.reshape(gain.function(point, slots[1]), len(self.inputs), len(self._x)) @ slope / -2
         form = Law.build(
             point, ca.vertcat(*slots, weights), self._inputs(pull), np.append(self.phi.weights, gain.weights)
         )
@@ -121,7 +121,7 @@ class Features:
     @cached_property
     def _policy_form(self) -> Law:
         point, (slots,), weights = _arguments(self.psi)
-        selection = ca.sparsify(ca.DM(np.equal.outer(range(len(self._u)), self.owner).astype(float)))
+        selection = ca.sparsify(ca.DM(np.equal.outer(range(len(self.inputs)), self.owner).astype(float)))
         pull = selection @ (weights * self.psi.function(point, slots))
         return Law.build(point, ca.vertcat(slots, weights), self._inputs(pull), self.psi.weights)
 
@@ -133,7 +133,7 @@ class Features:
             return ca.fmax(self._unit_limits[j][0], ca.fmin(self._unit_limits[j][1], value))
 
         inverse, weight = (np.array(matrix, float).tolist() for matrix in (self._weight.inv(), self._weight))
-        return ca.vertcat(*self._minimiser([pull[j] for j in range(len(self._u))], inverse, weight, limit))
+        return ca.vertcat(*self._minimiser([pull[j] for j in range(len(self.inputs))], inverse, weight, limit))
 
     def _exact_inputs(self, pull: list[sp.Expr]) -> tuple[sp.Expr, ...]:
         def limit(j: int, value: sp.Expr) -> sp.Expr:

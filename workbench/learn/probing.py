@@ -1,5 +1,8 @@
 """What each learner asks of a probing signal: its regressor, and the paper's condition on the signal itself."""
 
+import math
+from dataclasses import replace
+
 import casadi as ca
 import numpy as np
 
@@ -7,6 +10,7 @@ from workbench.codegen import Law
 from workbench.errors import InputError
 from workbench.explore.noise import GainModel, Sensors
 from workbench.explore.regressor import Regressor
+from workbench.learn.discrete.lspi import curvature_powers
 from workbench.learn.functions import Features
 from workbench.learn.integral import ExplorizedPI, IntegralPI, IntegralQ1, IntegralQ2
 from workbench.learn.learner import Learner
@@ -25,7 +29,7 @@ class Columns:
     """The columns of `Equations` as functions of the state and the probing, so that they can be differentiated."""
 
     def __init__(self, task: Task, features: Features) -> None:
-        self._features = features
+        self._task, self._features = task, features
         self._z, self._e = ca.SX.sym("z", len(task.low)), ca.SX.sym("e", len(task.r))
         laws = [law for law in (features.phi, features.psi, task.g) if law]
         slots = [ca.SX.sym("constants", len(law.weights)) for law in laws]
@@ -46,7 +50,19 @@ class Columns:
             return Regressor(*self._built(self._phi, -ca.jtimes(self._phi, self._z, pushed)), features.value_labels)
         if isinstance(learner, IntegralQ2):
             return Regressor(*self._built(ca.SX(0, 1), self._actor), features.actor_labels)
-        return self._joint(self._actor)
+        return self._with_curvature() if learner.discrete else self._joint(self._actor)
+
+    def _with_curvature(self) -> Regressor:
+        """LSPI's: the columns of V and the actor, and then those of Q's curvature in the inputs."""
+        task, features = self._task, self._features
+        mu = task.start.law.function(self._z, task.start.law.weights)
+        v, pairs, names = mu + self._e, list(zip(*np.triu_indices(len(task.r)))), features.inputs
+        shapes = [
+            math.prod(self._z[k] ** int(p) for k, p in enumerate(row)) for row in curvature_powers(task, features)
+        ]
+        bends = [shape * (mu[i] * mu[j] - v[i] * v[j]) * (1 + int(i < j)) for shape in shapes for i, j in pairs]
+        labels = [f"{names[i]}*{names[j]} in Q" for _ in shapes for i, j in pairs]
+        return replace(self._joint(ca.vertcat(self._actor, *bends)), labels=lambda: features.labels() + labels)
 
     def gain_model(self, problem: Problem, sensors: Sensors) -> GainModel | None:
         """For learning from a log, which also fits an offset. None if the optimal gain at rest is zero."""

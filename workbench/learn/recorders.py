@@ -132,7 +132,7 @@ class Continuing(Recorder):
         """Probe a discrete plant for this many steps: their states, applied inputs and next states."""
         rig = self.task.rig
         times = self.time + self._window * np.arange(count + 1)
-        probing = self.signal.law(times[:, None]) + self.signal.level(times + 1e-6 * self._window)
+        probing = self.signal.at_steps(times, self._window)
         pushes, escape = np.roll(probing, 1, axis=0)[None], 10 * np.sqrt(rig.states)
         states = rig.run(policy.law, self.state[None], times, pushes=pushes, escape=escape).states[0, :, : rig.states]
         self._advance(times, states, 1)

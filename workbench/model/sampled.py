@@ -50,6 +50,8 @@ def sample(plant: Plant, dt: float) -> Plant:
 
 def step_model(plant: Plant) -> Plant:
     """The discrete plant that follows a sampled plant's step model exactly, and about which proofs can be made."""
+    if not plant.approximate:
+        return plant
     model = copy.copy(plant)
     model.source, model.approximate = None, False
     return model

@@ -51,14 +51,16 @@ def _summary(result: Exploration) -> str:
         worst = min(failing, key=lambda claim: claim.status != "refuted")
         return f"A required claim is {worst.status}: “{worst.statement}”."
     subject = "The signal in signal.csv" if result.design else "The signal"
-    return f"{subject} is proved safe, and in simulation it determines every weight of {result.plan.learner.label}."
+    safe = "proved safe" + " on the step model" * result.plan.problem.plant.approximate
+    return f"{subject} is {safe}, and in simulation it determines every weight of {result.plan.learner.label}."
 
 
 def _signal_section(plan: Plan, found: Assessment, result: Exploration) -> Section:
     plant, unit, measured = plan.loop.plant, plan.loop.plant.unit, found.excitation
     blocks: list[Block] = [
-        f"It lasts {number(plan.duration)} s, which is {plan.windows} windows of {number(plan.window)} s. Its norm "
-        f"reaches {number(measured.peak)}, and 99% of its energy lies below {number(measured.bandwidth, 3)} Hz."
+        f"It lasts {number(plan.duration)} s, which is {plan.windows} {'steps' if plant.dt else 'windows'} of "
+        f"{number(plan.window)} s. Its norm reaches {number(measured.peak)}, and 99% of its energy lies below "
+        f"{number(measured.bandwidth, 3)} Hz."
     ]
     times = np.linspace(0, plan.duration, 6001)[:-1]
     values = found.signal(times)
@@ -116,6 +118,8 @@ def _richness_section(plan: Plan, found: Assessment) -> Section:
         bounds = found.excitation.conditions[key]
         outcome = "holds" if bounds.holds else f"fails in {listing(inputs[bounds.missing])}"
         rows.append([name, matrix, user, bounds.low, bounds.high, outcome])
+    if plan.learner.discrete:  # the paper's conditions are about continuous learners
+        return Section("Richness", _recording_blocks(plan, recording) if recording else ["There are no data."])
     if recording:
         outcome = "fails" if recording.rank.undetermined else "holds"
         matrix = "the sum of each regressor row times its transpose"

@@ -27,6 +27,7 @@ def safety_section(safety: Safety, states: np.ndarray | None = None) -> Section:
             f"out of W ≤ {number(safe.level, 6)}. That set lies in the domain, and in it no input is clipped.",
             Equations([*zip(plant.u, safe.policy), ("W", safe.lyapunov)]),
         ]
+    blocks += ["That is proved of the step model, and not of the sampled plant itself."] * plant.approximate
     bound = "gives no bound here" if theorem.value is None else f"allows {number(theorem.value)}"
     blocks.append(f"Theorem 2 of Lee, Park and Choi {bound}. {theorem.reason}")
     if states is not None and len(plant.x) > 1:

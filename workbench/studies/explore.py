@@ -8,11 +8,12 @@ import numpy as np
 
 from workbench.errors import InputError, positive
 from workbench.experiment import Signal
+from workbench.experiment.signal import finite
 from workbench.explore.design import Design, Designer
 from workbench.explore.excitation import Excitation, excitation
 from workbench.explore.limits import IN_BAND, Limits
 from workbench.explore.peak import peak_bound
-from workbench.learn import Learner
+from workbench.learn import LSPI, Learner
 from workbench.learn.learner import choose
 from workbench.model import Problem
 from workbench.report.page import number
@@ -20,7 +21,7 @@ from workbench.studies.exploration import Assessment, Exploration
 from workbench.studies.explore_noise import predict, simulated
 from workbench.studies.explore_plan import Plan, make_plan
 from workbench.studies.explore_richness import record, richness_claims
-from workbench.studies.explore_safety import Safety, farthest_run, proved_claim, simulated_claim
+from workbench.studies.explore_safety import Safety, farthest_run, proved_claims, simulated_claim
 from workbench.studies.study import Claim, Stages
 from workbench.studies.verify import check_seed, require_problem
 
@@ -34,6 +35,7 @@ class Options:
     Args:
         duration: of the experiment, in seconds. Default: the given signal's, or about forty slow time constants.
         window: the learner's window in seconds. Default: its own, or about half the quickest time constant.
+            A discrete plant's window is always one step.
         degree: of the value basis. Default: the learner's, else the problem's own basis, else 2.
         start: the state at time zero, as a list or as state -> value. Default: the learner's, else rest.
         rate: a limit on the signal's change per second, in Euclidean norm.
@@ -122,6 +124,9 @@ def _options(given: dict[str, Any]) -> Options:
 class _Explorer:
     def __init__(self, problem: Problem, learner: Any, options: Options) -> None:
         self._options, self._stage, method = options, Stages(), choose(learner, bool(problem.plant.dt))
+        problem = method.posed(problem)
+        if method.discrete and not isinstance(method, LSPI):  # a network has no rank condition, so Q's basis stands in
+            method = LSPI(degree=method.degree, initial_state=method.initial_state)
         method = method if options.degree is None else replace(method, degree=options.degree)
         with self._stage("planning the experiment"):
             self._plan = plan = make_plan(
@@ -172,9 +177,10 @@ class _Explorer:
     def _assess(self, signal: Signal) -> Assessment:
         plan, safe, run = self._plan, self.safety.safe, None
         with self._stage("checking the signal"), np.errstate(all="ignore"):
+            signal = _at_steps(plan, signal)
             conditions = excitation(signal, plan.duration, plan.window)
             peak, recording = peak_bound(signal, plan.played), record(plan, signal)
-            if not (peak <= safe.amplitude and safe.holds(plan.start)):
+            if plan.problem.plant.approximate or not (peak <= safe.amplitude and safe.holds(plan.start)):
                 run = farthest_run(
                     plan.problem, plan.loop, plan.task.start.law, plan.start, signal, _grid(plan, signal)
                 )
@@ -186,7 +192,10 @@ class _Explorer:
 
     def _claims(self, found: Assessment) -> list[Claim]:
         safety, run, asked = self.safety, found.excursion, self._options.noise is not None
-        claims = [simulated_claim(safety, found.peak, run) if run else proved_claim(safety, found.peak)]
+        if found.peak <= safety.safe.amplitude and safety.safe.holds(self._plan.start):
+            claims = proved_claims(safety, found.peak, run)
+        else:
+            claims = [simulated_claim(safety, found.peak, run)] if run else []
         claims += richness_claims(self._plan, found.excitation, found.recording)
         claims += _limit_claims(self._options, found.excitation)
         if asked and not found.noise:
@@ -195,8 +204,20 @@ class _Explorer:
         return claims + (found.noise.claims(asked) if found.noise else [])
 
 
+def _at_steps(plan: Plan, signal: Signal) -> Signal:
+    """What a discrete plant receives: the value at the start of each step. Aliased to rounding noise, it is zero."""
+    if not plan.task.rig.dt:
+        return signal
+    times = _grid(plan, signal)[:-1]
+    levels = finite(signal.at_steps(times, plan.window), "The signal")
+    between = np.nan_to_num(signal.law(times[:, None] + 0.382 * plan.window))
+    return Signal.held(times, levels * (abs(levels).max(0) > 1e-9 * abs(between).max(0)))
+
+
 def _grid(plan: Plan, signal: Signal) -> np.ndarray:
     end = plan.played
+    if plan.task.rig.dt:
+        return plan.window * np.arange(np.ceil(end / plan.window - 1e-6) + 1)
     count = int(np.clip(20 * end * plan.task.scales.rate, 2000, 500_000))
     return np.union1d(np.linspace(0, end, count), signal.breaks(0, end))
 

@@ -20,7 +20,7 @@ from workbench.learn.probing import Columns
 from workbench.learn.task import Task, make_task
 from workbench.model import Plant, Problem
 from workbench.model.limits import check_size
-from workbench.model.modes import pole_text
+from workbench.model.modes import growth, pole_text
 from workbench.model.names import listing
 
 _MOST_WINDOWS, _USUAL_WINDOWS = 100_000, 600
@@ -59,6 +59,7 @@ class Plan:
         """With steps that resolve both the window and the loop's quickest motion, while they stay few."""
         wanted = 5 * int(np.ceil(self.window * self.task.scales.rate / 5))
         per_window = max(5, min(wanted, 5 * (600 // self.windows)))
+        per_window = 1 if self.task.rig.dt else per_window
         return Bench(self.loop, self.task.rig, self.task.start.law, self.start, self.window, per_window)
 
 
@@ -75,20 +76,25 @@ def make_plan(
     plant, task = problem.plant, make_task(problem, learner.needs)
     loop = ProbedLoop(plant, task.start.express())
     poles = np.linalg.eigvals(np.nan_to_num(loop.linearisations[0].a))
-    if poles.real.max() >= -1e-9 * abs(poles).max():
+    rates = growth(poles, plant.dt)
+    if rates.max() >= -1e-9 * (1 / plant.dt if plant.dt else abs(poles).max()):
         raise InputError(
             "The initial policy does not stabilise the plant, so no probing is safe under it: the closed loop has the "
-            f"eigenvalue {pole_text(poles[poles.real.argmax()])}. Leave out initial_policy to explore under LQR."
+            f"eigenvalue {pole_text(poles[rates.argmax()])}. Leave out initial_policy to explore under LQR."
         )
+    if plant.dt:
+        if noise is not None or sample_time is not None:
+            raise InputError("The effect of noise is predicted for continuous plants only. Leave out the noise.")
+        window = plant.dt
     features = task.features(learner.degree or task.degrees[0])
     check_size(features.size, _MOST_WEIGHTS, "weights to probe for", "Lower the degree, or give shorter bases.")
     columns = Columns(task, features)
     regressor = columns.regressor(learner)
-    window, windows = _timing(learner, duration, window, regressor.size, task.scales.rate, -poles.real.max())
+    window, windows = _timing(learner, duration, window, regressor.size, task.scales.rate, -rates.max())
     sensors = _sensors(plant, noise, window / _SAMPLES_A_WINDOW if sample_time is None else sample_time)
     point = _start(plant, learner.initial_state if start is None else start)
     logged = noise is not None or not isinstance(learner, ExplorizedPI | IntegralQ2)  # a log needs both sets of weights
-    gain = columns.gain_model(problem, sensors) if logged else None
+    gain = columns.gain_model(problem, sensors) if logged and not plant.dt else None
     gain = gain if gain and gain.regressor.size < windows else None
     played = max(window * windows, float(duration or 0))
     return Plan(problem, learner, task, loop, features, regressor, gain, sensors, point, window, windows, played)

@@ -37,7 +37,7 @@ class Rank:
     def of(cls, rows: np.ndarray, labels: Sequence[str]) -> "Rank":
         spectrum = Spectrum(rows)
         hidden = undetermined(spectrum.scaled) | ~rows.any(0)
-        return cls(spectrum.values, spectrum.condition, tuple(name for name, lost in zip(labels, hidden) if lost))
+        return cls(spectrum.values, spectrum.condition, tuple(dict.fromkeys(np.array(labels)[hidden].tolist())))
 
     @property
     def constants(self) -> tuple[float, float]:
@@ -110,6 +110,10 @@ def _rows(plan: Plan, signal: Signal) -> tuple[np.ndarray, Stretch]:
     """The regressor and the trajectory, recorded a part at a time to bound the memory."""
     regressor, policy, rows = plan.regressor, plan.task.start, []
     recorder = Continuing(plan.task, plan.start, signal, plan.window, None)
+    if plan.task.rig.dt:
+        states, inputs, following = recorder.steps(policy, plan.windows)
+        driven = regressor.driven(np.hstack([states, inputs - policy(states)]))
+        return regressor.stored(following) - regressor.stored(states) + driven, recorder.trace[0]
     parts = 1 + int(plan.duration * plan.task.scales.rate + len(signal.breaks(0, plan.duration)) / 10) // 2000
     for part in np.array_split(np.arange(plan.windows), min(parts, plan.windows)):
         recorder.windows = len(part)
@@ -130,7 +134,8 @@ def richness_claims(plan: Plan, excitation: Excitation, recording: Recording | N
         claims.append(Claim("Every input is probed", "refuted", evidence, remedy=remedy))
     if needed := signal_condition(plan.learner):
         claims.append(_condition_claim(needed, excitation, inputs))
-    statement = f"The data determine all {plan.regressor.size} weights of {plan.learner.label} (Assumption 4)"
+    statement = f"The data determine all {plan.regressor.size} weights of {plan.learner.label}"
+    statement += "" if plan.learner.discrete else " (Assumption 4)"
     if recording is None:
         return [
             *claims,

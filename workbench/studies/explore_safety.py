@@ -15,7 +15,8 @@ from workbench.learn.loop import Attempt
 from workbench.model import Plant, Problem
 from workbench.model.text import assignment, text
 from workbench.report.page import number
-from workbench.studies.study import Claim
+from workbench.studies.held import about_step_model
+from workbench.studies.study import Claim, Status
 from workbench.symbolic.lqr import starting_policy
 
 _STAYS = "The signal keeps the state inside the domain"
@@ -48,20 +49,20 @@ class Safety:
         evidence += "Theorem 2 does not apply." if bound is None else f"Theorem 2 allows {number(bound, 3)}."
         if safe.amplitude < 0.9 * safe.sampled:
             evidence += f" Samples allow {number(safe.sampled, 3)}. {safe.reason}"
-        return Claim(f"Probing up to {rounded_down(safe.amplitude)} is safe under {self.whose}", "proved", evidence)
+        claim = Claim(f"Probing up to {rounded_down(safe.amplitude)} is safe under {self.whose}", "proved", evidence)
+        return about_step_model(claim) if self.plant.approximate else claim
 
     def record(self) -> dict[str, Any] | None:
         """The key `exploration` of result.json."""
         safe = self.safe
         if not safe.amplitude:
             return None
-        return _set_record(self.plant, safe) | {"theorem_bound": self.theorem.value, "sampled_amplitude": safe.sampled}
+        bounds = {"theorem_bound": self.theorem.value, "sampled_amplitude": safe.sampled}
+        return _set_record(self.plant, safe) | bounds | ({"about": "step model"} if self.plant.approximate else {})
 
 
-def verified_safety(problem: Problem, learned: tuple[sp.Expr, ...], time_budget: float | None) -> Safety | None:
+def verified_safety(problem: Problem, learned: tuple[sp.Expr, ...], time_budget: float | None) -> Safety:
     """For a verification, on a short budget. It is about the initial policy, unless that does not stabilise."""
-    if problem.plant.dt:
-        return None
     loop, whose = ProbedLoop(problem.plant, starting_policy(problem)), "the initial policy"
     if loop.decay <= 0:
         loop, whose = ProbedLoop(problem.plant, learned), "the learned policy"
@@ -124,10 +125,18 @@ def farthest_run(
     return max(runs, key=lambda run: (run.reach > 1, not run.finished, run.reach))
 
 
-def proved_claim(safety: Safety, peak: float) -> Claim:
-    """For a signal within the proved amplitude, from a start inside the set."""
+def proved_claims(safety: Safety, peak: float, run: Excursion | None) -> list[Claim]:
+    """For a signal within the proved amplitude, from a start inside the set. A sampled plant comes with its `run`."""
     evidence = f"Its norm is at most {number(peak, 5)}, within the proved {number(safety.safe.amplitude, 5)}."
-    return Claim(_STAYS, "proved", evidence, True)
+    claim = Claim(_STAYS, "proved", evidence, True)
+    if run is None:
+        return [claim]
+    status: Status = "refuted" if run.reach > 1 else "tested" if run.finished else "undecided"
+    evidence = f"In simulation it goes {run.reach:.0%} of the way to the domain's edge."
+    itself = Claim(
+        "On the sampled plant itself, the state stays inside", status, evidence, True, "Use a smaller signal."
+    )
+    return [about_step_model(claim), itself]
 
 
 def simulated_claim(safety: Safety, peak: float, run: Excursion) -> Claim:

@@ -56,6 +56,14 @@ class QuadraticQ:
         return np.asarray(self.value(states)[:, 0] + (mean_slope * (inputs - mu)).sum(1))
 
 
+def curvature_powers(task: Task, features: Features) -> np.ndarray:
+    """The exponents of H's monomials: two degrees below the value's, and fewer where H would outgrow the rest."""
+    states, order = len(task.low), min((features.bases.degree or 4) - 2, 4)
+    while order and math.comb(len(task.r) + 1, 2) * math.comb(states + order, order) > 2 * features.size:
+        order -= 1
+    return np.array(list(exponents(states, order)))
+
+
 def _monomials(states: np.ndarray, powers: np.ndarray) -> np.ndarray:
     return np.asarray((states[:, None, :] ** powers).prod(2))
 
@@ -67,10 +75,7 @@ class Bellman(Equations):
         mixing = data.mixing
         super().__init__(task, features, Windows(data.states, data.inputs, mixing, -mixing))
         self.data, self._pairs = data, np.triu_indices(len(task.r))
-        states, order = len(task.low), min((features.bases.degree or 4) - 2, 4)
-        while order and len(self._pairs[0]) * math.comb(states + order, order) > 2 * features.size:
-            order -= 1
-        self._powers = np.array(list(exponents(states, order)))
+        self._powers = curvature_powers(task, features)
         self._shapes = _monomials(data.states, self._powers)
 
     @cached_property
