@@ -47,6 +47,7 @@ COMMANDS = {
     "verify": ["model.py"],
     "certify": ["model.py"],
     "compare": ["model.py"],
+    "explore": ["model.py"],
     "sweep": ["model.py", "--vary", "k=0:1", "--fresh", "--workers", "1"],
 }
 REGION = "region = wb.certify_region(plant, value, policy)"
@@ -62,6 +63,7 @@ CALLS = {
     "hjb_residual": "problem, value",
     "improved_policy": "problem, value",
     "check_solution": "problem, value",
+    "converse_plant": "cost - u**2, sp.ones(len(x), 1), inputs=[u], domain=domain",
     "random_problem": "len(x)",
     "certify_region": "plant, value, policy",
     "certify_suboptimality": "problem, value, policy",
@@ -70,6 +72,8 @@ CALLS = {
     "certify_controller": "problem, policy",
     "verify": "problem",
     "compare": "problem",
+    "design_signal": "problem",
+    "check_signal": "problem, {u: 0.1 * sp.sin(wb.t) + 0.1 * sp.sin(2.7 * wb.t)}",
     "sweep": "problem, policy, parameters={k: (0, 1)}, workers=1",
 }
 
