@@ -66,13 +66,14 @@ def establish(
         found = establish(model, problem and problem.on(model.plant), value, requirements, time_budget, stage, lyapunov)
         with stage("testing the sampled plant"):
             return case.carried_over(found, problem)
+    networked = any(law.has(sp.tanh) for law in loop.policy)  # each box then costs several times as much
     with stage("proving the region"):
         region = certify_region(
             plant,
             policy=case.policy,
             candidates=[function for function in (lyapunov, value) if function is not None],
             starts=requirements.starts,
-            time_budget=case.budget(bool(case.box), _QUICK * max(1, len(plant.x) / 2 - 1)),
+            time_budget=case.budget(bool(case.box), _QUICK * max(1, len(plant.x) / 2 - 1) * (3 if networked else 1)),
         )
         claims = [case.region_claim(region), *([case.starts_claim(region, case.box)] if case.box else [])]
     proved = None

@@ -26,7 +26,7 @@ from workbench.learn.task import Task
 from workbench.learn.windows import Windows
 from workbench.symbolic.bases import exponents
 
-_PUSH = 0.5
+_PUSH = 0.2  # small, because Q is quadratic in the input only nearby
 
 
 @dataclass(frozen=True, eq=False)
