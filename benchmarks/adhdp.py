@@ -23,16 +23,15 @@ GOAL = 0.002  # the excess cost that both must reach
 SEEDS = 5
 
 
-def with_scipy(method):
-    class Differenced(wb.ADHDP):
-        def train(self, objective, weights, steps):
-            def residuals(point):
-                return np.concatenate([*(term(point)[0] for term in objective.terms), objective.penalty**0.5 * point])
+class Differenced(wb.ADHDP):
+    """scipy's default method, which is its quickest here. `ftol` matches our rule for too little progress."""
 
-            found = least_squares(residuals, weights, method=method, ftol=3e-4, max_nfev=steps)
-            return Trained(found.x, float(np.linalg.norm(found.fun[: -len(weights)])))
+    def train(self, objective, weights, steps):
+        def residuals(point):
+            return np.concatenate([*(term(point)[0] for term in objective.terms), objective.penalty**0.5 * point])
 
-    return Differenced(**SETTINGS)
+        found = least_squares(residuals, weights, ftol=3e-4, max_nfev=steps)
+        return Trained(found.x, float(np.linalg.norm(found.fun[: -len(weights)])))
 
 
 def excess(learning, policy):
@@ -65,7 +64,7 @@ def beside_scipy():
     print(f"| Trainer | Time to within {GOAL:.1%} | Seeds that got there | Whole run | Worst excess | Ratio |")
     print("|---|---|---|---|---|---|")
     ours = None
-    trainers = {"workbench": wb.ADHDP(**SETTINGS), "scipy, trf": with_scipy("trf"), "scipy, lm": with_scipy("lm")}
+    trainers = {"workbench": wb.ADHDP(**SETTINGS), "scipy": Differenced(**SETTINGS)}
     for name, learner in trainers.items():
         seconds, reached, whole, last = np.array([to_goal(learner, seed) for seed in range(SEEDS)]).T
         ours = ours or seconds.mean()

@@ -1,5 +1,6 @@
 """The sampled oscillator of Zhao, Xia and Wang, "Model-free optimal control for affine nonlinear systems with
-convergence analysis". `workbench compare` redraws its Figs. 5 to 7: two initial policies end at the same controller.
+convergence analysis". `workbench compare` redraws its Figs. 5 to 7: two initial policies end at nearly the same
+controller. Their costs agree closely and their actions less so, as ten units fit this value only roughly.
 
 From the paper: 10 and 8 hidden units, 1000 transitions and ten iterations.
 

@@ -98,7 +98,9 @@ def tracking_page(result: Tracking) -> Page:
     blocks: list[Block] = [
         f"{learner.label} learned from the latest {learner.transitions} transitions of one probed trajectory, and "
         f"updated the running policy every {learner.renew} steps. At {number(result.changed_at)} s (grey), the "
-        f"plant changed to {assignment(result.change, result.change.values())}. No supervisor watched over it."
+        f"plant changed to {assignment(result.change, result.change.values())}. "
+        "A longer pause is a window that was recorded again, as the plant seemed to have changed. No supervisor "
+        "watched over the run."
     ]
     with chart(blocks, "The gains at rest. Dashes are LQR's for the plant as it then was.", "time (s)", "gain") as axes:
         for (j, k), colour in zip(list(np.ndindex(result.gains.shape[1:]))[:_SHOWN_GAINS], COLOURS):
@@ -108,7 +110,9 @@ def tracking_page(result: Tracking) -> Page:
         axes.axvline(result.changed_at, color="0.7")
     caption = "Cost above that LQR's. A gap is a policy that does not bring the plant to rest."
     with chart(blocks, caption, "time (s)", "excess cost (%)") as axes:
-        axes.plot(times, 100 * result.excess, marker="o", drawstyle="steps-post")
+        place = np.searchsorted(times, result.changed_at, side="right")
+        shares = np.insert(result.excess, place, result.frozen)
+        axes.plot(np.insert(times, place, result.changed_at), 100 * shares, marker="o", drawstyle="steps-post")
         axes.axvline(result.changed_at, color="0.7")
     shown = slice(None, None, 1 + len(result.trace.times) // 4000)
     for x, values in zip(plant.x[:_SHOWN_STATES], plant.unit.states(result.trace.states[shown]).T):

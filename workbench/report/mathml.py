@@ -54,6 +54,9 @@ def typeset(expression: Any) -> Markup:
     if isinstance(expression, sp.Min | sp.Max) and len(expression.args) == 2:
         limit, inner = sorted(expression.args, key=lambda argument: not argument.is_number)
         return Markup("{}({}, {})").format(type(expression).__name__.lower(), typeset(limit), typeset(inner))
+    constants = [term for term in sp.Add.make_args(expression) if term.is_number]
+    if len(constants) > 2:  # such as a network's resting units
+        expression += sp.N(sp.Add(*constants)) - sp.Add(*constants)
     terms = sorted(sp.Add.make_args(expression), key=lambda term: (_order(term), term.as_coeff_Mul()[1].sort_key()))
     pieces = [_math(terms[0])]
     for term in terms[1:_SHOWN_TERMS]:

@@ -20,7 +20,6 @@ from workbench.model.expressions import exact_number
 from workbench.model.text import assignment, text
 from workbench.model.vary import varied
 from workbench.report.page import Page, number
-from workbench.studies.performance import percent
 from workbench.studies.study import Claim, Stages, Study
 from workbench.studies.verification import model_record
 from workbench.studies.verify import check_seed, learner_settings, require_problem
@@ -104,7 +103,9 @@ class Tracking(Study):
 
 
 def _verdict(excess: float) -> str:
-    return f"costs at most {percent(excess)} more than LQR" if np.isfinite(excess) else "fails to bring it to rest"
+    if not np.isfinite(excess):
+        return "fails to bring it to rest"
+    return f"costs {abs(excess):.2%} {'less' if excess < 0 else 'more'} than LQR"
 
 
 def track(
