@@ -93,6 +93,8 @@ class Verification(Study):
             f"The verdict on {self.name} is: {self.verdict}.",
             *(c.statement + "." for c in self.sampling.claims()),
         ]
+        if self.plant.approximate:
+            remarks.append("The region is proved for the plant's step model, and only tested on the sampled plant.")
         return Controller(self.plant, self.policy, self.region, remarks)
 
     def attachments(self) -> dict[str, str | None]:
