@@ -7,7 +7,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import workbench as wb
-from workbench.certify.budget import Budget
+from workbench.certify.budget import Budget, Work
 from workbench.certify.search.samples import SampledLoop
 from workbench.certify.search.shape import Basis, Shape
 from workbench.model.text import text
@@ -173,3 +173,37 @@ def test_a_shape_matches_its_expression_and_its_slopes():
     assert sp.lambdify([x, y], shape.expression([x, y]))(*edge.T) == pytest.approx(1, abs=1e-5)
     moved = Shape(shape.basis, shape.frame, shape.weights + nudge)
     assert np.log(moved.radii(edge)) == pytest.approx(shape.swelling(edge) @ nudge, abs=1e-9)
+
+
+def test_a_tiny_budget_gives_a_region_over_parameter_ranges():
+    """The nominal Lyapunov equation's quadratic rises at a corner of these ranges."""
+    p, v, th, w, u, cart, rod = sp.symbols("p v th w u cart rod")
+    dynamics = {p: v, v: (u - th) / cart, th: w, w: (9.81 * sp.sin(th) - (u - th) / cart) / rod}
+    ranges = {cart: (0.8, 1.2), rod: (0.4, 0.6)}
+    domain = {p: (-2, 2), v: (-3, 3), th: (-0.6, 0.6), w: (-3, 3)}
+    plant = wb.Plant(dynamics, [u], domain=domain, parameters={cart: 1, rod: 0.5}, parameter_ranges=ranges)
+    law = p + 2.2 * v + 30 * th + 6.7 * w
+    region = wb.certify_region(plant, policy={u: law}, time_budget=0.01)
+    assert region.level > 0
+    form = np.array(sp.hessian(region.lyapunov, plant.states), float)
+    slopes = sp.Matrix(list(dynamics.values())).subs(u, law).jacobian(plant.states).subs(th, 0)
+    for mass in ranges[cart]:
+        for length in ranges[rod]:
+            change = form @ np.array(slopes.subs({cart: mass, rod: length}), float)
+            assert np.linalg.eigvalsh(change + change.T).max() < 0
+
+
+def test_ranges_that_no_quadratic_serves_are_named_as_the_cause():
+    x, y, k = sp.symbols("x y k")
+    ranges = {"parameters": {k: 1}, "parameter_ranges": {k: (0.3, 4)}}
+    plant = wb.Plant({x: y, y: -k * sp.sin(x) - y / 4}, domain={x: (-1, 1), y: (-1, 1)}, **ranges)
+    region = wb.certify_region(plant, time_budget=0.1)
+    assert region.level == 0
+    assert "Narrow the ranges" in region.reason
+
+
+def test_eight_states_with_sines_get_a_wide_region():
+    angles, speeds = sp.symbols("a:4"), sp.symbols("w:4")
+    rates = [-sp.sin(angles[k]) - speeds[k] + sp.sin(angles[k - 1] - angles[k]) / 4 for k in range(4)]
+    plant = wb.Plant(dict(zip(angles + speeds, [*speeds, *rates])), domain=dict.fromkeys(angles + speeds, (-1, 1)))
+    assert wb.certify_region(plant, time_budget=Work(2)).volume > 0.3 * np.pi**4 / 24

@@ -3,7 +3,7 @@
 import itertools
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -14,8 +14,11 @@ from workbench.certify.enclose.graph import walk
 from workbench.certify.enclose.program import Program
 from workbench.certify.landscape import Landscape
 
+FEW_STATES = 4  # up to this many, boxes usually finish, and sooner than a solver loads
+BOXED_STATES = 6  # beyond this many, boxes rarely prove more than the ball does
 _MOST_KINKS = 5
 _MOST_PIECES = 4096
+_FREE_PIECES = 64  # so many boxes of parameters are tried whatever the budget, so that there is some region
 
 
 @dataclass(frozen=True)
@@ -67,38 +70,61 @@ class _Trials:
     kinks: int
 
     def largest(self) -> Core:
-        room, found = self.landscape.room, Core()
-        radii = room * 0.25 ** np.arange(16)
-        pieces = self._pieces(radii[[6, 12]])
+        """Step down until a radius passes, then narrow the step. A costly program takes few radii at a time."""
+        room, found, ratio = self.landscape.room, Core(), 4.0
+        ladder = room / ratio ** np.arange(16)
+        pieces = self._pieces(ladder[[6, 12]], parameter_grid(self.landscape, 0))
         if pieces is None:
             return found
-        for ratio in (4.0, 4.0 ** (1 / 8), 1.0)[: 3 if pieces.shape[1] <= 16 else 2]:
-            verdicts, levels = self._test(radii, pieces)
-            passed = verdicts.all(1)
-            found = Core(float(radii[passed].max(initial=found.radius)), float(levels[passed].max(initial=found.level)))
-            if found.radius in (0, room):
+        elements, operations = self.program.cost(ball_order(self.landscape.variables))
+        cheap = elements * pieces.shape[1] * 2**self.kinks < 2000 * operations
+        for radii in np.split(ladder, [] if cheap else [1, 2, 3, 5, 8]):
+            found = found if found.level else self._best(found, radii, pieces)
+        while ratio > (1.03 if pieces.shape[1] <= 16 else 1.2) and 0 < found.radius < room:
+            ratio **= 1 / 8 if cheap else 1 / 2
+            steps = np.arange(-3, 8) if cheap else np.ones(1)
+            found = self._best(found, np.minimum(found.radius * ratio**steps, room), pieces)
+        if not (cheap or self.landscape.quadratic) and found.radius:
+            found = self._best(found, found.radius * np.array([0.5, 0.75]), pieces)
+        many = self.landscape.variables > max(self.landscape.states, FEW_STATES)
+        return replace(self, budget=self.budget.part(self.budget.left / 2))._split(found, pieces) if many else found
+
+    def _split(self, found: Core, pieces: np.ndarray) -> Core:
+        """Grow the ball by halving the boxes of parameters that hold it back."""
+        while 0 < found.radius < self.landscape.room and not self.budget.spent:
+            radii = np.minimum([1.3 * found.radius], self.landscape.room)
+            finer = self._pieces(radii, pieces)
+            larger = found if finer is None else self._best(found, radii, finer)
+            if finer is None or larger == found:
                 break
-            radii = np.minimum(found.radius * ratio ** (np.arange(-3, 8) / 8), room)
+            found, pieces = larger, finer
         return found
 
-    def _pieces(self, radii: np.ndarray) -> np.ndarray | None:
-        """Boxes that cover the parameter ranges, as centres over radii, on each of which some small ball passes."""
+    def _best(self, found: Core, radii: np.ndarray, pieces: np.ndarray) -> Core:
+        """Unless V is quadratic, the highest level may come from a smaller ball than the largest."""
+        verdicts, levels = self._test(radii, pieces)
+        passed = verdicts.all(1)
+        return Core(float(radii[passed].max(initial=found.radius)), float(levels[passed].max(initial=found.level)))
+
+    def _pieces(self, radii: np.ndarray, waiting: np.ndarray) -> np.ndarray | None:
+        """Boxes that cover the parameter ranges, as centres over radii, on each of which one of the radii passes."""
         count = self.landscape.variables - self.landscape.states
-        waiting, done = parameter_grid(self.landscape, 0), []
+        done: list[np.ndarray] = []
         if not count:
             return waiting
-        for k in itertools.cycle(range(count)):
+        while True:
             passed = self._test(radii, waiting)[0].any(0)
             done.append(waiting[:, passed])
             waiting = waiting[:, ~passed]
-            if not 0 < waiting.shape[1] <= _MOST_PIECES or waiting[count + k, 0] < 1e-4 or self.budget.spent:
+            most = _FREE_PIECES if self.budget.spent else _MOST_PIECES
+            if not 0 < waiting.shape[1] <= most or waiting[count:].max(0).min() < 1e-4:
                 break
             middles = waiting[:, :: waiting.shape[1] // 8 + 1] * np.repeat([[1], [0]], count, 0)
             if not self._test(radii, middles)[0].any(0).all():
                 break
-            waiting[count + k] /= 2
-            step = np.outer(np.arange(2 * count) == k, waiting[count + k])
-            waiting = np.hstack([waiting - step, waiting + step])
+            centre, radius = np.split(waiting, 2)
+            step = radius / 2 * (np.arange(count)[:, None] == radius.argmax(0))
+            waiting = np.block([[centre - step, centre + step], [radius - step, radius - step]])
         return None if waiting.size else np.hstack(done)
 
     def _test(self, radii: np.ndarray, pieces: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -107,7 +133,7 @@ class _Trials:
         lanes, (elements, operations) = np.indices(shape).reshape(3, -1), self.program.cost(order)
         passed, levels = np.zeros(lanes.shape[1], bool), np.zeros(lanes.shape[1])
         for start in range(0, len(passed), 128):
-            if start and self.budget.clock_left <= 0:
+            if start > 16 * _FREE_PIECES and self.budget.clock_left <= 0:
                 break
             radius, piece, way = lanes[:, start : start + 128]
             branches = [way >> k & 1 == 1 for k in range(self.kinks)]

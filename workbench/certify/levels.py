@@ -15,7 +15,7 @@ import numpy as np
 
 from workbench.certify import rays
 from workbench.certify.budget import Budget
-from workbench.certify.core import Core, prove_core
+from workbench.certify.core import BOXED_STATES, FEW_STATES, Core, prove_core
 from workbench.certify.enclose.cells import FLOOR, Boxes
 from workbench.certify.enclose.graph import Node
 from workbench.certify.enclose.program import Program
@@ -24,8 +24,6 @@ from workbench.certify.enclose.taylor import SLACK
 from workbench.certify.frontier import Frontier, power_of_two
 from workbench.certify.landscape import Landscape
 from workbench.certify.widen import widened
-
-_BOXED_STATES = 6  # beyond this many, boxes rarely prove more than the ball does
 
 
 @dataclass(frozen=True)
@@ -56,8 +54,10 @@ def largest_level(
     search = _Search(landscape, plain if landscape.quadratic else star, core, hits, tolerance, cap)
     if core.radius and core.level < search.goal():
         search.hits = rays.descend(landscape, search.program, hits, 4 + landscape.states)
-        if landscape.states > _BOXED_STATES:
-            search.core = core = widened(landscape, star, core, search.goal(), budget)
+        if landscape.states > FEW_STATES:
+            boxed = landscape.states <= BOXED_STATES
+            share = budget.part(budget.left / (1 + boxed))
+            search.core = core = widened(landscape, star, core, search.goal(), share, by_squares=not boxed)
     if not core.radius or core.level >= search.goal():
         return Level(
             min(core.level, cap), core, search.hits, True, power_of_two(np.full(landscape.states, core.radius))
@@ -102,7 +102,7 @@ class _Search:
         self.normals = np.vstack([landscape.normals, np.eye(states), -np.eye(states)])
         self.limits = np.concatenate([landscape.limits, np.tile(radius[:states], 2)])
         frontier = Frontier(radius, landscape.weights(radius), self.program, budget)
-        least = self.core.level / 2 if states > _BOXED_STATES else -np.inf
+        least = self.core.level / 2 if states > BOXED_STATES else -np.inf
         level = max(frontier.refine(self._judge, self.goal, least), min(self.core.level, self.cap))
         return Level(float(level), self.core, self.hits, frontier.finished, radius[:states], self.star, frontier.count)
 

@@ -11,6 +11,7 @@ import sympy as sp
 from workbench import progress
 from workbench.certify.attraction import Unprovable, region_of, survey
 from workbench.certify.budget import Budget
+from workbench.certify.core import FEW_STATES
 from workbench.certify.enclose.cells import Boxes
 from workbench.certify.enclose.graph import Node
 from workbench.certify.enclose.program import Frame, Program
@@ -27,8 +28,6 @@ from workbench.model import Plant
 AUTO, INTERVALS, SQUARES = METHODS = ("auto", "intervals", "sums-of-squares")
 
 _SOLVER_IMPORT = 0.6  # seconds
-# Up to this many states intervals usually finish, and sooner than the solver loads.
-_FEW_STATES = 4
 
 
 @dataclass(frozen=True)
@@ -75,7 +74,7 @@ class Prover:
         polynomials = self._polynomials(lyapunov, budget)
         if polynomials is None:
             return described(by_intervals(budget))
-        few = landscape.states <= _FEW_STATES and self.method == AUTO
+        few = landscape.states <= FEW_STATES and self.method == AUTO
         turn = budget.part(few * min(budget.left / 3, 1.0 if landscape.quadratic else 10.0))
         first = by_intervals(turn)
         if self.method == AUTO and self._is_tight(first):

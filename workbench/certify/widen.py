@@ -25,14 +25,16 @@ _MOST_TERMS = 8000
 _SOLVER_SECONDS = 2.0  # with less than this left, the solver is not worth loading
 
 
-def widened(landscape: Landscape, program: Program, core: Core, goal: float, budget: Budget) -> Core:
+def widened(landscape: Landscape, program: Program, core: Core, goal: float, budget: Budget, by_squares: bool) -> Core:
     """A larger ball than `prove_core` found, by growing it until a proof fails and then bisecting."""
     variables, grid = landscape.variables, parameter_grid(landscape, 4)
     affordable = (k for k in range(7) if math.comb(variables + k, k) <= _MOST_TERMS)
-    order = max(k for k in affordable if k <= ball_order(variables) or _seconds(program, k) < budget.left / 20)
-    solver = budget.left > _SOLVER_SECONDS and not landscape.loop.ranges and order >= 4
+    order = max(k for k in affordable if k <= ball_order(variables) or _seconds(program, k) < budget.left / 8)
+    solver = by_squares and budget.left > _SOLVER_SECONDS and not landscape.loop.ranges and order >= 4
+    if not solver and order == ball_order(variables):
+        return core
     failed = min(landscape.room, 2 * math.sqrt(goal / landscape.curvature))
-    while core.level < goal and core.radius < 0.99 * failed and not budget.spent:
+    while core.level < goal and core.radius < 0.98 * failed and not budget.spent:
         radius = min(1.4 * core.radius, math.sqrt(core.radius * failed))
         balls = balls_over(landscape, np.full(grid.shape[1], radius), grid, order)
         height, *conditions = program.over(balls)

@@ -66,14 +66,13 @@ def establish(
         found = establish(model, problem and problem.on(model.plant), value, requirements, time_budget, stage, lyapunov)
         with stage("testing the sampled plant"):
             return case.carried_over(found, problem)
-    networked = any(law.has(sp.tanh) for law in loop.policy)  # each box then costs several times as much
     with stage("proving the region"):
         region = certify_region(
             plant,
             policy=case.policy,
             candidates=[function for function in (lyapunov, value) if function is not None],
             starts=requirements.starts,
-            time_budget=case.budget(bool(case.box), _QUICK * max(1, len(plant.x) / 2 - 1) * (3 if networked else 1)),
+            time_budget=case.budget(bool(case.box), _usual_seconds(loop)),
         )
         claims = [case.region_claim(region), *([case.starts_claim(region, case.box)] if case.box else [])]
     proved = None
@@ -83,6 +82,12 @@ def establish(
             claims.append(case.cost_claim(problem, gap))
         proved = gap if gap.level else None
     return Guarantees(region, proved, case.box, tuple(claims), tuple(case.witnesses))
+
+
+def _usual_seconds(loop: ClosedLoop) -> float:
+    """The default budget for a region. Each box costs more with more states, with ranges, and under a network."""
+    size = max((len(loop.plant.x) / 2 - 1) * (1 + len(loop.plant.parameter_ranges)), 1)
+    return _QUICK * min(size, 10) * (3 if any(law.has(sp.tanh) for law in loop.policy) else 1)
 
 
 class _Case:

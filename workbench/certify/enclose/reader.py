@@ -1,6 +1,7 @@
 """Read exact sympy expressions into the prover's graph."""
 
-from collections.abc import Callable, Mapping
+from collections import defaultdict
+from collections.abc import Callable, Mapping, Sequence
 from fractions import Fraction
 from functools import reduce
 
@@ -38,7 +39,7 @@ class Reader:
         if expression.is_number:
             return algebra.number(expression)
         if expression.is_Add:
-            return algebra.sum(map(self, arguments))
+            return self._sum(arguments)
         if expression.is_Mul:
             return algebra.product(*map(self, arguments))
         if expression.is_Pow:
@@ -49,6 +50,15 @@ class Reader:
             undefined = Node("function", (algebra.zero,), elementary.RECIPROCAL)
             return reduce(lambda rest, piece: self._branch(piece[1], self(piece[0]), rest), arguments[::-1], undefined)
         return self._function(type(expression).__name__, [self(argument) for argument in arguments])
+
+    def _sum(self, terms: Sequence[sp.Expr]) -> Node:
+        """Terms that differ only in a polynomial factor become one product, which is far cheaper and tighter."""
+        algebra, cofactors = self.algebra, defaultdict(list)
+        for term in terms:
+            factors = [self(factor) for factor in sp.Mul.make_args(term)]
+            others = tuple(factor for factor in factors if factor.polynomial is None)
+            cofactors[others].append(algebra.product(*[f for f in factors if f not in others] or [algebra.number(1)]))
+        return algebra.sum(algebra.product(algebra.sum(group), *others) for others, group in cofactors.items())
 
     def _function(self, name: str, arguments: list[Node]) -> Node:
         algebra = self.algebra

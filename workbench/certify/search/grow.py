@@ -21,8 +21,7 @@ _PATIENCE = 9
 @np.errstate(all="ignore")
 def fitted(form: np.ndarray, loop: SampledLoop) -> Shape:
     """The ellipsoid of a positive definite form, about as large as the box and the samples allow."""
-    room = np.minimum(-loop.low, loop.high) ** 2 / np.diag(np.linalg.inv(form))
-    shape = Shape.ellipsoid(form / room.min())
+    shape = Shape.ellipsoid(form * (loop.walls @ np.linalg.inv(form) * loop.walls).sum(1).max())
     for _ in range(4):
         level = sampled_level(shape, loop, survey(shape, loop, np.random.default_rng(0)))
         shape = shape.at_level(level or 0.1).reframed()

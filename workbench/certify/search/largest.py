@@ -11,10 +11,12 @@ from workbench import progress
 from workbench.certify import rays
 from workbench.certify.attraction import Unprovable, survey
 from workbench.certify.budget import Budget
+from workbench.certify.core import BOXED_STATES, FEW_STATES
 from workbench.certify.enclose.program import Program
 from workbench.certify.landscape import Landscape
 from workbench.certify.prover import Prover
 from workbench.certify.results import Region
+from workbench.certify.search.common import common_form
 from workbench.certify.search.grow import fitted, grow, merit
 from workbench.certify.search.marginal import marginal_forms
 from workbench.certify.search.measure import ball_volume, level_to_hold, volume
@@ -94,6 +96,7 @@ class _Search:
             self.starts = points[points.any(1)]
         self.entries: list[_Entry] = []
         self.obstacle = ""
+        self._forms: list[np.ndarray] = []
 
     def _worth(self, landscape: Landscape | None, level: float) -> _Worth:
         if landscape is None or not level > 0:
@@ -107,6 +110,9 @@ class _Search:
             landscape = survey(loop, function)[1]
         except Unprovable:
             return entry
+        if landscape.curvature:
+            whiten = np.linalg.inv(landscape.frame.matrix[: self.size, : self.size])
+            self._forms.append(whiten.T @ whiten)
         program = Program(landscape.frame, [landscape.function, loop.change(landscape.function, landscape.gradient)])
         hits = rays.failures(landscape, program, rays.directions(landscape, 32 * self.size), 2)
         return replace(entry, hope=self._worth(landscape, hits.levels.min()))
@@ -144,7 +150,7 @@ class _Search:
 
     def propose(self) -> None:
         """Offer functions of the search's own. The first is offered however little time is left."""
-        unit, loop = self.unit, SampledLoop(self.prover.loop)
+        unit, loop = self.unit, SampledLoop(self.prover.loop, cautious=self.size > FEW_STATES)
         if loop.decay < 0 or self.prover.loop.moving_parameters:
             self._give_up(loop)
             return
@@ -152,16 +158,33 @@ class _Search:
             for form in marginal_forms(unit.z, loop.jacobians[0], unit.scale):
                 self.offer(unit.from_unit(form), self.budget.left / 2)
             return
-        plain, offered = fitted(loop.lyapunov_matrix(np.eye(self.size)), loop), len(self.entries)
-        if not self.budget.spent:
-            self._climb_degrees(plain, loop, self.starts)
-        if len(self.starts) and not (self.budget.spent or self.best().worth.holds_starts):
-            self._climb_degrees(plain, loop, self.starts[:0])
+        form = common_form(loop)
+        if form is None:
+            self.offer(unit.from_unit(sp.Add(*(z**2 for z in unit.z))), 0.0)
+            self.obstacle = "No one quadratic was found to decrease for every parameter value. Narrow the ranges."
+            return
+        if self.prover.loop.ranges:  # a thin margin would have to be proved on very many boxes of parameters
+            loop.margin = max(0.02, min(0.3, loop.share(form) / 2))
+        plain, offered = fitted(form, loop), len(self.entries)
+        self._grow(plain, loop)
         # A grown shape decreases only just, so where its proof fell short the plain one may prove more.
         tight = any(entry.is_tight for entry in self.entries[offered:])
         proved = max((entry.worth.volume for entry in self.entries), default=0.0)
         if not tight and proved < 2 * ball_volume(self.size) * math.exp(plain.log_volume()):
-            self._offer_shape(plain, self.budget.left / 3)
+            self._offer_shape(plain, self.budget.left / 2)
+
+    def _grow(self, plain: Shape, loop: SampledLoop) -> None:
+        """Start from the largest ellipsoid at hand, which in many states saves many rounds."""
+        seeds = [fitted(form, loop) for form in self._forms if self.size > 2 and loop.share(form) > 0]
+        seed = max([plain, *seeds], key=Shape.log_volume)
+        if not self.budget.spent:
+            self._climb_degrees(seed, loop, self.starts)
+        if FEW_STATES < self.size <= BOXED_STATES and self.budget.left > self.budget.seconds / 3 and not self.is_done():
+            bold = SampledLoop(self.prover.loop)
+            if bold.margin < loop.margin or len(bold.walls) < len(loop.walls):
+                self._climb_degrees(seed, bold, self.starts)
+        if len(self.starts) and not (self.budget.spent or self.best().worth.holds_starts):
+            self._climb_degrees(seed, loop, self.starts[:0])
 
     def _give_up(self, loop: SampledLoop) -> None:
         """No function can work, so offer a plain one for the prover to explain why."""

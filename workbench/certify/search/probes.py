@@ -10,8 +10,6 @@ import numpy as np
 from workbench.certify.search.samples import SampledLoop
 from workbench.certify.search.shape import Shape
 
-# V must fall at this share of the linearisation's slowest rate, which leaves a prover some room.
-MARGIN = 0.02
 # Along each ray, V must grow at least like this power of the radius, which keeps the set star-shaped.
 STEEPNESS = 0.3
 _SHELLS = np.array([0.005, 0.05, 0.15, 0.3, 0.45, 0.6, 0.72, 0.82, 0.9, 0.96, 1.0])
@@ -86,7 +84,7 @@ def sampled_level(shape: Shape, loop: SampledLoop, probes: Probes) -> float:
     """The level, up to 1, at which the probes' rays first leave the box, lose half of the margin, or level off."""
 
     def fails(points: np.ndarray) -> np.ndarray:
-        return np.asarray((growth(shape, loop, points) > -MARGIN / 2) | (shape.steepness(points) < STEEPNESS / 4))
+        return np.asarray((growth(shape, loop, points) > -loop.margin / 2) | (shape.steepness(points) < STEEPNESS / 4))
 
     points = probes.points
     failing = points[fails(points)]
@@ -100,10 +98,9 @@ def sampled_level(shape: Shape, loop: SampledLoop, probes: Probes) -> float:
 
 
 def _tips(shape: Shape, loop: SampledLoop, edge: np.ndarray) -> Probes:
-    """Where the set reaches furthest along each axis, both ways."""
+    """Where the set reaches furthest toward each wall."""
     if shape.basis.degree == 2:
-        rays = np.linalg.inv(shape.form)
-        return Probes.on_shells(shape, np.vstack([rays, -rays]), _SHELLS[-1:])
+        return Probes.on_shells(shape, loop.walls @ np.linalg.inv(shape.form), _SHELLS[-1:])
     furthest = edge[np.concatenate([edge.argmax(0), edge.argmin(0)])]
     return _climb(shape, loop.reach, Probes(furthest, np.ones(len(furthest))).in_ball(shape))
 

@@ -8,6 +8,7 @@ import itertools
 import numpy as np
 import scipy.linalg
 
+from workbench.certify.enclose.graph import walk
 from workbench.certify.enclose.program import Frame, Program
 from workbench.certify.loop import Loop
 from workbench.model.evaluate import spread
@@ -19,14 +20,21 @@ class SampledLoop:
     """z' = f(z), or the next z, on a box around the origin, at the middle and the corners of the parameter ranges.
 
     `decay` is the best rate -V'/V, or share lost in a step, that the linearisation allows for the worst parameters.
-    It is zero if the linearisation is marginal or does not exist.
+    It is zero if the linearisation is marginal or does not exist. V must fall at the share `margin` of that rate, which
+    leaves a prover some room, and its set must lie where `walls` z <= 1.
+
+    With `cautious`, the aim is a set that can be proved without boxes. No input clips in it, and unless sums of squares
+    apply the margin is wide.
     """
 
-    def __init__(self, loop: Loop) -> None:
+    def __init__(self, loop: Loop, cautious: bool = False) -> None:
         plant, ends = loop.plant, np.ones(len(loop.ranges))
         self.size, self.low, self.high, self.discrete = len(plant.x), plant.unit.low, plant.unit.high, bool(plant.dt)
         self._settings = np.vstack([0 * ends, *(corners(-ends, ends, _MOST_CORNERS) if loop.ranges else ())])
         self._rates = Program(Frame(loop.algebra), loop.rates)
+        polynomial = all(node.kind != "function" for node in walk(loop.rates))
+        self.margin = 0.3 if cautious and not polynomial else 0.02
+        self.walls = np.vstack([np.diag(1 / self.low), np.diag(1 / self.high), *(_clips(loop) if cautious else ())])
         self.jacobians = self._slopes(1e-6)
         decays = list(map(self._decay, self.jacobians))
         # A rate that depends on the step of the differences comes from terms of higher order.
@@ -68,14 +76,26 @@ class SampledLoop:
         a, transposed = self.jacobians, self.jacobians.transpose(0, 2, 1)
         return np.asarray(transposed @ form @ a - form if self.discrete else transposed @ form + form @ a)
 
+    def share(self, form: np.ndarray) -> float:
+        """The share of `decay` at which a positive definite `z' form z` falls along the worst linearisation."""
+        root = np.linalg.inv(np.linalg.cholesky(form))
+        return float(-np.linalg.eigvalsh(root @ self.linear_change(form) @ root.T).max() / self.decay)
+
     def reach(self, points: np.ndarray) -> np.ndarray:
-        """How far toward the box's edge each point lies, where 1 is on it."""
-        return np.asarray(np.maximum(points / self.high, points / self.low).max(-1))
+        """How far toward a wall each point lies, where 1 is on it."""
+        return np.asarray((points @ self.walls.T).max(-1))
 
     def is_odd(self) -> bool:
         """Whether the box and the sampled f are symmetric about the origin, so that an even V is enough."""
         points = spread(self.low, self.high, 40)
         return bool(np.allclose(self.low, -self.high) and np.allclose(self(points), -self(-points), equal_nan=True))
+
+
+def _clips(loop: Loop) -> list[np.ndarray]:
+    """The walls at which the linearised policy meets the input limits."""
+    unit = loop.plant.unit
+    rows = zip(np.nan_to_num(loop.jacobian(loop.efforts)), unit.input_low, unit.input_high) if loop.policy else ()
+    return [gain / limit for gain, *limits in rows for limit in limits if np.isfinite(limit) and gain.any()]
 
 
 def corners(low: np.ndarray, high: np.ndarray, most: int) -> np.ndarray:

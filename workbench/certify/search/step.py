@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from workbench.certify.search.probes import MARGIN, STEEPNESS, Probes, growth
+from workbench.certify.search.probes import STEEPNESS, Probes, growth
 from workbench.certify.search.samples import SampledLoop
 from workbench.certify.search.shape import Shape
 
@@ -76,8 +76,8 @@ def _relative_slacks(shape: Shape, loop: SampledLoop) -> np.ndarray:
     `z'Qz` is how much faster V falls along the linearisation than the margin asks, or than a rate that it does keep.
     """
     root = np.linalg.inv(np.linalg.cholesky(shape.form))
-    slowest = -np.linalg.eigvalsh(root @ loop.linear_change(shape.form) @ root.T).max()
-    rate = MARGIN * loop.decay
+    slowest = loop.share(shape.form) * loop.decay
+    rate = loop.margin * loop.decay
     rate = rate if slowest > 1.001 * rate else slowest - 0.1 * (2 * rate - slowest)
 
     def slack(form: np.ndarray) -> np.ndarray:
@@ -116,7 +116,9 @@ def _probe_limits(shape: Shape, loop: SampledLoop, probes: Probes) -> Limits:
     rates = changes @ shape.weights
     swelling = shape.swelling(probes.edge)
     outward = (rates - growth(shape, loop, points * (1 - 1e-5))) / 1e-5
-    limits = Limits(rates + MARGIN, changes - features / values * rates[:, None] + swelling * outward[:, None], owners)
+    limits = Limits(
+        rates + loop.margin, changes - features / values * rates[:, None] + swelling * outward[:, None], owners
+    )
     outer = owners[probes.shares > 0.999]
     limits += Limits(np.log(loop.reach(probes.edge[outer])), swelling[outer], outer)
     if shape.basis.degree > 2:
