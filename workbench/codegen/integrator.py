@@ -29,7 +29,6 @@ from workbench.codegen.stepper import (
 from workbench.codegen.taylor import MAX_SUMS, Taylor
 
 MAX_STEPS = 5_000_000  # for one start, beyond one for each output time
-_FIRST_BUDGET = 20_000
 
 
 @dataclass(frozen=True)
@@ -88,11 +87,13 @@ class Integrator:
         rest: float | np.ndarray = 0.0,
         scale: float | np.ndarray = 1.0,
         offset: float | np.ndarray = 0.0,
+        max_steps: int = MAX_STEPS,
     ) -> Flow:
         """Integrate from `times[0]`, with `held[start, k]` in force on the way to `times[k]`.
 
         Each step's error is at most `tolerance` times the state's length, or times 0.01 if that is more. A run ends
         early when its length passes `escape` or falls below `rest`. The result's `states` are `offset + scale x`.
+        A continuous run stalls after `max_steps` beyond one for each output time.
         """
         system, times = self._system, np.asarray(times, float)
         size, span = system.x.numel(), float(times[-1] - times[0])
@@ -106,7 +107,8 @@ class Integrator:
             raise ValueError(f"The system has {system.shared.numel()} shared values, and got {shared.shape}.")
         held = _compact(np.broadcast_to(held, (len(starts), len(times), system.held.numel())))
         batch = Batch(carry, times, held, shared, np.full(size, scale, float), np.full(size, offset, float))
-        states = self._finish(batch, self._first, round(span / self._dt) if self._dt else _FIRST_BUDGET)
+        first = min(max(max_steps // 250, 1000), max_steps)  # enough to tell a stiff run, and soon spent
+        states = self._finish(batch, self._first, round(span / self._dt) if self._dt else first, max_steps)
         status = carry[:, STATUS].astype(int)
         for lane, kept in zip(np.flatnonzero(status), self._outputs_reached(times, carry[status != 0, TIME])):
             states[lane, kept:] = np.nan
@@ -115,7 +117,9 @@ class Integrator:
     def _outputs_reached(self, times: np.ndarray, stops: np.ndarray) -> np.ndarray:
         return np.searchsorted(times, stops + (self._dt or 0) / 2, side="right")
 
-    def _finish(self, batch: Batch, stepper: Stepper, budget: int, reached: np.ndarray | None = None) -> np.ndarray:
+    def _finish(
+        self, batch: Batch, stepper: Stepper, budget: int, most: int, reached: np.ndarray | None = None
+    ) -> np.ndarray:
         """Advance the batch, and repeat the runs that need another stepper or more steps.
 
         A run gets more steps only while they take it beyond the time that it `reached` with fewer.
@@ -130,10 +134,10 @@ class Integrator:
         def repeat(runs: np.ndarray, stepper: Stepper, budget: int, reached: np.ndarray | None = None) -> None:
             again = batch[runs]
             again.carry[:] = initial[runs]
-            states[runs] = self._finish(again, stepper, budget, reached)
+            states[runs] = self._finish(again, stepper, budget, most, reached)
             carry[runs] = again.carry
 
-        spent = (carry[:, STATUS] == Status.STALLED) & (carry[:, BUDGET] <= 0) & (budget < MAX_STEPS)
+        spent = (carry[:, STATUS] == Status.STALLED) & (carry[:, BUDGET] <= 0)
         if isinstance(stepper, Taylor) and (doubted := carry[:, STATUS] == Status.NAN).any():
             repeat(doubted, self._explicit, budget)
         if spent.any() and stepper is not vars(self).get("_implicit") and (stiff := self._stiff(batch, spent)).any():
@@ -141,8 +145,8 @@ class Integrator:
             spent &= ~stiff
         if reached is not None:
             spent &= carry[:, TIME] - reached > 1e-3 * (batch.times[-1] - batch.times[0])
-        if spent.any():
-            repeat(spent, stepper, min(8 * budget, MAX_STEPS), carry[spent, TIME])
+        if spent.any() and budget < most:
+            repeat(spent, stepper, min(8 * budget, most), carry[spent, TIME])
         return states
 
     def _stiff(self, batch: Batch, among: np.ndarray) -> np.ndarray:

@@ -10,6 +10,7 @@ import numpy as np
 import sympy as sp
 
 from workbench.codegen import Flow, Graph, Integrator, Law, Status
+from workbench.codegen.integrator import MAX_STEPS
 from workbench.codegen.schemes import System
 from workbench.experiment.motion import formulas, motion
 from workbench.experiment.signal import Signal
@@ -42,6 +43,7 @@ class Rig:
         self.dt, self.states, self.inputs = plant.dt, len(plant.x), len(plant.u)
         self.input_low, self.input_high = plant.unit.input_low, plant.unit.input_high
         self.seconds, self._silence = 0.0, Signal((sp.S.Zero,) * self.inputs)
+        self.patience = 200_000
         self._loop, graph = _closed_loops(model, plant)
         values = {**plant.parameters, **(parameters or {})}
         self._constants, self._parameters = graph.values(values), {p: float(value) for p, value in values.items()}
@@ -82,6 +84,7 @@ class Rig:
         rest: np.ndarray | float = 0.0,
         scale: np.ndarray | float = 1.0,
         offset: np.ndarray | float = 0.0,
+        max_steps: int = MAX_STEPS,
     ) -> Flow:
         """Apply clip(policy + signal + push) from each start, where `pushes[start, k]` is held up to `times[k]`.
 
@@ -104,7 +107,16 @@ class Rig:
             held = np.broadcast_to(held, (len(starts), len(grid), self.inputs))
             held = np.concatenate([held, noise[:, np.searchsorted(times, grid)]], axis=2)
         flow = integrator.run(
-            starts, grid, shared, held, tolerance=tolerance, escape=escape, rest=rest, scale=scale, offset=offset
+            starts,
+            grid,
+            shared,
+            held,
+            tolerance=tolerance,
+            escape=escape,
+            rest=rest,
+            scale=scale,
+            offset=offset,
+            max_steps=max_steps,
         )
         self.seconds += float((flow.stop - times[0]).sum())
         if grid is times:
@@ -112,10 +124,13 @@ class Rig:
         return Flow(flow.states[:, np.searchsorted(grid, times)], flow.final, flow.status, flow.stop)
 
     def run_to_rest(self, policy: Law, starts: np.ndarray, times: np.ndarray, tolerance: float = 1e-7) -> Flow:
-        """Run each start until it is 10,000 times nearer to rest. One that strays 10 domains away has failed."""
+        """Run each start until it is 10,000 times nearer to rest.
+
+        One that strays four domains away has failed, and so has one that takes more steps than the rig's `patience`.
+        """
         rest = 1e-4 * np.linalg.norm(starts, axis=1) + 1e-150
-        escape = 10 * np.sqrt(self.states)
-        return self.run(policy, starts, times, tolerance=tolerance, escape=escape, rest=rest)
+        escape = 4 * np.sqrt(self.states)
+        return self.run(policy, starts, times, tolerance=tolerance, escape=escape, rest=rest, max_steps=self.patience)
 
     def settle(self, policy: Law, starts: np.ndarray, horizon: float, tolerance: float = 1e-7) -> Outcome:
         """The cost of running each start to rest."""

@@ -91,7 +91,8 @@ class Learner(ABC):
     Args:
         degree: of the polynomial value basis. Default: the problem's own basis, or the degree that does best.
         iterations: run exactly this many. Default: until the change is below `tolerance`.
-        tolerance: the relative change of policy and value that counts as converged.
+        tolerance: the relative change of policy and value that counts as converged. So does a thousandth of the
+            fit's own residual.
         window: the length of one window in seconds.
         windows: how many windows one recording has.
         signal: the probing signal, as a Signal, a CSV file or input -> expression in `wb.t`.

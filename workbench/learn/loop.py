@@ -13,6 +13,7 @@ from workbench.learn.regression import LearningError
 from workbench.learn.survey import Score
 
 MAX_ITERATIONS = 80
+_NEGLIGIBLE = 1e-3  # a change this far below the fit's own residual has converged
 _EXACT = 1e-9
 _KEPT_POINTS = 1500
 
@@ -36,7 +37,7 @@ class Attempt:
     trace: tuple[Stretch, ...] = ()
     decisions: tuple[Decision, ...] = ()
     score: Score | None = None
-    radius: float = 1.0  # the share of the domain that the data were drawn from
+    radius: float = 1.0  # how far the data were pulled toward rest, where 1 is not at all
     start: Function | None = None
 
     @property
@@ -90,7 +91,7 @@ def iterate(learner: Learner, trial: Trial, policy: Function) -> Attempt:
         if stalling and np.vdot(after - before, before - earlier(points)) < 0:
             share = max(share / 2, 0.125)
         history.append(Iteration(replace(update, points=points), change, trial.data_seconds - began))
-        settled = update.final and change <= learner.tolerance
+        settled = update.final and change <= max(learner.tolerance, _NEGLIGIBLE * update.fit.residual)
         failure = (
             None if settled else f"It did not converge: the change was still {change:.1g} after {count} iterations."
         )
@@ -107,9 +108,9 @@ def _relative(new: np.ndarray, old: np.ndarray, floor: np.ndarray | float = 0.0)
 
 
 def _is_stuck(history: list[Iteration]) -> bool:
-    """Whether twenty more iterations have failed to halve the change."""
+    """Whether a dozen more iterations have failed to halve the change."""
     changes = [iteration.change for iteration in history if iteration.update.final]
-    return len(changes) > 24 and min(changes[-20:]) > 0.5 * min(changes[:-20])
+    return len(changes) > 20 and min(changes[-12:]) > 0.5 * min(changes[:-12])
 
 
 def _toward(old: Function, new: Function, share: float) -> Function:

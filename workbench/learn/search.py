@@ -25,6 +25,7 @@ _SAME_COST = 2e-4  # a richer basis must save this share of the cost, more at hi
 _WORTH_GOING_ON = 1e-3
 _GOOD_FIT = 1e-3
 _CHEAP_BASIS = 100
+_WORK = 4e9  # iterations times the cube of the number of weights: about five seconds
 
 
 @dataclass(frozen=True)
@@ -167,9 +168,10 @@ class _Search:
         for degree, following in zip(degrees, [*degrees[1:], None]):
             ratio, lead = _ratio(self.best), _ratio(self.guide)
             attempt = self.attempt(degree, 1.0)
-            if attempt.score and attempt.score.ratio_if_mended < ratio * (1 - _WORTH_GOING_ON) and not self.is_online:
+            mendable = attempt.score and attempt.score.ratio_if_mended < ratio * (1 - _WORTH_GOING_ON)
+            if mendable and not self.is_online and self._affords(degree):
                 attempt = self.attempt(degree, 1.0, plenty=2)
-            if following is None or (self.best and self.best.exact):
+            if following is None or not attempt.iterations or (self.best and self.best.exact):
                 return
             cheap = following <= 8 and self.task.features(following).phi.size <= _CHEAP_BASIS
             sharpening = attempt.residual < residual / 3 and (cheap or residual == np.inf)
@@ -178,11 +180,16 @@ class _Search:
             idle = 0 if sharpening or paid else idle + 1
             residual = attempt.residual
             patience = 1 if residual < 10 * _GOOD_FIT else 3 if self.best else 6
-            if idle >= patience:
+            if idle >= patience or (degree != degrees[0] and not self._affords(following)):
                 return
 
+    def _affords(self, degree: int | None) -> bool:
+        """Whether ten more iterations at this degree fit the budget, which doubles while nothing is acceptable."""
+        spent = sum(len(attempt.iterations) * attempt.features.size**3 for attempt in self.attempts)
+        return spent + 10 * self.task.features(degree).size ** 3 <= _WORK * (1 if self.best else 2)
+
     def attempt(self, degree: int | None, radius: float, plenty: int = 1) -> Attempt:
-        """Learn on one basis, with data from within `radius` of the domain, and judge the outcome."""
+        """Learn on one basis, with data from `radius` times where the guide works, and judge the outcome."""
         task, guide = self.task, self.guide
         features, policy = task.features(degree), guide.last.policy if guide else task.start
         count = plenty * self.learner.site_count(features)

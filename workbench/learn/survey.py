@@ -11,6 +11,7 @@ from workbench.model.unit import reach
 
 _ROAM = 1.5  # a run counts only if it stays this near, where 1 is the domain's edge
 _JUDGED_STARTS = 256
+_MARGIN = 0.9  # keeps judged starts off the edge of the reference's basin, where any change at all would lose some
 _LOST = 3.0  # the cost ratio charged for a start that is not brought to rest
 
 
@@ -86,10 +87,11 @@ def find_sites(task: Task, policy: Function, count: int, radius: float, rng: np.
     starts = draw(task.low, task.high, count, rng)
     starts[1::2] = task.low + (task.high - task.low) * rng.beta(0.5, 0.5, starts[1::2].shape)  # fits fray at the faces
     starts[::8] *= 10 ** rng.uniform(-2.5, 0, (len(starts[::8]), 1))  # these pin the gain at the equilibrium
-    starts *= radius
     paths = homeward_paths(task, policy, starts, rng)
+    if radius < 1 and len(paths):
+        paths = homeward_paths(task, policy, radius * paths[:, 0], rng)
     if len(paths) < count / 2:
-        return Sites.at(min(1, 0.1 / radius) * starts)
+        return Sites.at(min(radius, 0.1) * starts)
     lengths = np.cumsum(np.nan_to_num(np.linalg.norm(np.diff(paths, axis=1), axis=2)), axis=1)
     runs, share = np.arange(len(paths)), rng.random((len(paths), 1))
     legs = (lengths < rng.random((len(paths), 1)) * lengths[:, -1:]).sum(1)
@@ -108,7 +110,8 @@ class Judge:
 
     def __init__(self, task: Task, reference: Function, rng: np.random.Generator) -> None:
         self._task = task
-        starts = homeward_paths(task, reference, draw(task.low, task.high, _JUDGED_STARTS, rng), rng)[:, 0]
+        drawn = draw(task.low, task.high, _JUDGED_STARTS, rng)
+        starts = _MARGIN * homeward_paths(task, reference, drawn / _MARGIN, rng)[:, 0]
         costs = self._costs(reference, starts)
         self.starts, self.costs = starts[np.isfinite(costs)], costs[np.isfinite(costs)]
 

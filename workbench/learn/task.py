@@ -118,14 +118,16 @@ def _whole_task(problem: Problem) -> Task:
     )
     features = cache(lambda degree: Features(problem, family[degree]))
     greedy = cache(lambda features: features.greedy(gain, exact_gain))
+    rig, scales = Rig(problem), _scales(problem, drift, gain, start)
+    rig.patience = int(np.clip(scales.rate * scales.horizon / 2, 1000, rig.patience))  # bad policies chatter for ever
     return Task(
-        rig=Rig(problem),
+        rig=rig,
         state_cost=Law.of(unit.z, [unit.to_unit(problem.state_cost)]),
         r=problem.r,
         low=unit.low,
         high=unit.high,
         start=start,
-        scales=_scales(problem, drift, gain, start),
+        scales=scales,
         degrees=family.degrees(),
         features=features,
         coordinates=tuple(map(unit.from_unit, unit.z)),

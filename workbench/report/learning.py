@@ -64,7 +64,7 @@ def _attempts(learning: Learning) -> Table:
         fit = attempt.last.fit.residual if attempt.iterations else np.nan
         ratio = number(score.ratio, 5) if score and not score.lost else "–"
         basis = learning.learner.basis(learning.task, features)
-        basis += f", within {attempt.radius:.1%} of the domain" if attempt.radius < 1 else ""
+        basis += f", data {1 / attempt.radius:.0f} times nearer to rest" if attempt.radius < 1 else ""
         rows.append(
             [
                 basis,

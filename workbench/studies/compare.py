@@ -7,11 +7,11 @@ from typing import Any
 import numpy as np
 
 from workbench.errors import InputError
-from workbench.experiment import Rig
 from workbench.experiment.simulation import read_states
 from workbench.learn import Learner, Learning, learn
 from workbench.learn.learner import choose
 from workbench.learn.survey import draw
+from workbench.learn.task import make_task
 from workbench.model import Problem
 from workbench.model.text import text
 from workbench.report.page import Page
@@ -87,7 +87,7 @@ def compare(
     """
     require_problem(problem, "compare")
     check_seed(seed)
-    stage, rig, unit = Stages(), Rig(problem), problem.plant.unit
+    stage, rig, unit = Stages(), make_task(problem).rig, problem.plant.unit
     shown = None if shown_state is None else unit.points(read_states(problem.plant, shown_state, "shown_state")[0])
     results: dict[str, Learning] = {}
     claims = []
