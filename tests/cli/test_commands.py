@@ -114,9 +114,13 @@ def test_an_interrupted_run_leaves_the_previous_report_whole(monkeypatch):
     def interrupt(*_, **__):
         raise KeyboardInterrupt
 
-    for owner, name in ((Page, "html"), (Path, "write_text")):
+    def half_written(_):
+        yield "<html>"
+        raise KeyboardInterrupt
+
+    for html in (interrupt, half_written):
         with monkeypatch.context() as patch:
-            patch.setattr(owner, name, interrupt)
+            patch.setattr(Page, "html", html)
             assert run(["verify", "model.py", "--seed", "1"]) == 130
         assert written() == before
 

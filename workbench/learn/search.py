@@ -19,6 +19,7 @@ from workbench.learn.survey import Judge, Score, Sites, draw, find_sites
 from workbench.learn.task import Task, make_task
 from workbench.model import Problem
 from workbench.model.modes import growth, pole_text, undamped
+from workbench.symbolic.bases import LINEAR
 from workbench.symbolic.lqr import closed_loop_matrix, is_linear_quadratic, starting_policy
 
 _SAME_COST = 2e-4  # a richer basis must save this share of the cost, more at high degrees, or else fit far better
@@ -85,9 +86,10 @@ def learn(problem: Problem, learner: Learner, seed: int = 0, rig: Rig | None = N
     if not (judged_by_start := search.judge is not None):
         search.attempt(degrees[0], 0.1)
     search.climb(degrees)
-    for radius in () if search.is_online else (0.3, 0.05, 0.005):
+    plainest = LINEAR if degrees[0] == 2 and not problem.policy_basis else degrees[0]
+    for degree, radius in () if search.is_online else ((degrees[0], 0.3), (degrees[0], 0.05), (plainest, 0.001)):
         if search.best is None or search.best.failure:
-            search.attempt(degrees[0], radius)
+            search.attempt(degree, radius)
     chosen, policy, failure = search.outcome()
     data = sum(iteration.plant_seconds for attempt in search.attempts for iteration in attempt.iterations)
     return Learning(

@@ -18,6 +18,7 @@ from workbench.model.text import text
 from workbench.symbolic.symmetry import sign_symmetries
 
 MAX_DEGREE = 24
+LINEAR = 1  # in place of a degree: a quadratic value, and an actor that is linear whatever g is
 _AUTOMATIC_SIZE = 460  # the largest value basis that is tried unasked
 
 
@@ -72,6 +73,9 @@ class BasisFamily:
 
     def _build(self, degree: int | None) -> Bases:
         inputs = range(len(self._plant.u))
+        if degree == LINEAR:
+            owner = tuple(j for j in inputs for _ in self._offsets)
+            return Bases(self[2].value, tuple(self._offsets) * len(inputs), owner, 2)
         if degree is None:
             value = self._problem.value_basis or ()
             slopes = [[term for function in value for term in self._shapes(function.diff(x))] for x in self._plant.x]
