@@ -23,7 +23,7 @@ _PUBLIC = {
     "model.linear": ["linear_plant", "quadratic_cost"],
     "model.unmodelled": ["UnmodelledProblem"],
     "studies.controller": ["Controller"],
-    "studies.logs": ["LogStudy"],
+    "studies.log_study": ["LogStudy"],
     "model.sampled": ["sample", "step_model"],
     "model.requirements": ["Requirements"],
     "studies.compare": ["Comparison", "compare"],

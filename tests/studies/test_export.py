@@ -7,7 +7,7 @@ import sympy as sp
 
 import workbench as wb
 
-x, u = sp.symbols("x u")
+x, y, u = sp.symbols("x y u")
 POINTER = np.ctypeslib.ndpointer(float)
 
 
@@ -49,6 +49,35 @@ def test_another_piece_of_the_level_set_is_not_the_region(lyapunov):
     plant = wb.Plant({x: u}, [u], domain={x: (-1, 3)})
     controller = wb.Controller(plant, {u: -x}, wb.certify_region(plant, lyapunov, {u: -x}))
     assert controller.in_region([[0], [-0.3], [0.9], [1.9], [2], [-1.5]]).tolist() == [True] * 3 + [False] * 3
+
+
+@pytest.mark.parametrize(
+    "bowl",
+    [
+        x**2 + y**2,
+        2 - sp.cos(x) - sp.cos(y) + sp.sin(x * y) / 4,
+        sp.log(sp.cosh(x)) + sp.sqrt(1 + y**2) - 1 + sp.tan(x / 2) ** 2,
+        abs(x) ** 3 + sp.Max(y, 0) ** 2 + y * sp.atan(y) + (2**x - 1) ** 2 / (1 + y**2),
+    ],
+)
+def test_a_thin_ridge_ends_the_region(bowl, tmp_path):
+    """Beyond the ridge the function is low again, and sampling the line would step over it."""
+    lyapunov = bowl + 50 * x**2 * sp.exp(-1e6 * (x - 0.3) ** 2)
+    plant = wb.Plant({x: u, y: -y}, [u], domain={x: (-1, 1), y: (-1, 1)})
+    controller = wb.Controller(plant, {u: -x}, wb.Region(lyapunov, 0.4, 0.4))
+    library, states = compiled(controller, tmp_path), np.random.default_rng(0).uniform(-1, 1, (1000, 2))
+    inside, heights = controller.in_region(states), sp.lambdify((x, y), bowl)(*states.T)
+    assert not (inside & ((heights > 0.4) | (states[:, 0] > 0.3))).any()
+    assert inside[(heights < 0.39) & (states[:, 0] < 0.28)].all()
+    assert inside.tolist() == [bool(library.controller_in_region(state)) for state in states]
+
+
+def test_a_function_that_cannot_be_bounded_gets_no_test_of_its_region():
+    plant = wb.Plant({x: u}, [u], domain={x: (-1, 1)})
+    controller = wb.Controller(plant, {u: -x}, wb.Region(sp.Piecewise((x**2, x > 0), (2 * x**2, True)), 0.5, 0.5))
+    assert "in_region" not in controller.to_c()["controller.h"]
+    with pytest.raises(wb.InputError, match="cannot bound"):
+        controller.in_region([0])
 
 
 def test_sample_period_of_an_integrator():

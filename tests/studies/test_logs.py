@@ -43,7 +43,7 @@ def test_gain_and_noise(share, bound):
     assert gain_error(study) < bound
     assert list(study.noise.values()) == pytest.approx(share * LOG[:, 1:5].std(0), rel=0.1, abs=1e-6)
     assert not study.offsets
-    assert not study.agreement.declared.contradicts
+    assert study.agreement.declared.explains
 
 
 @pytest.mark.parametrize(("column", "offset"), [("u", 0.2), ("th", 0.01), ("v", -0.05)])
@@ -71,15 +71,69 @@ def test_noise_that_the_running_controller_fed_back_is_seen():
     assert gain_error(study) < 5e-3
 
 
-def test_error_bars_cover_the_truth_as_often_as_they_claim():
-    rows, columns = np.triu_indices(4)
+def misses(rows, step, noise, seeds):
+    """Each weight's error over its error bar."""
     squares = sp.symbols(NAMES[1:5])
-    truth = {f"{squares[i] * squares[j]} in V": P[i, j] * (2 - (i == j)) for i, j in zip(rows, columns)}
+    truth = {f"{squares[i] * squares[j]} in V": P[i, j] * (2 - (i == j)) for i, j in zip(*np.triu_indices(4))}
     truth |= {f"{name} in u": -gain for name, gain in zip(NAMES[1:], K[0])}
-    logs = (noisy(cart_pole_log(3000, 0.01, seed), 0.02, 4, seed) for seed in range(40))
-    misses = np.array([[abs(w.value - truth[w.name]) / w.error for w in studied(log).weights] for log in logs])
-    assert 0.9 <= np.mean(misses <= 1) <= 0.99
-    assert 0.58 <= np.mean(misses <= 1 / 1.96) <= 0.8
+    logs = (noisy(cart_pole_log(rows, step, seed), noise, 4, seed) for seed in range(seeds))
+    return np.array([[abs(w.value - truth[w.name]) / w.error for w in studied(log).weights] for log in logs])
+
+
+def test_error_bars_cover_the_truth_as_often_as_they_claim():
+    found = misses(3000, 0.01, 0.02, 40)
+    assert 0.9 <= np.mean(found <= 1) <= 0.99
+    assert 0.58 <= np.mean(found <= 1 / 1.96) <= 0.8
+
+
+@pytest.mark.parametrize(
+    ("rows", "step", "noise"), [(3000, 0.05, 0), (40_000, 0.05, 0.01), (100_000, 0.02, 0.03), (120_000, 0.002, 1e-4)]
+)
+def test_error_bars_hold_where_a_small_bias_would_outweigh_the_scatter(rows, step, noise):
+    assert np.mean(misses(rows, step, noise, 4) <= 1) >= 0.9
+
+
+@pytest.mark.parametrize(("column", "rows", "size"), [(3, 1, 20), (4, 1, 0.5), (5, 1, 50), (1, 12, 1000), (5, 8, 30)])
+def test_glitches_are_left_out_and_reported(column, rows, size):
+    log = noisy(LOG, 0.01, 4)
+    for start in (700, 2345, 5000):
+        log[start : start + rows, column] += size * LOG[:, column].std()
+    study = studied(log)
+    assert gain_error(study) < 2e-3
+    assert study.agreement.declared.explains
+    assert "in 3 places, from data near t = 3." in study.notes[0]
+
+
+def slowly_logged(probe, every=20, **parameters):
+    """The controller runs every quarter of a millisecond."""
+    return linear_log(*cart_pole_matrices(**parameters), START, probe, 2.5e-4)[::every]
+
+
+SINES = np.sin(np.outer(2.5e-4 * np.arange(120_000), [0.7, 1.9, 4.3, 9.1, 13.7])).sum(1, keepdims=True) / 2
+
+
+@pytest.mark.parametrize("probe", [SINES, binary(120_000, 1, 2000), binary(120_000, 1, 1777)])
+def test_a_controller_faster_than_the_logger(probe):
+    study = studied(noisy(slowly_logged(probe), 0.003, 4))
+    assert study.agreement.declared.explains
+    assert gain_error(study) < 5e-3
+    assert "sample rate" in study.notes[0]
+    assert studied(noisy(slowly_logged(probe, cart=1.3), 0.003, 4)).verdict == "refuted"
+
+
+@pytest.mark.parametrize(("hold", "every"), [(13, 100), (2000, 200), (1777, 300), (173, 100)])
+def test_a_logger_that_is_far_too_slow_refutes_nothing(hold, every):
+    study = studied(slowly_logged(binary(400_000, 1, hold), every))
+    assert study.verdict == "undecided"
+    assert "sample rate" in " ".join(claim.evidence for claim in study.claims)
+
+
+def test_disturbances_refute_nothing():
+    pushes = binary(6000, 1, 7, 5)
+    log = linear_log(*cart_pole_matrices(), START, binary(6000, 1, 100) + pushes, 0.005)
+    log[:, 5:] -= pushes
+    misfit = studied(log).agreement.declared
+    assert not (misfit.explains or misfit.contradicts)
 
 
 def test_the_learner_ignores_the_model_and_the_log_corrects_it():
@@ -87,7 +141,7 @@ def test_the_learner_ignores_the_model_and_the_log_corrects_it():
     wrong, right = studied(log), studied(log, cart_pole(1.3, 0.4))
     assert pytest.approx(right.K, rel=1e-9) == wrong.K
     assert wrong.fitted_parameters == pytest.approx({"M": 1.3, "l": 0.4}, rel=3e-3)
-    assert not wrong.agreement.refitted.contradicts
+    assert wrong.agreement.refitted.explains
     assert (wrong.verdict, right.agreement.declared.contradicts) == ("refuted", False)
     assert studied(noisy(cart_pole_log(cart=1.03), 0.01, 4)).agreement.declared.contradicts
 
@@ -140,11 +194,25 @@ def test_a_nonlinear_basis_under_noise():
     assert study.controller(QUARTIC[:, 1:3]) == pytest.approx(-visited - 2 * visited**3, abs=0.03)
 
 
+def test_a_strongly_nonlinear_log_gives_the_optimal_gain():
+    def rates(x, y, u):
+        return [x + y - x * (x**2 + y**2), -x + y - y * (x**2 + y**2) + u]
+
+    probe, times = binary(8000, 1, 50) + binary(8000, 1, 135, 1), 0.01 * np.arange(8000)
+    log = nonlinear_log(lambda x, u: rates(*x, *u), lambda x: -x[None] @ [5, 3], probe, times, 2)
+    plant = wb.Plant(dict(zip(BOX, rates(x, y, u))), [u], domain=BOX)
+    study = studied(noisy(log, 0.01, 2), wb.Problem(plant, x**2 + y**2 + u**2))
+    gain = riccati(np.array([[1, 1], [-1, 1]]), np.array([[0], [1]]))[1]
+    assert study.relearned
+    assert gain_error(study, gain) < 0.01
+    assert (abs(study.K - gain) <= study.K_error).all()
+
+
 def test_no_model_gives_a_tested_controller(tmp_path):
     problem = wb.UnmodelledProblem(domain=BOX, inputs=[u], cost=QUARTIC_COST)
     result = wb.verify(problem, data=noisy(QUARTIC, 0.003, 2))
     assert result.controller([0.2, 0.5]) == pytest.approx([-0.75], abs=0.02)
-    assert result.verdict == "undecided"
+    assert (result.verdict, result.region.level, result.log.blame) == ("undecided", 0, None)
     assert "proved" not in {claim.status for claim in result.claims}
     result.write(tmp_path)
     assert json.loads((tmp_path / "result.json").read_text())["region"] is None
@@ -170,7 +238,7 @@ def unprobed():
 )
 def test_a_poor_log_gives_no_controller_and_names_the_cause(blame, log, tmp_path):
     result = wb.verify(PROBLEM, data=log)
-    assert (result.blame, result.policy) == (blame, None)
+    assert (result.log.blame, result.policy, result.controller) == (blame, None, None)
     assert result.verdict != "verified"
     assert blame in result.write(tmp_path).read_text()
 

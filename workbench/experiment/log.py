@@ -9,6 +9,7 @@ import numpy as np
 
 from workbench import progress
 from workbench.errors import InputError
+from workbench.experiment.glitches import wild_steps
 from workbench.experiment.table import Table, read_table
 from workbench.model import Plant
 from workbench.model.limits import check_size
@@ -40,6 +41,27 @@ class Log:
         """How many usable steps there are."""
         return int(np.count_nonzero(self.lengths))
 
+    @property
+    def switches(self) -> np.ndarray:
+        """How far the inputs moved from the start of each step to its end, or zero across a gap."""
+        return np.asarray(np.diff(self.inputs, axis=0) * (self.lengths[:-1, None] > 0))
+
+    @property
+    def jumps(self) -> np.ndarray:
+        """Which `switches` are far larger than those of the steps on either side."""
+        sizes = np.pad(abs(self.switches), ((1, 1), (0, 0)))
+        return np.asarray(sizes[1:-1] > 2 * np.maximum(sizes[:-2], sizes[2:]))
+
+    def under_continuous_feedback(self) -> "Log":
+        """With each step's mean input, if the inputs jumped only at rows and moved steadily in between."""
+        drift = np.pad(self.switches, ((0, 1), (0, 0)))
+        drift[:-1] = np.where(self.jumps, drift[1:], drift[:-1])
+        note = (
+            "The inputs were taken to move steadily between rows, apart from their jumps, as only then does the "
+            "declared model explain the log. That is right for a controller that runs faster than the sample rate."
+        )
+        return replace(self, inputs=self.inputs + drift / 2, notes=(*self.notes, note))
+
     def part(self, start: int, stop: int) -> "Log":
         """The steps from sample `start` up to sample `stop`."""
         rows = slice(start, stop + 1)
@@ -63,11 +85,30 @@ def read_log(plant: Plant, data: Any, columns: Mapping[Any, str] | None = None) 
     labels = [f"data[{k}]" if several else "data" for k in range(len(sources))]
     runs = [_run(plant, read_table(source, names, columns, label)) for source, label in zip(sources, labels)]
     check_size(sum(len(run.times) for run in runs) * len(names), MAX_LOG_VALUES, "numbers in the log", "Use a part.")
-    if len(runs) == 1:
-        return runs[0]
-    times, states, inputs, lengths = map(np.concatenate, zip(*((r.times, r.states, r.inputs, r.lengths) for r in runs)))
-    notes = tuple(note for run in runs for note in run.notes)
-    return Log(tuple(run.sources[0] for run in runs), times, states, inputs, lengths, bool(plant.dt), notes)
+    log = runs[0]
+    if len(runs) > 1:
+        parts = zip(*((run.times, run.states, run.inputs, run.lengths) for run in runs))
+        times, states, inputs, lengths = map(np.concatenate, parts)
+        notes = tuple(note for run in runs for note in run.notes)
+        log = Log(tuple(run.sources[0] for run in runs), times, states, inputs, lengths, bool(plant.dt), notes)
+    return _without_glitches(log, np.cumsum([len(run.times) for run in runs]))
+
+
+def _without_glitches(log: Log, ends: np.ndarray) -> Log:
+    """Each glitch becomes a gap. `ends` are the numbers of samples up to the end of each run."""
+    wild = wild_steps(log.states, log.inputs, log.lengths, log.discrete)
+    if not len(wild):
+        return log
+    lengths, count = log.lengths.copy(), 1 + int(np.sum(np.diff(wild) > 1))
+    lengths[wild] = 0
+    kept, first = (lengths > 0) | (np.roll(lengths, 1) > 0), wild[0] + 1
+    note = (
+        f"Wild samples, such as a logger's glitches, were left out: {len(wild)} steps in {count} "
+        f"place{'s' * (count > 1)}, from {log.sources[np.searchsorted(ends, wild[0], 'right')]} near "
+        f"t = {log.times[first]:.9g}."
+    )
+    samples = {name: getattr(log, name)[kept] for name in ("times", "states", "inputs")}
+    return replace(log, **samples, lengths=lengths[kept], notes=(*log.notes, note))
 
 
 def _is_row(item: Any) -> bool:
@@ -93,13 +134,15 @@ def _run(plant: Plant, table: Table) -> Log:
     held = np.append(np.diff(table.times), np.nan)
     pauses = _pauses(plant, table, held)
     known = ~(pauses | np.isnan(held + inputs.sum(1)))
-    held, inputs = np.where(known, held, 0), np.where(known[:, None], inputs, 0)
+    held, missing = np.where(known, held, 0), np.flatnonzero(np.isnan(inputs.sum(1)))
+    inputs[missing] = np.nan_to_num(inputs[missing - 1])  # held for no time, and only ends the step before
     kept = np.flatnonzero(~np.isnan(states.sum(1) + table.times))
     if len(kept) < 2:
         raise InputError(f"{table.place(-1)}: the log ends with {len(kept)} complete rows. Record a longer run.")
     if len(kept) < len(held):
         spans, counts = np.add.reduceat(held, kept), np.diff(kept, append=len(held) + _PAUSE)
-        inputs = np.add.reduceat(inputs * held[:, None], kept) / np.where(spans > 0, spans, 1)[:, None]
+        means = np.add.reduceat(inputs * held[:, None], kept) / np.where(spans > 0, spans, 1)[:, None]
+        inputs = np.where(spans[:, None] > 0, means, inputs[kept])
         held = spans * (np.logical_and.reduceat(known, kept) & (counts <= (1 if plant.dt else _PAUSE)))
         states = states[kept]
     lengths = (held > 0).astype(float) if plant.dt else held

@@ -39,31 +39,23 @@ class UnmodelledProblem:
     ) -> None:
         if not (isinstance(domain, Mapping) and domain and all(map(name_of, domain))):
             raise InputError("domain must be a dict from each state's sympy symbol to its range, such as {x: (-1, 1)}.")
-        self._plant: dict[str, Any] = {
-            "domain": domain,
-            "dt": dt,
-            "equilibrium": equilibrium,
-            "input_limits": input_limits,
-        }
-        self._bases: dict[str, Any] = {"value_basis": value_basis, "policy_basis": policy_basis}
-        self._states, self._inputs = list(domain), inputs
         given = (
             {name_of(key) or key: value for key, value in equilibrium.items()}
             if isinstance(equilibrium, Mapping)
             else {}
         )
         rest = [exact_number(given.get(name_of(x), 0), f"The resting value of {x}") for x in domain]
-        plant = self._with([value if dt else value - x for x, value in zip(domain, rest)])
+        plant = Plant(
+            {x: value if dt else value - x for x, value in zip(domain, rest)},
+            inputs,
+            domain=domain,
+            dt=dt,
+            equilibrium=equilibrium,
+            input_limits=input_limits,
+        )
         states = (((x - at) / max(at - low, high - at)) ** 2 for x, at, (low, high) in zip(plant.x, rest, plant.domain))
-        self._cost = sp.Add(*states, *((u - at) ** 2 for u, at in zip(plant.u, plant.u_rest))) if cost is None else cost
-        self.frame = Problem(plant, self._cost, **self._bases)
-
-    def _with(self, rates: Sequence[sp.Expr]) -> Plant:
-        return Plant(dict(zip(self._states, rates)), self._inputs, **self._plant)
-
-    def modelled(self, rates: Sequence[sp.Expr]) -> Problem:
-        """The same declaration with these dynamics."""
-        return Problem(self._with(rates), self._cost, **self._bases)
+        cost = sp.Add(*states, *((u - at) ** 2 for u, at in zip(plant.u, plant.u_rest))) if cost is None else cost
+        self.frame = Problem(plant, cost, value_basis=value_basis, policy_basis=policy_basis)
 
     def __repr__(self) -> str:
         return f"UnmodelledProblem(states=[{listing(self.frame.plant.x)}], inputs=[{listing(self.frame.plant.u)}])"

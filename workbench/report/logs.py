@@ -13,7 +13,7 @@ from workbench.report.model import run_section, span
 from workbench.report.page import Block, Equations, Page, Section, Table, number
 from workbench.report.performance import performance_section
 from workbench.studies.agreement import TOLERANCE, Agreement
-from workbench.studies.logs import LogStudy
+from workbench.studies.log_study import LogStudy
 
 _CHARTED, _DRAWN_SAMPLES, _LISTED_WEIGHTS = 6, 1500, 60
 
@@ -49,7 +49,7 @@ def log_sections(study: LogStudy) -> list[Section]:
 def _record(study: LogStudy) -> Section:
     plant, log, unit = study.plant, study.record, study.plant.unit
     seconds = log.lengths.sum() * (plant.dt or 1)
-    blocks: list[Block] = [f"{listing(log.sources)}: {log.steps} steps over {number(seconds)} s.", *log.notes]
+    blocks: list[Block] = [f"{listing(log.sources)}: {log.steps} steps over {number(seconds)} s.", *study.notes]
     inputs = log.inputs[log.lengths > 0]
     ends = [np.append(unit.states(end(log.states, 0)), unit.u_rest + end(inputs, 0)) for end in (np.min, np.max)]
     rows: list[list[Any]] = []
@@ -83,17 +83,37 @@ def _learning(study: LogStudy, learning: Learning) -> Section:
         for attempt in learning.attempts
     ]
     caption = "A richer basis is chosen only if its policy differs by more than its own error bars."
+    how = "on the log alone. It started from LQR of a linear fit to the log."
+    if study.relearned:
+        caption = "A richer basis is chosen only if its policy costs less on the fitted model."
+        how = (
+            "on simulated runs of a polynomial model that was fitted to the log alone. On that model, across the "
+            "domain, the policy that came straight from the log's own equations cost clearly more."
+        )
     blocks: list[Block] = [
-        f"The learner was {learning.learner.label}, on the log alone. It started from LQR of a linear fit to the log.",
+        f"The learner was {learning.learner.label}, {how}",
         Table(["Basis", "Weights", "Iterations", "Condition number", "Outcome"], rows, caption),
     ]
     with chart(blocks, "Convergence: each step's relative change.", "iteration", "share") as axes:
         by_iteration(axes, {"": [step.change for step in learning.shown.iterations]}, logarithmic=True)
+    if study.K is not None and study.K_error is not None:
+        gains = [
+            [u, x, *_with_bar(study.K[j, k], study.K_error[j, k])]
+            for j, u in enumerate(study.plant.u)
+            for k, x in enumerate(study.plant.x)
+        ]
+        blocks.append(Table(["Input", "State", "K", "95% error bar"], gains[:_LISTED_WEIGHTS], "The gain at rest."))
     listed = study.weights[:_LISTED_WEIGHTS]
-    caption = "The error bars cover noise, and not the error of a basis that is too poor."
+    caption = "The error bars cover noise and the sample rate, and span those of the neighbouring basis."
+    if study.relearned:
+        caption = "Weights that were learned on the fitted model have no error bars."
     caption += " result.json has the other weights." * (len(listed) < len(study.weights))
-    table = [[weight.name, number(weight.value, 6), f"± {number(weight.error, 2)}"] for weight in listed]
+    table = [[weight.name, *_with_bar(weight.value, weight.error)] for weight in listed]
     return Section("Learning", [*blocks, Table(["Weight of", "Value", "95% error bar"], table, caption)])
+
+
+def _with_bar(value: float, error: float | None) -> tuple[str, str]:
+    return number(value, 6), "–" if error is None else f"± {number(error, 2)}"
 
 
 def _agreement(plant: Plant, evidence: Evidence, agreement: Agreement) -> Section:
@@ -102,7 +122,7 @@ def _agreement(plant: Plant, evidence: Evidence, agreement: Agreement) -> Sectio
     columns |= {"Fitted parameters": refitted.left} if refitted else {}
     columns["Best polynomial"] = evidence.sketch.misfit / evidence.sketch.motion
     rows = [[x, *map(_percent, shares)] for x, *shares in zip(plant.x, *columns.values())]
-    caption = f"The share of each state's motion left unexplained. A systematic {TOLERANCE:.0%} contradicts the model."
+    caption = f"The share of each state's motion left unexplained. A systematic {TOLERANCE:.0%} is tolerated."
     blocks: list[Block] = [Table(["State", *columns], rows, caption)]
     if agreement.parameters:
         table = [

@@ -1,14 +1,15 @@
 """Hold a declared model against a log, and find the parameter values that fit the log best."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass, replace
+from typing import Any
 
 import numpy as np
 
 from workbench import progress
 from workbench.experiment.motion import motion_law
 from workbench.learn.logged.evidence import Evidence
-from workbench.learn.logged.pieces import Rates
+from workbench.learn.logged.pieces import Piece, Rates
 from workbench.learn.logged.sketch import Balance, noise_level
 from workbench.model import Plant
 
@@ -24,16 +25,30 @@ class Misfit:
         left: what the model leaves unexplained.
         noise: what sensor noise alone would leave.
         excess: what is wrong beyond that, as a multiple of what is tolerated.
+        systematic: the same, without what no model explains.
+        certain: the same again, without what inputs that moved between rows, or offsets could explain.
     """
 
     left: np.ndarray
     noise: np.ndarray
     excess: np.ndarray
+    systematic: np.ndarray
+    certain: np.ndarray
+
+    @property
+    def explains(self) -> bool:
+        """Whether the model accounts for the log."""
+        return bool(self.excess.max() <= 1)
 
     @property
     def contradicts(self) -> bool:
-        """Whether the log shows the model to be wrong."""
-        return not self.excess.max() <= 1
+        """Whether the log shows the model to be wrong. A log may do neither."""
+        return not self.certain.max() <= 1
+
+    @property
+    def needs_moving_inputs(self) -> bool:
+        """Whether the model is wrong if the inputs were held, and may be right if they moved between rows."""
+        return bool(self.systematic.max() > 1) and not self.contradicts
 
 
 @dataclass(frozen=True)
@@ -53,11 +68,15 @@ class Parameter:
 
 @dataclass(frozen=True)
 class Agreement:
-    """The declared model's misfit. If the log contradicts it, the fitted parameters and the misfit that they leave."""
+    """The declared model's misfit. Unless it explains the log, the fitted parameters and their misfit."""
 
     declared: Misfit
     parameters: tuple[Parameter, ...] = ()
     refitted: Misfit | None = None
+
+    def record(self) -> dict[str, Any]:
+        """As plain values, for result.json."""
+        return asdict(self) | {"explains": self.declared.explains, "contradicted": self.declared.contradicts}
 
 
 def compare_model(plant: Plant, evidence: Evidence) -> Agreement:
@@ -65,7 +84,7 @@ def compare_model(plant: Plant, evidence: Evidence) -> Agreement:
     progress.report("comparing the model with the log")
     model, values = _Model(plant), np.array(list(plant.parameters.values()), float)
     declared = _misfit(evidence, model.rates(values))
-    if not (declared.contradicts and len(values) and np.isfinite(declared.left).all()):
+    if declared.explains or not (len(values) and np.isfinite(declared.left).all()):
         return Agreement(declared)
     fitted, errors, bias = _fit(evidence, model, values)
     names = (symbol.name for symbol in plant.parameters)
@@ -96,9 +115,40 @@ def _misfit(evidence: Evidence, rates: Rates) -> Misfit:
     left, best = _size(both.change - both.integrals[:, :n]), _size(both.change - both.integrals[:, n:])
     motion, windows = _size(both.change) + 1e-300, len(both.change)
     slack = 1.2 + 6 / np.sqrt(windows) + 2 * len(sketch.terms) / windows
-    systematic = np.sqrt(np.maximum(left**2 - slack * np.maximum(best, noise) ** 2, 0)) / motion
-    irregular = np.sqrt(np.maximum(left**2 - slack * noise**2, 0)) / motion
-    return Misfit(left / motion, noise / motion, np.maximum(systematic / TOLERANCE, irregular / _IRREGULAR))
+
+    def beyond(size: np.ndarray, expected: np.ndarray) -> np.ndarray:
+        return np.asarray(np.sqrt(np.maximum(size**2 - slack * expected**2, 0)) / motion)
+
+    certain = systematic = beyond(left, np.maximum(best, noise)) / TOLERANCE
+    if systematic.max() > 1:  # the offsets are only estimates, so the log as it stands must be against the model too
+        recorded = [piece.moved(evidence.offsets[:n], evidence.offsets[n:]) for piece in evidence.pieces]
+        for pieces in (evidence.pieces, recorded)[: 1 + int(evidence.offsets.any())]:
+            with np.errstate(all="ignore"):
+                least = _size(np.vstack([_least_residual(piece, rates) for piece in pieces]))
+            certain = np.minimum(certain, beyond(least, np.maximum(best, noise)) / TOLERANCE)
+    return Misfit(
+        left / motion, noise / motion, np.maximum(systematic, beyond(left, noise) / _IRREGULAR), systematic, certain
+    )
+
+
+def _least_residual(piece: Piece, rates: Rates) -> np.ndarray:
+    """The windows' residuals, if within each step the input may have moved in any way from its row's to the next's.
+
+    That changes the states' rates directly, and also bends the path between the rows. An input that usually
+    moves by a good part of its spread in one step may overshoot in between as well.
+    """
+    log, residual = piece.log, Balance.of([replace(piece, lead=0)], rates).residual
+    if log.discrete:
+        return residual
+    middles, inputs, lengths = (log.states[1:] + log.states[:-1]) / 2, log.inputs[:-1], log.lengths[:-1, None]
+    held = rates(middles, inputs)
+    direct = lengths * (rates(middles, inputs + log.switches) - held)
+    pace = np.max(np.median(abs(log.switches), axis=0) / (inputs.std(0) + 1e-300))
+    bent = lengths * abs(rates(middles + direct / 8, inputs) - held) + 2 * pace * abs(direct[lengths[:, 0] > 0]).mean(0)
+    low, high = (
+        piece.weights * (piece.hats @ end) for end in (np.minimum(direct, 0) - bent, np.maximum(direct, 0) + bent)
+    )
+    return np.asarray(residual - np.clip(residual, low, high))
 
 
 def _fit(evidence: Evidence, model: _Model, declared: np.ndarray) -> Sequence[np.ndarray]:

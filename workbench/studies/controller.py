@@ -13,7 +13,8 @@ import sympy as sp
 
 from workbench.certify import Region
 from workbench.codegen import Law
-from workbench.codegen.export import c_files, casadi_function, membership
+from workbench.codegen.export import c_files, casadi_function
+from workbench.codegen.membership import membership
 from workbench.errors import InputError
 from workbench.model import Plant
 from workbench.model.names import listing
@@ -47,8 +48,12 @@ class Controller:
     def _membership(self) -> Law:
         if self._region is None:
             raise InputError("No region is proved for this controller. Prove one with verify or certify_region.")
-        x = ca.SX.sym("x", len(self.plant.x))
-        return Law.build(x, ca.SX(0, 1), membership("inside", self.plant, *self._region)(x), np.zeros(0))
+        x, test = ca.SX.sym("x", len(self.plant.x)), membership("inside", self.plant, *self._region)
+        if test is None:
+            raise InputError(
+                "in_region cannot bound this Lyapunov function along a line. Prove a region for a polynomial one."
+            )
+        return Law.build(x, ca.SX(0, 1), test.expand()(x), np.zeros(0))
 
     def _states(self, states: Any) -> np.ndarray:
         array = np.atleast_1d(np.asarray(states, float))
@@ -61,7 +66,7 @@ class Controller:
         return self._law(self._states(states))
 
     def in_region(self, states: Any) -> np.ndarray:
-        """Whether the straight line from rest to each state lies in the proved region."""
+        """True only where a state lies in the proved region, with all of the straight line from rest to it."""
         return np.asarray(self._membership(self._states(states))[..., 0] != 0)
 
     def to_sympy(self) -> dict[Any, sp.Expr]:

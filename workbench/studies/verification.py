@@ -17,7 +17,7 @@ from workbench.studies.controller import C_FILES, Controller
 from workbench.studies.explore_safety import Safety, supervision_record
 from workbench.studies.guarantees import Guarantees
 from workbench.studies.iterates import Iterates
-from workbench.studies.logs import LogStudy
+from workbench.studies.log_study import LogStudy
 from workbench.studies.loop import ClosedLoop
 from workbench.studies.performance import Performance
 from workbench.studies.sampling import Sampling

@@ -19,7 +19,8 @@ from workbench.report.page import number
 from workbench.studies.explore_safety import supervision_claims, verified_safety
 from workbench.studies.guarantees import establish
 from workbench.studies.iterates import follow_iterates
-from workbench.studies.logs import LogStudy, study_log
+from workbench.studies.log_study import LogStudy
+from workbench.studies.logs import study_log
 from workbench.studies.loop import ClosedLoop
 from workbench.studies.performance import measure
 from workbench.studies.sampling import sample_and_hold

@@ -10,12 +10,15 @@ from dataclasses import dataclass
 import numpy as np
 import scipy.linalg
 import scipy.sparse as sparse
+from scipy.ndimage import uniform_filter1d
 
 from workbench.learn.logged.pieces import Piece
 from workbench.learn.logged.sketch import Sketch
 from workbench.learn.regression import Fit, LearningError, solve
 
 _QUIET = 0.3
+_SMOOTHING = 8  # windows over which the variances are averaged
+_NOISE_DOUBT = 0.03  # the standard error of the measured noise variances, as a share of them
 _MOST_NOISE = 0.7  # the share of the regressor, in its worst direction, that may be noise
 
 
@@ -31,7 +34,8 @@ class Whitener:
     """Mixes a piece's equations so that their errors are independent and alike, for a value near z' p z.
 
     `typical` is the mean square of each entry of p z over the log, which keeps its quiet stretches from counting for
-    too much. Only the efficiency of the estimate depends on how good `p` and the sketch are.
+    too much. The variances are averaged over time, as weights that follow each sample's noise would bias the fit.
+    Only the efficiency of the estimate depends on how good `p` and the sketch are.
     """
 
     def __init__(self, piece: Piece, sketch: Sketch, p: np.ndarray, typical: np.ndarray) -> None:
@@ -49,6 +53,8 @@ class Whitener:
         sensors, drift = sketch.noise**2, (slopes[1:] ** 2 + _QUIET * typical) @ (sketch.drift + floor)
         own = (leaving**2 + arriving**2) @ sensors + drift + 1e-300
         shared = -(arriving[:-1] * leaving[1:]) @ sensors
+        span = 1 + _SMOOTHING * len(own) // piece.hats.shape[0]
+        own, shared = (uniform_filter1d(part, span, mode="constant") for part in (own, shared))
         steady = _QUIET * typical @ sensors
         steps = sparse.diags_array(
             [shared - steady, own + 2 * steady, shared - steady], offsets=[-1, 0, 1], format="csr"
@@ -84,7 +90,8 @@ def estimate(table: np.ndarray, noise: np.ndarray, labels: Callable[[], Sequence
     scores = frame * (residual / np.maximum(1 - (frame**2).sum(1), 0.05))[:, None]
     grouped = np.add.reduceat(scores, np.arange(0, len(scores), 3))
     simulated = blur * (noise[:, :-1] @ weights - noise[:, -1])[:, None]
-    covariance = sharpen @ (grouped.T @ grouped + simulated.T @ simulated * len(noise) / len(table)) @ sharpen.T
+    covariance = sharpen @ (grouped.T @ grouped + simulated.T @ simulated) @ sharpen.T
+    covariance += _NOISE_DOUBT**2 * np.outer(weights - plain.weights, weights - plain.weights)
     return Estimate(
         weights, plain.condition, plain.residual, covariance, float(np.linalg.norm(added) / np.linalg.norm(target))
     )

@@ -8,13 +8,15 @@ import numpy as np
 from workbench import progress
 from workbench.errors import InputError
 from workbench.experiment.log import Log
+from workbench.learn.logged.faults import find_lead, find_offsets
 from workbench.learn.logged.pieces import GAUSS, Piece, cut, liveliest, window_width
-from workbench.learn.logged.sketch import Sketch, find_offsets, fit_sketch
+from workbench.learn.logged.sketch import Sketch, fit_sketch
 from workbench.learn.regression import LearningError
 from workbench.model import Plant
 from workbench.model.names import listing
 
 _COARSEST = 1.0  # the longest step, in units of the plant's quickest time constant
+_ROUGH, _UNEXPLAINED = 0.6, 0.15
 _LONG = 100_000
 
 
@@ -47,6 +49,11 @@ class Evidence:
         return _samples(self.survey)
 
     @property
+    def lead(self) -> float:
+        """How far a step's mean input lies toward the next row's. It is 0 for inputs that were held."""
+        return self.pieces[0].lead
+
+    @property
     def coarseness(self) -> float:
         """The step over the quickest time constant. It is zero in discrete time, where nothing is interpolated."""
         return 0.0 if self.log.discrete else _step(self.survey) * abs(np.linalg.eigvals(self.sketch.a)).max()
@@ -70,16 +77,20 @@ def widths(plant: Plant, log: Log, window: float | None = None) -> list[int]:
     return list(dict.fromkeys([usual, max(usual, min(8 * usual, log.steps // (4 * unknowns)))]))
 
 
-def gather(plant: Plant, log: Log, width: int) -> Evidence:
-    """Of the plant, only the names are used."""
+def gather(plant: Plant, log: Log, width: int, known_lead: float = 0.0) -> Evidence:
+    """Of the plant, only the names are used. The lead of the inputs is estimated unless it is known."""
     progress.report("measuring the noise in the log")
     names, n, pieces = [symbol.name for symbol in plant.x + plant.u], len(plant.x), cut(log, width)
     survey, offsets = liveliest(pieces), np.zeros(len(names))
     samples = _samples(survey)
     check_probed(samples, names, n, 1e-4)
-    sketch = _sketch(survey, names)
+    sketch, lead = _sketch(survey, names), known_lead
+    for _ in range(0 if log.discrete or known_lead else 2):
+        if not (lead := find_lead([replace(piece, rates=sketch.rates) for piece in survey], sketch)):
+            break
+        sketch = _sketch([replace(piece, rates=sketch.rates, lead=lead) for piece in survey], names)
     for last in (False, False, True):
-        survey = [replace(piece, rates=sketch.rates) for piece in survey]
+        survey = [replace(piece, rates=sketch.rates, lead=lead) for piece in survey]
         sketch = _sketch(
             [piece.moved(-offsets[:n], -offsets[n:]) for piece in survey] if offsets.any() else survey, names
         )
@@ -87,16 +98,33 @@ def gather(plant: Plant, log: Log, width: int) -> Evidence:
             break
         offsets += more
     evidence = Evidence(log, names, pieces, sketch, offsets)
+    _check_sample_rate(evidence, lead)
+    if lead and not known_lead:  # the log does not say when in its step a jump came, so that step is left out
+        untimed = (log.jumps & (abs(log.switches) > samples[:, n:].std(0) / 2)).any(1)
+        return gather(plant, replace(log, lengths=log.lengths * np.append(~untimed, False)), width, lead)
+    shares = (0.5,) if log.steps > _LONG and evidence.coarseness < 0.03 else GAUSS
+    pieces = [piece.moved(-offsets[:n], -offsets[n:]) if offsets.any() else piece for piece in pieces]
+    return replace(evidence, pieces=[replace(piece, shares=shares, rates=sketch.rates, lead=lead) for piece in pieces])
+
+
+def _check_sample_rate(evidence: Evidence, lead: float) -> None:
+    """Rows must follow the plant. Inputs that jump at most rows must be held, or the log says little of them."""
+    step, sketch, survey = _step(evidence.survey), evidence.sketch, evidence.survey
     if evidence.coarseness > _COARSEST:
-        step = _step(survey)
         raise Unusable(
             "sample rate",
             f"Rows are {step:.3g} s apart, and the plant has a time constant of {step / evidence.coarseness:.3g} s "
             f"or less. Log at least {5 * evidence.coarseness:.0f} times as often, or declare a discrete plant with dt.",
         )
-    shares = (0.5,) if log.steps > _LONG and evidence.coarseness < 0.03 else GAUSS
-    pieces = [piece.moved(-offsets[:n], -offsets[n:]) if offsets.any() else piece for piece in pieces]
-    return replace(evidence, pieces=[replace(piece, shares=shares, rates=sketch.rates) for piece in pieces])
+    n, unexplained = len(sketch.noise), (sketch.misfit / (sketch.motion + 1e-300)).max()
+    roughness = np.vstack([piece.log.switches for piece in survey]).std(0) / evidence.samples[:, n:].std(0)
+    if not evidence.log.discrete and roughness.max() > _ROUGH and (lead or unexplained > _UNEXPLAINED):
+        raise Unusable(
+            "sample rate",
+            f"{evidence.names[n + roughness.argmax()]} changes by {roughness.max():.0%} of its spread from row to row, "
+            "and the states do not move as if it were held in between. Log every update of the controller. If that "
+            "is so already, noise hides the signal's effect: hold each of its values for longer.",
+        )
 
 
 def _sketch(pieces: list[Piece], names: list[str]) -> Sketch:

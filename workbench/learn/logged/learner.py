@@ -7,8 +7,9 @@ Q-function that is quadratic in the input, with curvature R + G. The improved po
 takes up whatever is left of the offsets, so that the error bars allow for them.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
@@ -16,14 +17,16 @@ from workbench.learn.equations import Equations
 from workbench.learn.functions import Features, Function
 from workbench.learn.learner import Learner, Trial, Update
 from workbench.learn.logged.estimator import Estimate, Whitener, estimate
-from workbench.learn.logged.pieces import Piece
+from workbench.learn.logged.pieces import GAUSS, Piece
 from workbench.learn.logged.sketch import Sketch
-from workbench.learn.regression import LearningError
+from workbench.learn.regression import LearningError, solve
 from workbench.learn.task import Task
 
 _NOISY_PIECES = 6  # how many pieces of a long log get simulated noise
 _DRAWS = 2000
 _HINT = 0.1
+_LEAD_DOUBT = 0.1
+_ROUNDING = 1e-11
 
 
 class _Table:
@@ -60,7 +63,7 @@ class LogEquations:
         self, task: Task, features: Features, pieces: list[Piece], sketch: Sketch, p: np.ndarray, seed: int
     ) -> None:
         self._task, self._features, self.discrete = task, features, pieces[0].log.discrete
-        self._b = sketch.b
+        self._b, self._pieces = sketch.b, pieces
         self._tables = [_Table(task, features, piece) for piece in pieces]
         typical = np.mean([np.mean((piece.log.states[::8] @ p) ** 2, axis=0) for piece in pieces], axis=0)
         self._whiteners = [Whitener(piece, sketch, p, typical) for piece in pieces]
@@ -76,11 +79,14 @@ class LogEquations:
             shift = (more + less) / 2
             tables[k] -= shift / share
             noises.append((sensed - shift) / np.sqrt(share))
-        table = np.vstack(tables)
+        table, self._policy, self._whitened = np.vstack(tables), policy, tables
         if self.discrete and len(self._task.r) > 1:
             table = np.vstack([table, self._curvature_hints(table)])
-        self.last = estimate(table, np.vstack(noises), lambda: [*self._features.labels(), "the rest"])
+        self.last = estimate(table, np.vstack(noises), self._labels)
         return self.last
+
+    def _labels(self) -> list[str]:
+        return [*self._features.labels(), "the rest"]
 
     def _curvature_hints(self, table: np.ndarray) -> np.ndarray:
         """Lightly weighted equations G = b' P b. Two binary signals have the same square, which leaves G open."""
@@ -104,12 +110,37 @@ class LogEquations:
             raise LearningError("The learned Q-function has no least input.")
         return value, (r @ np.linalg.solve(curvature, pull.reshape(*found.shape[:-1], len(r), -1))).reshape(pull.shape)
 
+    def _moved_by(self, **changes: Any) -> np.ndarray:
+        """How far the last weights would move if the pieces were read with these changes."""
+        solution, gaps = np.append(-self.last.weights, 1), [np.zeros(len(table)) for table in self._whitened]
+        for k in self._noisier:
+            other = _Table(self._task, self._features, replace(self._pieces[k], **changes))
+            gaps[k] = self._whiteners[k](other(self._policy) - self._tables[k](self._policy)) @ solution
+        moves = solve(np.vstack(self._whitened)[:, :-1], np.concatenate(gaps), self._labels).weights
+        return moves * len(gaps) / len(self._noisier)
+
+    def _systematic(self) -> list[np.ndarray]:
+        """Errors that a longer log does not shrink, as the log does not show what happened between its rows.
+
+        The midpoint rule errs by its distance from Gauss's rule, whose relative error is about the square of that.
+        """
+        piece = self._pieces[0]
+        if self.discrete:
+            return []
+        if piece.shares == GAUSS:
+            rough = self._moved_by(shares=(0.5,), rates=None)
+            errors = [rough * min(1, 5 * np.linalg.norm(rough) / np.linalg.norm(self.last.weights))]
+        else:
+            errors = [self._moved_by(shares=GAUSS)]
+        return [*errors, self._moved_by(lead=piece.lead - _LEAD_DOUBT)] if piece.lead else errors
+
     def draws(self) -> tuple[np.ndarray, np.ndarray]:
         """Weights that the log makes about as likely as the last ones found, of shape (draws, weights)."""
-        sizes = np.sqrt(self.last.covariance.diagonal()) + 1e-300
-        shape, rng = self.last.covariance / np.outer(sizes, sizes), np.random.default_rng(0)
+        covariance = self.last.covariance + sum(np.outer(error, error) for error in self._systematic())
+        sizes = np.sqrt(covariance.diagonal()) + 1e-300
+        shape, rng = covariance / np.outer(sizes, sizes), np.random.default_rng(0)
         moves = rng.multivariate_normal(0 * sizes, shape, _DRAWS, check_valid="ignore", method="eigh")
-        return self.weights(self.last.weights + sizes * moves)
+        return self.weights(self.last.weights + np.hypot(sizes, _ROUNDING * self.last.weights) * moves)
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)

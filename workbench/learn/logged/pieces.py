@@ -27,12 +27,19 @@ class Piece:
     """`hats[i, k]` is the weight of step k in window i. Integrals sample each step at `shares` of its length.
 
     `rates` estimates z' from z and v. It only bends the path between two samples, for a more accurate integral.
+    `lead` is how far a step's mean input lies toward the next row's: 0 if it is held, and 1/2 if it moves steadily.
     """
 
     log: Log
     hats: sparse.csr_array
     shares: tuple[float, ...] = GAUSS
     rates: Rates | None = None
+    lead: float = 0.0
+
+    def inputs(self, share: float = 0.5) -> np.ndarray:
+        """The inputs at this share of each step."""
+        toward = self.lead + min(self.lead, 1 - self.lead) * (2 * share - 1)
+        return self.log.inputs[:-1] + toward * self.log.switches if toward else self.log.inputs[:-1]
 
     @cached_property
     def change(self) -> sparse.csr_array:
@@ -46,18 +53,28 @@ class Piece:
         """A column of factors that make the windows' changes equally noisy."""
         return np.asarray(self.change.power(2).sum(1)[:, None] ** -0.5)
 
+    def points(self) -> np.ndarray:
+        """The states at each of the `shares` of every step, or at the steps' starts in discrete time."""
+        first, last = self.log.states[:-1], self.log.states[1:]
+        if self.log.discrete:
+            return first
+        moves = last - first
+        if self.rates:
+            turn = self.rates(last, self.inputs(1)) - self.rates(first, self.inputs(0))
+            first = first - turn * (self.log.lengths[:-1, None] / 12)
+        return np.vstack([first + share * moves for share in self.shares])
+
     def windows(self) -> Windows:
-        """Points inside the steps, or at their starts in discrete time. Changes come from the samples, by `change`."""
-        log, hats = self.log, self.hats
-        first, inputs, lengths = log.states[:-1], log.inputs[:-1], log.lengths[:-1]
-        moves, shares = log.states[1:] - first, (0.0,) if log.discrete else self.shares
-        if self.rates and not log.discrete:
-            first = first - (self.rates(log.states[1:], inputs) - self.rates(first, inputs)) * (lengths[:, None] / 12)
-        states, parts = np.vstack([first + share * moves for share in shares]), len(shares)
+        """The integrals over `points`. Changes come from the samples, by `change`."""
+        hats, lengths, states = self.hats, self.log.lengths[:-1], self.points()
+        shares = self.shares[:1] if self.log.discrete else self.shares
+        parts = len(shares)
         weights = np.repeat(hats.data * lengths[hats.indices] / parts, parts)
-        points = (hats.indices[:, None] + len(first) * np.arange(parts)).ravel()
+        points = (hats.indices[:, None] + len(lengths) * np.arange(parts)).ravel()
         integral = sparse.csr_array((weights, points, parts * hats.indptr), (hats.shape[0], len(states)))
-        return Windows(states, np.vstack([inputs] * parts), integral, sparse.csr_array(integral.shape))
+        return Windows(
+            states, np.vstack([self.inputs(share) for share in shares]), integral, sparse.csr_array(integral.shape)
+        )
 
     def moved(self, states: np.ndarray, inputs: np.ndarray | float = 0.0) -> "Piece":
         """The same piece with these amounts added to what was recorded."""

@@ -9,9 +9,11 @@ from workbench.codegen import Law
 from workbench.errors import InputError
 from workbench.learn.functions import Features, Function
 from workbench.learn.learner import Learner, Trial
-from workbench.learn.logged.evidence import Evidence, Unusable, check_probed
+from workbench.learn.logged.diagnosis import diagnose
+from workbench.learn.logged.evidence import Evidence
 from workbench.learn.logged.learner import FromLog, LogEquations
 from workbench.learn.logged.pieces import Piece
+from workbench.learn.logged.sketch import Sketch, fuller_sketch
 from workbench.learn.loop import Attempt, iterate
 from workbench.learn.recorders import Recorder
 from workbench.learn.regression import LearningError
@@ -26,6 +28,7 @@ from workbench.symbolic.lqr import is_linear_quadratic, lqr
 _MOST_DEGREE = 10
 _MOST_VALUES = 40_000_000  # basis values that are kept for all samples
 _WORTH = 2e-3  # the least change of the policy that calls for a richer basis
+BAR = 1.96  # standard errors in the half-width of a 95% error bar
 
 
 @dataclass(frozen=True)
@@ -37,6 +40,12 @@ class Candidate:
     value_draws: np.ndarray
     actor_draws: np.ndarray
     gains: np.ndarray
+
+    def weights(self) -> dict[str, tuple[float, float]]:
+        """By label, each weight and the half-width of its error bar on this basis."""
+        last, errors = self.attempt.last, BAR * np.hstack([self.value_draws, self.actor_draws]).std(0)
+        found = np.append(last.value.weights, last.policy.weights)
+        return dict(zip(self.attempt.features.labels(), zip(found.tolist(), errors.tolist())))
 
 
 class _Recorded(Recorder):
@@ -52,19 +61,23 @@ class LogSearch:
     ) -> None:
         self._problem, self._evidence, self._settings, self._seed = problem, evidence, settings, seed
         unit, sketch = problem.plant.unit, evidence.sketch
-        self._linear = Linearisation(sketch.a + np.eye(len(sketch.a)) * evidence.log.discrete, sketch.b)
+        self._linear = self._linearised(sketch)
         self._points, self._family = evidence.samples[:1500, : len(unit.z)], BasisFamily(problem)
         if not symmetric:
             self._family.symmetries = np.zeros((0, len(unit.z)), bool)
         self.attempts: list[Attempt] = []
+        self._candidates: list[Candidate] = []
         self._misfits: list[tuple[float, float]] = []
         try:
             self._regulator = regulator = lqr(problem, self._linear)
         except InputError:
-            raise self._diagnosis("No input is seen to reach a mode that does not decay.") from None
+            raise diagnose(evidence, "No input is seen to reach a mode that does not decay.") from None
         self.task = replace(
             task, start=Function(Law.of(unit.z, unit.policy(regulator.policy)), lambda: regulator.policy)
         )
+
+    def _linearised(self, sketch: Sketch) -> Linearisation:
+        return Linearisation(sketch.a + np.eye(len(sketch.a)) * self._evidence.log.discrete, sketch.b)
 
     def run(self) -> Candidate:
         """The chosen attempt, on the whole log. It raises Unusable if there is none."""
@@ -75,21 +88,25 @@ class LogSearch:
             if self.attempts and not self._fits(features):
                 break
             found = self._attempt(features, pieces, best)
+            self._candidates += [found] if found else []
             best, idle = (found, 0) if found and (best is None or self._differs(found, best)) else (best, idle + 1)
             if idle >= (2 if best else 3):
                 break
         if best and len(pieces) < len(evidence.pieces):
             best = self._attempt(best.attempt.features, evidence.pieces, best)
         if best is None:
-            raise self._diagnosis(self.attempts[0].failure or "")
+            raise diagnose(evidence, self.attempts[0].failure or "", self._misfits)
         return best
 
+    def _is_linear_quadratic(self) -> bool:
+        unit = self._problem.plant.unit
+        unlimited = bool(np.isinf([unit.input_low, unit.input_high]).all())
+        return unlimited and self._evidence.sketch.is_linear and is_linear_quadratic(self._problem)
+
     def _degrees(self) -> list[int | None]:
-        problem, sketch = self._problem, self._evidence.sketch
-        if self._settings.degree or problem.value_basis:
+        if self._settings.degree or self._problem.value_basis:
             return [self._settings.degree]
-        unlimited = np.isinf([problem.plant.unit.input_low, problem.plant.unit.input_high]).all()
-        if is_linear_quadratic(problem) and unlimited and len(sketch.terms[-1]) < 2:
+        if self._is_linear_quadratic():
             return [2]
         return [degree for degree in self._family.degrees() if (degree or 0) <= _MOST_DEGREE]
 
@@ -129,9 +146,35 @@ class LogSearch:
         slopes = np.nan_to_num(features.psi.jacobian()(np.zeros(self._points.shape[1]))).reshape(features.psi.size, -1)
         return np.asarray(-(np.linalg.inv(self._problem.r)[:, features.owner] * actors[..., None, :]) @ slopes)
 
-    def basis_error(self, gain: np.ndarray) -> np.ndarray:
-        """A guess at the gain's error from the basis: on a nonlinear plant, its distance from the sketch's LQR."""
-        return np.asarray(abs(gain - self._regulator.k) * (len(self._evidence.sketch.terms[-1]) > 1))
+    def _rival(self, best: Candidate) -> Candidate:
+        """The next richer basis that gave a controller, or else the next plainer, or else the same."""
+        others = [other for other in self._candidates if other.attempt.features is not best.attempt.features]
+        richer = (other for other in others if other.attempt.features.size > best.attempt.features.size)
+        return next(richer, others[-1] if others else best)
+
+    def weights(self, best: Candidate) -> dict[str, tuple[float, float]]:
+        """The weights, with bars that also span the rival basis's bars, to allow for a basis that is too poor."""
+        rival = self._rival(best).weights()
+        return {
+            label: (weight, max(error, abs(weight - other) + its_error))
+            for label, (weight, error) in best.weights().items()
+            for other, its_error in [rival.get(label, (weight, error))]
+        }
+
+    def gain_error(self, best: Candidate) -> np.ndarray:
+        """Bars on the gain at rest. Unless the basis is exact, they span those of `reference_error` too."""
+        own, gain = BAR * best.gains.std(0), self.gains(best.attempt.features, best.attempt.last.policy.weights)
+        return np.asarray(own if self._is_linear_quadratic() else np.maximum(own, self.reference_error(gain)))
+
+    def reference_error(self, gain: np.ndarray) -> np.ndarray:
+        """Bars that span those of LQR on a fuller sketch, as the optimal gain at rest is LQR's on any plant."""
+        evidence, rng = self._evidence, np.random.default_rng(self._seed)
+        fuller = fuller_sketch(evidence.survey, evidence.sketch, evidence.names)
+        try:
+            drawn = [lqr(self._problem, self._linearised(fuller.drawn(rng))).k for _ in range(30)]
+        except InputError:
+            return np.full(gain.shape, np.inf)
+        return np.asarray(abs(gain - np.mean(drawn, axis=0)) + BAR * np.std(drawn, axis=0))
 
     def _fault(self, gain: np.ndarray, plausible: np.ndarray) -> str | None:
         """Judge the gain at rest, and others within its error bars, on the linear motion that the log shows."""
@@ -156,42 +199,3 @@ class LogSearch:
         doubt = np.mean([np.sum((features.policy(w)(self._points) - new) ** 2) for w in richer.actor_draws[:40]]) ** 0.5
         sharper = richer.equations.last.residual < plainer.equations.last.residual
         return bool(sharper and change > max(2.5 * doubt, _WORTH * np.linalg.norm(new)))
-
-    def _diagnosis(self, symptom: str) -> Unusable:
-        """Name the likeliest cause, from the plainest to the most subtle."""
-        evidence, sketch, n = self._evidence, self._evidence.sketch, self._points.shape[1]
-        check_probed(evidence.samples, evidence.names, n, 0.05)
-        spread, symptom = self._points.std(0), symptom.split(". ")[0].rstrip(".") + "."
-        noise, aside = sketch.noise / spread, np.maximum(abs(self._points.mean(0)), abs(evidence.offsets[:n])) / spread
-        if aside.max() > 3:
-            return Unusable(
-                "offset",
-                f"{symptom} {evidence.names[aside.argmax()]} stays {aside.max():.0f} times its spread away from its "
-                "resting value. Zero the sensors, or declare the equilibrium around which the log was recorded.",
-            )
-        misfit, expected = min(self._misfits, default=(0.0, 0.0))
-        if misfit > max(3 * expected, 3 * (sketch.misfit / sketch.motion).max(), 0.01):
-            return Unusable(
-                "basis",
-                f"{symptom} The best basis leaves {misfit:.0%} of the cost unexplained, where noise would leave "
-                f"{expected:.1%}. Give a richer value_basis and policy_basis, or record nearer to the equilibrium.",
-            )
-        if evidence.coarseness > 0.5:
-            return Unusable("sample rate", f"{symptom} The plant moves too far between rows. Log five times as often.")
-        if noise.max() > 0.03:
-            return Unusable(
-                "noise",
-                f"{symptom} The noise on {evidence.names[noise.argmax()]} is {noise.max():.0%} of its spread. Probe "
-                "harder, record for longer, or use a better sensor.",
-            )
-        if (unexplained := sketch.misfit / sketch.motion).max() > 0.1:
-            return Unusable(
-                "noise",
-                f"{symptom} Disturbances, or states that are not logged, make up {unexplained.max():.0%} of the motion "
-                f"of {evidence.names[unexplained.argmax()]}. Probe harder, record for longer, or log more states.",
-            )
-        return Unusable(
-            "excitation",
-            f"{symptom} Record for longer, under a signal with more frequencies, such as the one that "
-            "`workbench explore` designs.",
-        )

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from itertools import combinations_with_replacement
 
@@ -15,7 +16,7 @@ Term = tuple[int, ...]  # the entries of (z, v) that it multiplies
 
 _MAX_DEGREE, _MAX_TERMS = 5, 250
 _CLOSE = 1e-4  # a misfit that no richer model needs to explain
-_SIGNIFICANT = 4.0  # standard errors
+SIGNIFICANT = 4.0  # standard errors
 
 
 @dataclass(frozen=True)
@@ -46,7 +47,7 @@ class Sketch:
     """z' = monomials(z, v) @ weights, or the change of z in one step. The terms begin with 1, z and v.
 
     Attributes:
-        errors: the standard error of each weight.
+        roots: of shape (terms, terms, states), for each state a square root of the covariance of its weights.
         misfit: for each state, the size of a window's residual, and `motion` is that of its change.
         noise: the standard deviation of each sensor's noise.
         drift: for each state, the variance that disturbances and misfit add in one step.
@@ -55,7 +56,7 @@ class Sketch:
 
     terms: tuple[Term, ...]
     weights: np.ndarray
-    errors: np.ndarray
+    roots: np.ndarray
     misfit: np.ndarray
     motion: np.ndarray
     noise: np.ndarray
@@ -65,6 +66,15 @@ class Sketch:
     def rates(self, states: np.ndarray, inputs: np.ndarray) -> np.ndarray:
         """Of shape (points, states)."""
         return np.asarray(monomials(self.terms, states, inputs) @ self.weights)
+
+    def drawn(self, rng: np.random.Generator) -> Sketch:
+        """Another sketch that the log makes about as likely."""
+        return replace(self, weights=self.weights + (self.roots * rng.standard_normal(self.roots.shape[1:])).sum(1))
+
+    @property
+    def is_linear(self) -> bool:
+        """Whether the log calls for no term above the first degree."""
+        return len(self.terms[-1]) < 2
 
     @property
     def a(self) -> np.ndarray:
@@ -110,17 +120,27 @@ def fit_sketch(pieces: Sequence[Piece], names: Sequence[str]) -> Sketch:
     return best
 
 
-def _fit(pieces: Sequence[Piece], terms: tuple[Term, ...], names: Sequence[str]) -> Sketch:
+def fuller_sketch(pieces: Sequence[Piece], sketch: Sketch, names: Sequence[str]) -> Sketch:
+    """A fit of higher degree that keeps every term, so that its errors allow for those too small to be detected."""
+    n, most = len(sketch.noise), min(_MAX_TERMS, sum(piece.hats.shape[0] for piece in pieces) // 2)
+    for degree in range(max(3, len(sketch.terms[-1]) + 1), 1, -1):
+        if len(terms := _terms(n, len(names) - n, degree)) <= most:
+            with suppress(LearningError):
+                return _fit(pieces, terms, names, prune=False)
+    return sketch
+
+
+def _fit(pieces: Sequence[Piece], terms: tuple[Term, ...], names: Sequence[str], prune: bool = True) -> Sketch:
     balance = Balance.of(pieces, lambda states, inputs: monomials(terms, states, inputs))
     labels = np.array(["*".join(names[k] for k in term) or "a constant" for term in terms])
-    optional = np.array([len(term) > 1 for term in terms])
+    optional = np.array([prune and len(term) > 1 for term in terms])
     fits = [_pruned(balance.integrals, target, optional, labels) for target in balance.change.T]
-    weights, errors, misfit = (np.array(part).T for part in zip(*fits))
+    weights, roots, misfit = (np.stack(part, axis=-1) for part in zip(*fits))
     used, unknown = weights.any(1) | ~optional, np.zeros(len(misfit))
     kept = tuple(term for term, keep in zip(terms, used) if keep)
     motion = np.sqrt(np.mean(balance.change**2, axis=0))
     return _with_noise(
-        Sketch(kept, weights[used], errors[used], misfit, motion, unknown, unknown, np.zeros(0)),
+        Sketch(kept, weights[used], roots[used][:, used], misfit, motion, unknown, unknown, np.zeros(0)),
         pieces,
         balance.change - balance.integrals @ weights,
     )
@@ -129,27 +149,28 @@ def _fit(pieces: Sequence[Piece], terms: tuple[Term, ...], names: Sequence[str])
 def _pruned(
     regressor: np.ndarray, target: np.ndarray, optional: np.ndarray, labels: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray, float]:
-    """Weights, their errors and the misfit, after dropping the optional terms that the data do not call for."""
+    """Weights, a root of their covariance and the misfit, without the optional terms that are not called for."""
     used = np.ones(len(optional), bool)
     while True:
         columns = regressor[:, used]
         found = solve(columns, target, labels[used].tolist).weights
         misfit = float(np.linalg.norm(target - columns @ found) / np.sqrt(max(len(target) - len(found), 1)))
-        weights, errors = np.zeros((2, len(used)))
-        weights[used], errors[used] = found, misfit * np.linalg.norm(np.linalg.inv(np.linalg.qr(columns, "r")), axis=1)
-        doubtful = np.flatnonzero(used & optional & (abs(weights) <= _SIGNIFICANT * errors))
+        weights, root = np.zeros(len(used)), np.zeros((len(used), len(used)))
+        weights[used], root[np.ix_(used, used)] = found, misfit * np.linalg.inv(np.linalg.qr(columns, "r"))
+        errors = np.linalg.norm(root, axis=1)
+        doubtful = np.flatnonzero(used & optional & (abs(weights) <= SIGNIFICANT * errors))
         if not len(doubtful):
-            return weights, errors, misfit
+            return weights, root, misfit
         order = np.argsort(abs(weights[doubtful]) / (errors[doubtful] + 1e-300))
         used[doubtful[order[: 1 + len(doubtful) // 4]]] = False
 
 
 def _with_noise(sketch: Sketch, pieces: Sequence[Piece], left: np.ndarray) -> Sketch:
-    """A step's residual is about n[k+1] - phi n[k], so sensor noise alone makes neighbouring residuals opposed."""
+    """A step's residual is arriving n[k+1] - leaving n[k], so sensor noise makes neighbouring residuals opposed."""
     earlier, later, lengths, jumps = [], [], [], []
-    for log in (piece.log for piece in pieces):
-        share, first, moves = 0 if log.discrete else 0.5, log.states[:-1], np.diff(log.states, axis=0)
-        residual = moves - log.lengths[:-1, None] * sketch.rates(first + share * moves, log.inputs[:-1])
+    for piece in pieces:
+        log, middles = piece.log, replace(piece, shares=(0.5,), rates=sketch.rates).points()
+        residual = np.diff(log.states, axis=0) - log.lengths[:-1, None] * sketch.rates(middles, piece.inputs())
         pairs = np.flatnonzero((log.lengths[:-2] > 0) & (log.lengths[1:-1] > 0))
         earlier.append(residual[pairs])
         later.append(residual[pairs + 1])
@@ -157,9 +178,13 @@ def _with_noise(sketch: Sketch, pieces: Sequence[Piece], left: np.ndarray) -> Sk
         lengths.append(log.lengths[pairs])
     before, after, n = np.vstack(earlier), np.vstack(later), len(sketch.noise)
     count = max(len(before), 1)
-    phi, sizes = np.eye(n) + sketch.a * np.concatenate(lengths).sum() / count, (before**2).sum(0) / count + 1e-300
-    trust = phi * (sizes.min() / sizes)[:, None]
-    variance = -(trust * (after.T @ before) / count).sum(0) / ((trust * phi).sum(0) + 1e-300)
+    drift, sizes = sketch.a * np.concatenate(lengths).sum() / count, (before**2).sum(0) / count + 1e-300
+    leaving, arriving = (np.eye(n) + sign * drift / 2 + drift @ drift / 12 for sign in (1, -1))
+    if pieces[0].log.discrete:
+        leaving, arriving = np.eye(n) + drift, np.eye(n)
+    scale = np.sqrt(np.outer(sizes, sizes) + 1e-300)
+    patterns = np.einsum("ik,jk,k->ijk", leaving, arriving, sizes) / scale[..., None]
+    variance = sizes * np.linalg.lstsq(patterns.reshape(-1, n), -(after.T @ before / count / scale).ravel())[0]
     noise = np.sqrt(np.clip(variance, 0, sizes))
     heard = (variance > 0.1 * sizes) & (not pieces[0].log.discrete)
     echo = -(after.T @ np.vstack(jumps)) / count * (heard / (noise**2 + 1e-300))[:, None]
@@ -190,32 +215,3 @@ def noise_level(pieces: Sequence[Piece], rates: Rates, noise: np.ndarray) -> np.
         - Balance.of(pieces, rates).residual
     )
     return np.asarray(np.sqrt(np.mean(added**2, axis=0)))
-
-
-def find_offsets(sketch: Sketch, input_spread: np.ndarray) -> np.ndarray:
-    """What the log adds to each state and then each input, so that the plant is at rest at the origin without it.
-
-    The log shows only their joint effect on the rates. This is the explanation with the fewest offsets, inputs first.
-    """
-    slopes, n = np.hstack([sketch.a, sketch.b]), len(sketch.noise)
-    usual = np.append(np.full(n, 0.1), input_spread)  # a far larger offset is a poor explanation
-    doubt = sketch.errors[0] + 1e-4 * abs(sketch.weights[0]) + 1e-6 * abs(slopes) @ usual + 1e-300
-    effects, target = -slopes * usual / doubt[:, None], sketch.weights[0] / doubt
-
-    def explained(chosen: list[int]) -> tuple[float, np.ndarray]:
-        system, goal = np.vstack([effects[:, chosen], np.eye(len(chosen))]), np.append(target, np.zeros(len(chosen)))
-        found = np.linalg.lstsq(system, goal)[0]
-        return float(np.sum((goal - system @ found) ** 2) + sum(_SIGNIFICANT**2 + 4 * (k < n) for k in chosen)), found
-
-    chosen: list[int] = []
-    while True:
-        options = [
-            chosen,
-            *([other for other in chosen if other != k] if k in chosen else [*chosen, k] for k in range(len(usual))),
-        ]
-        best = min(options, key=lambda option: explained(option)[0])
-        if best is chosen:
-            offsets = np.zeros(len(usual))
-            offsets[chosen] = explained(chosen)[1] * usual[chosen]
-            return offsets
-        chosen = best

@@ -1,0 +1,118 @@
+"""Whether a state lies in a proved region, as a CasADi function that may miss a thin rim and never adds to it."""
+
+from functools import reduce
+from math import comb
+
+import casadi as ca
+import numpy as np
+import sympy as sp
+
+from workbench.codegen.graph import Law
+from workbench.model import Plant
+
+_STRETCHES, _FINE_STRETCHES = 8, 128
+_MARGIN = 1e-9  # of the level, for rounding
+_RISING = {sp.exp: ca.exp, sp.log: ca.log, sp.tanh: ca.tanh, sp.atan: ca.atan, sp.sinh: ca.sinh, sp.asinh: ca.asinh}
+_RISING |= {sp.sign: ca.sign, sp.Heaviside: lambda x: (1 + ca.sign(x)) / 2}
+_EVEN = {sp.Abs: ca.fabs, sp.cosh: ca.cosh}
+_WAVES = {sp.sin: ca.sin, sp.cos: ca.cos}
+_EXTREMES = {sp.Max: ca.fmax, sp.Min: ca.fmin}
+
+Range = tuple[ca.SX, ca.SX]
+
+
+def membership(name: str, plant: Plant, lyapunov: sp.Expr, level: float) -> ca.Function | None:
+    """1 only if the state is in the domain and the straight line from rest to it stays in {lyapunov <= level}.
+
+    The line tells the piece around the equilibrium from any other. The function is bounded along all of it, and the
+    result is None if it holds an operation for which there is no bound.
+    """
+    unit, x = plant.unit, ca.MX.sym("x", len(plant.x))
+    function = unit.to_unit(lyapunov)
+    try:
+        heights = (_polynomial_heights if function.is_polynomial(*unit.z) else _interval_heights)(function, unit.z)
+    except NotImplementedError:
+        return None
+    low, high = np.array(plant.domain, float).T
+    tests = ca.vertcat(x >= low, x <= high, ca.vec(heights((x - unit.x_rest) / unit.scale)) <= level * (1 - _MARGIN))
+    inside = ca.Function(name, [x], [ca.densify(ca.sum1(tests) == tests.numel())], ["x"], ["inside"])
+    return inside.expand() if function.is_polynomial(*unit.z) else inside
+
+
+def _polynomial_heights(function: sp.Expr, symbols: tuple[sp.Symbol, ...]) -> ca.Function:
+    """From z to the Bernstein coefficients along the line, of which the largest bounds the polynomial."""
+    z, terms = ca.SX.sym("z", len(symbols)), sp.Poly(function, *symbols).terms()
+    degree = max(sum(powers) for powers, _ in terms)
+    parts = [sp.Add(*(c * sp.prod(map(pow, symbols, p)) for p, c in terms if sum(p) == k)) for k in range(degree + 1)]
+    law, matrix = Law.of(symbols, parts), _bernstein(degree, _STRETCHES if degree > 2 else 1)
+    return ca.Function("heights", [z], [ca.DM(matrix) @ law.function(z, law.weights)])
+
+
+def _bernstein(degree: int, stretches: int) -> np.ndarray:
+    """From the coefficients of a polynomial in s to its Bernstein coefficients on equal stretches of 0 <= s <= 1."""
+    powers = range(degree + 1)
+    convert = np.array([[comb(i, j) / comb(degree, j) for j in powers] for i in powers])
+    shifts = (
+        [[comb(k, j) * start ** max(k - j, 0) / stretches**k for k in powers] for j in powers]
+        for start in range(stretches)
+    )
+    return np.vstack([convert @ shift for shift in shifts])
+
+
+def _interval_heights(function: sp.Expr, symbols: tuple[sp.Symbol, ...]) -> ca.Function:
+    """From z to a bound on each short stretch of the line: its first value, plus the most that the slope can add."""
+    z, start, law = ca.SX.sym("z", len(symbols)), ca.SX.sym("start"), Law.of(symbols, [function])
+    near, far = z * start, z * (start + 1 / _FINE_STRETCHES)
+    ranges = _Ranges({s: _hull(near[k], far[k]) for k, s in enumerate(symbols)})
+    slopes = [ranges(function.diff(symbol)) for symbol in symbols]
+    climb = sum(ca.fmax(low * z[k], high * z[k]) for k, (low, high) in enumerate(slopes)) / _FINE_STRETCHES
+    height = ca.if_else(ranges.defined, law.function(near, law.weights) + ca.fmax(climb, 0), np.inf)
+    point, stretch = ca.MX.sym("z", len(symbols)), ca.Function("stretch", [z, start], [height])
+    starts = np.arange(_FINE_STRETCHES)[None] / _FINE_STRETCHES
+    return ca.Function("heights", [point], [stretch.map(_FINE_STRETCHES)(point, starts)])
+
+
+def _hull(*values: ca.SX) -> Range:
+    return reduce(ca.fmin, values), reduce(ca.fmax, values)
+
+
+class _Ranges:
+    """Interval arithmetic on sympy expressions. `defined` is 1 unless a bound so far may be wrong or infinite."""
+
+    def __init__(self, known: dict[sp.Expr, Range]) -> None:
+        self._known, self.defined = known, ca.SX(1)
+
+    def __call__(self, expression: sp.Expr) -> Range:
+        if expression.is_number:
+            return (ca.SX(float(expression)),) * 2
+        if expression not in self._known:
+            low, high = self._known[expression] = self._enclose(expression)
+            self.defined = ca.logic_and(self.defined, high - low < 1e100)
+        return self._known[expression]
+
+    def _enclose(self, expression: sp.Expr) -> Range:
+        kind = expression.func
+        if kind not in {sp.Add, sp.Mul, sp.Pow, sp.tan, *_RISING, *_EVEN, *_WAVES, *_EXTREMES}:
+            raise NotImplementedError(kind)
+        parts = [self(argument) for argument in expression.args]
+        if kind is sp.Mul:
+            return reduce(lambda a, b: _hull(*(p * q for p in a for q in b)), parts)
+        if kind is sp.Add or kind in _EXTREMES:
+            lows, highs = zip(*parts)
+            return reduce(_EXTREMES.get(kind, ca.plus), lows), reduce(_EXTREMES.get(kind, ca.plus), highs)
+        low, high = parts[0]
+        if kind in _RISING:
+            return _RISING[kind](low), _RISING[kind](high)
+        if kind in _WAVES:  # the second derivative is at most 1
+            least, most = _hull(_WAVES[kind](low), _WAVES[kind](high))
+            return least - (high - low) ** 2 / 8, most + (high - low) ** 2 / 8
+        if kind is sp.tan:
+            return self(sp.Mul(sp.sin(*expression.args), 1 / sp.cos(*expression.args)))
+        nearest = ca.fmax(low, ca.fmin(high, 0))
+        if kind in _EVEN:
+            return _hull(*map(_EVEN[kind], (low, high, nearest)))
+        if not expression.exp.is_number:
+            return self(sp.exp(expression.exp * sp.log(expression.base), evaluate=False))
+        ends = [end ** float(expression.exp) for end in (low, high, nearest)]
+        self.defined = ca.logic_and(self.defined, ca.fabs(sum(ends)) < 1e100)  # fmin and fmax would hide a NaN
+        return _hull(*ends)
