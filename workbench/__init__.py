@@ -29,7 +29,7 @@ _PUBLIC = {
     "studies.compare": ["Comparison", "compare"],
     "studies.derive": ["Derivation", "derive"],
     "studies.sweep": ["Replay", "Sweep", "sweep"],
-    "studies.exploration": ["Exploration"],
+    "studies.explore.result": ["Exploration"],
     "studies.explore": ["check_signal", "design_signal"],
     "studies.track": ["Tracking", "track"],
     "studies.verification": ["Verification"],

@@ -24,3 +24,8 @@ def whole(value: Any, what: str, low: int, high: int) -> int:
     if not (hasattr(value, "__index__") and low <= value <= high):
         raise InputError(f"{what} must be a whole number from {low} to {high}, and it is {value!r}.")
     return int(value)
+
+
+def check_seed(seed: Any) -> int:
+    """Return `seed` as an int, or refuse one that numpy would not take."""
+    return whole(seed, "seed", 0, 2**63 - 1)

@@ -15,7 +15,7 @@ from workbench.explore.noise import GainError, Triangles
 from workbench.explore.regressor import Spectrum
 from workbench.learn.equations import Equations
 from workbench.learn.recorders import Continuing
-from workbench.studies.explore_plan import make_plan
+from workbench.studies.explore.plan import make_plan
 
 A = np.array([[0, 1, 0, 0], [0, 0, -0.981, 0], [0, 0, 0, 1], [0, 0, 21.582, 0]])
 B = np.array([[0], [1], [0], [-2.0]])

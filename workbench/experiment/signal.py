@@ -14,7 +14,7 @@ import numpy as np
 import sympy as sp
 
 from workbench.codegen import Law
-from workbench.errors import InputError, positive, whole
+from workbench.errors import InputError, check_seed, positive
 from workbench.experiment.table import read_table
 from workbench.model import Plant, t
 from workbench.model.expressions import decimal, parts, substitute
@@ -79,7 +79,7 @@ class Signal:
         level, hold = finite(amplitude, "amplitude").ravel(), positive(hold, "hold")
         count = int(np.ceil(positive(duration, "duration") / hold))
         check_size(count, MAX_ROWS, "levels in the signal", "Hold each for longer, or shorten the duration.")
-        signs = np.random.default_rng(whole(seed, "seed", 0, 2**63 - 1)).choice([-1.0, 1.0], (count, len(level)))
+        signs = np.random.default_rng(check_seed(seed)).choice([-1.0, 1.0], (count, len(level)))
         return cls.held(hold * np.arange(count), level * signs, hold * count)
 
     @classmethod

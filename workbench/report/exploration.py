@@ -11,10 +11,10 @@ from workbench.report.charts import COLOURS, chart
 from workbench.report.explore_safety import safety_section
 from workbench.report.model import PROOFS, model_assumptions, model_section, run_section, span
 from workbench.report.page import Block, Page, Section, Table, number
-from workbench.studies.exploration import Assessment, Exploration
-from workbench.studies.explore_noise import LOGS, NoiseEffect
-from workbench.studies.explore_plan import Plan
-from workbench.studies.explore_richness import Recording
+from workbench.studies.explore.noise import LOGS, NoiseEffect
+from workbench.studies.explore.plan import Plan
+from workbench.studies.explore.result import Assessment, Exploration
+from workbench.studies.explore.richness import Recording
 
 _CHARTED = 4
 _CONDITIONS = {

@@ -10,7 +10,7 @@ from workbench.model import Plant
 from workbench.report.charts import COLOURS, DASHES, by_iteration, chart
 from workbench.report.page import Block, Equations, Section, Table, number
 from workbench.report.planes import Plane, planes
-from workbench.studies.explore_safety import Safety, rounded_down
+from workbench.studies.safety import Safety, rounded_down
 
 UNSUPERVISED = (
     "No supervisor kept this run inside a proved region: as in the paper, the same signal is applied throughout."

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from workbench.errors import InputError
+from workbench.errors import InputError, check_seed
 from workbench.experiment.simulation import read_states
 from workbench.learn import Learner, Learning, learn
 from workbench.learn.learner import choose
@@ -15,10 +15,11 @@ from workbench.learn.task import make_task
 from workbench.model import Problem
 from workbench.model.text import text
 from workbench.report.page import Page
+from workbench.studies.arguments import require_problem
+from workbench.studies.learning import learner_settings, learning_claims, learning_record
+from workbench.studies.records import model_record, policy_record
 from workbench.studies.study import Claim, Stages, Study
 from workbench.studies.truth import Truth
-from workbench.studies.verification import learning_record, model_record
-from workbench.studies.verify import check_seed, learner_settings, learning_claims, require_problem
 
 
 @dataclass(frozen=True)
@@ -55,7 +56,7 @@ class Comparison(Study):
         for label, entry in self.entries.items():
             learning = entry.learning
             learners[label] = learning_record(learning, self.truth) | {
-                "policy": {u.name: text(law) for u, law in zip(plant.u, learning.policy.express())},
+                "policy": policy_record(plant, learning.policy.express()),
                 "value": text(learning.value.express()[0]) if learning.value else None,
                 "settled": entry.settled,
                 "excess": entry.excess,

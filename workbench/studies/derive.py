@@ -10,7 +10,7 @@ from workbench.errors import whole
 from workbench.experiment.optimise import Trajectory, optimise_trajectories
 from workbench.model import Problem
 from workbench.report.page import Page
-from workbench.studies.verify import require_problem
+from workbench.studies.arguments import require_problem
 from workbench.symbolic.bases import MAX_DEGREE, BasisFamily
 from workbench.symbolic.hjb import SolutionCheck, check_solution, gradient, improved_policy
 from workbench.symbolic.lqr import lqr

@@ -21,6 +21,7 @@ from workbench.report.page import Page, number
 from workbench.studies.agreement import TOLERANCE, Agreement
 from workbench.studies.controller import C_FILES, Controller
 from workbench.studies.performance import Performance
+from workbench.studies.records import policy_record
 from workbench.studies.sampling import Sampling
 from workbench.studies.study import Claim, Study
 
@@ -191,7 +192,7 @@ class LogStudy(Study):
     def findings(self) -> dict[str, Any]:
         learning, plant = self.learning, self.plant
         return {
-            "policy": {u.name: text(law) for u, law in zip(plant.u, learning.policy.express())} if learning else None,
+            "policy": policy_record(plant, learning.policy.express()) if learning else None,
             "value": text(learning.value.express()[0]) if learning and learning.value else None,
             **dict.fromkeys(("region", "suboptimality", "exploration")),
             "K": self.K,

@@ -8,7 +8,7 @@ import numpy as np
 import sympy as sp
 
 from workbench.codegen import Law
-from workbench.errors import InputError, whole
+from workbench.errors import InputError, check_seed, whole
 from workbench.experiment import Rig
 from workbench.learn import Function, Learner
 from workbench.learn.discrete.learner import DiscreteLearner
@@ -17,12 +17,13 @@ from workbench.learn.learner import choose
 from workbench.learn.recorders import Stretch
 from workbench.model import Problem
 from workbench.model.expressions import exact_number
-from workbench.model.text import assignment, text
+from workbench.model.text import assignment
 from workbench.model.vary import varied
 from workbench.report.page import Page, number
+from workbench.studies.arguments import require_problem
+from workbench.studies.learning import learner_settings
+from workbench.studies.records import model_record, policy_record
 from workbench.studies.study import Claim, Stages, Study
-from workbench.studies.verification import model_record
-from workbench.studies.verify import check_seed, learner_settings, require_problem
 from workbench.symbolic.lqr import lqr
 
 _CLOSE = 0.02
@@ -93,7 +94,7 @@ class Tracking(Study):
     def findings(self) -> dict[str, Any]:
         plant, series = self.problem.plant, ("times", "gains", "riccati", "excess", "frozen", "recovery", "changed_at")
         return {
-            "policy": {u.name: text(law) for u, law in zip(plant.u, self.last.express())},
+            "policy": policy_record(plant, self.last.express()),
             "tracking": {key: getattr(self, key) for key in series},
             "change": {p.name: float(value) for p, value in self.change.items()},
             "model": model_record(plant, self.problem),

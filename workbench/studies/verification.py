@@ -14,12 +14,14 @@ from workbench.model.evaluate import Precise
 from workbench.model.text import text
 from workbench.report.page import Page
 from workbench.studies.controller import C_FILES, Controller
-from workbench.studies.explore_safety import Safety, supervision_record
 from workbench.studies.guarantees import Guarantees
 from workbench.studies.iterates import Iterates
+from workbench.studies.learning import learning_record
 from workbench.studies.log_study import LogStudy
 from workbench.studies.loop import ClosedLoop
 from workbench.studies.performance import Performance
+from workbench.studies.records import model_record, policy_record
+from workbench.studies.safety import Safety, supervision_record
 from workbench.studies.sampling import Sampling
 from workbench.studies.study import Claim, Study
 from workbench.studies.truth import Truth
@@ -109,7 +111,7 @@ class Verification(Study):
     def findings(self) -> dict[str, Any]:
         plant, performance = self.plant, self.performance
         return {
-            "policy": {u.name: text(law) for u, law in zip(plant.u, self.loop.policy)},
+            "policy": policy_record(plant, self.loop.policy),
             "value": None if self.inner_value is None else text(self.inner_value),
             **self.guarantees.findings(plant),
             "exploration": self.safety.record() if self.safety else None,
@@ -132,56 +134,3 @@ class Verification(Study):
             "settings": self.settings,
             "seconds": self.seconds,
         }
-
-
-def model_record(plant: Plant, problem: Problem | None) -> dict[str, Any]:
-    """The declared model, its refined equilibrium, and the residual that was removed there."""
-
-    def table(symbols: Any, values: Any) -> dict[str, Any]:
-        return {symbol.name: np.array(value, float) for symbol, value in zip(symbols, values)}
-
-    return {
-        "dynamics": {x.name: text(rate) for x, rate in zip(plant.x, plant.rates)},
-        "dt": plant.dt,
-        "sampled_from": {x.name: text(rate) for x, rate in zip(plant.x, plant.source.rates)} if plant.source else None,
-        "cost": text(problem.cost) if problem else None,
-        "domain": table(plant.x, plant.domain),
-        "input_limits": table(plant.u, plant.input_limits),
-        "parameters": table(plant.parameters, plant.parameters.values()),
-        "parameter_ranges": table(plant.parameter_ranges, plant.parameter_ranges.values()),
-        "equilibrium": table(plant.x + plant.u, plant.x_rest + plant.u_rest),
-        "equilibrium_residual": table(plant.x, plant.residual),
-    }
-
-
-def learning_record(learning: Learning, truth: Truth | None) -> dict[str, Any]:
-    """How learning went, with the iterations of the attempt that is shown."""
-    iterations = []
-    for step in learning.shown.iterations:
-        update = step.update
-        iterations.append({"change": step.change, "condition": update.fit.condition, "residual": update.fit.residual})
-        iterations[-1] |= {"plant_seconds": step.plant_seconds, **update.notes}
-        if truth:
-            iterations[-1] |= {f"{key}_error": error for key, error in asdict(truth.errors_on_data(update)).items()}
-    attempts = [
-        {
-            "basis": learning.learner.basis(learning.task, attempt.features),
-            "degree": attempt.features.bases.degree,
-            "iterations": len(attempt.iterations),
-            "failure": attempt.failure,
-            "score": asdict(attempt.score) if attempt.score else None,
-            "chosen": attempt is learning.chosen,
-        }
-        for attempt in learning.attempts
-    ]
-    return {
-        "learner": learning.learner.label,
-        "converged": learning.converged,
-        "kept_starting_policy": learning.kept_start,
-        "compiled": learning.task.rig.is_compiled(learning.task.start.law),
-        "plant_seconds": learning.plant_seconds,
-        "survey_seconds": learning.survey_seconds,
-        "error": asdict(truth.errors(learning.value, learning.policy)) if truth else None,
-        "attempts": attempts,
-        "iterations": iterations,
-    }

@@ -2,29 +2,29 @@
 
 from collections.abc import Mapping
 from contextlib import suppress
-from dataclasses import fields
 from typing import Any
 
 import numpy as np
 import sympy as sp
 
-from workbench.errors import InputError, positive, whole
+from workbench.errors import InputError
 from workbench.experiment import Rig
-from workbench.learn import Learner, Learning, learn
+from workbench.learn import Learner, learn
 from workbench.learn.learner import choose
 from workbench.model import Plant, Problem
 from workbench.model.requirements import Requirements
-from workbench.model.unmodelled import NEEDS_LOG, UnmodelledProblem
-from workbench.report.page import number
-from workbench.studies.explore_safety import supervision_claims, verified_safety
+from workbench.model.unmodelled import UnmodelledProblem
+from workbench.studies.arguments import checked_requirements, require_problem
 from workbench.studies.guarantees import establish
 from workbench.studies.iterates import follow_iterates
+from workbench.studies.learning import learner_settings, learning_claims
 from workbench.studies.log_study import LogStudy
 from workbench.studies.logs import study_log
 from workbench.studies.loop import ClosedLoop
 from workbench.studies.performance import measure
+from workbench.studies.safety import supervision_claims, verified_safety
 from workbench.studies.sampling import sample_and_hold
-from workbench.studies.study import Claim, Stages
+from workbench.studies.study import Stages
 from workbench.studies.truth import Truth
 from workbench.studies.verification import Verification
 from workbench.symbolic.lqr import lqr, starting_policy
@@ -161,62 +161,3 @@ def _reference_value(problem: Problem) -> sp.Expr:
         with suppress(InputError):  # a plant with a kink at rest has no series
             return problem.plant.adopt(series_solution(problem, 4).value, "The series")
     return lqr(problem).value
-
-
-def require_problem(problem: Any, call: str) -> Problem:
-    """Refuse anything but a Problem."""
-    if isinstance(problem, UnmodelledProblem):
-        raise InputError(NEEDS_LOG)
-    if not isinstance(problem, Problem):
-        raise InputError(
-            f"{call} needs a Problem, and got a {type(problem).__name__}. Use wb.Problem(plant, cost=...)."
-        )
-    return problem
-
-
-def check_seed(seed: int) -> None:
-    """Refuse a seed that numpy would not take."""
-    whole(seed, "seed", 0, 2**63 - 1)
-
-
-def checked_requirements(plant: Plant, requirements: Any, seed: int, time_budget: float | None) -> Requirements:
-    """Refuse bad settings before any long work."""
-    check_seed(seed)
-    if time_budget is not None:
-        positive(time_budget, "time_budget")
-    if not isinstance(requirements, Requirements | None):
-        raise InputError(f"requirements must be a wb.Requirements(...), and it is a {type(requirements).__name__}.")
-    requirements = requirements or Requirements()
-    requirements.box(plant)
-    return requirements
-
-
-def learner_settings(learner: Learner) -> dict[str, Any]:
-    """A learner's name and settings as plain values."""
-    settings = {field.name: getattr(learner, field.name) for field in fields(learner)}
-    plain = {
-        key: value if isinstance(value, int | float | str | None) else str(value) for key, value in settings.items()
-    }
-    return {"learner": learner.label, **plain}
-
-
-def learning_claims(learning: Learning) -> list[Claim]:
-    """That learning converged, and what it gained."""
-    attempt, label = learning.shown, learning.learner.label
-    if learning.failure:
-        remedy = "Look at the table of bases under Learning. A smaller domain or another learner often converges."
-        kept = " The starting policy is kept." if learning.kept_start else " The best policy seen is kept."
-        return [Claim("Learning converged", "undecided", learning.failure + kept, True, remedy)]
-    last, basis = attempt.iterations[-1], learning.learner.basis(learning.task, attempt.features)
-    evidence = f"{label}, {basis}: the change was {number(last.change, 1)} after {len(attempt.iterations)} iterations."
-    claims = [Claim("Learning converged", "tested", evidence, True)]
-    if learning.kept_start:
-        return [
-            *claims,
-            Claim("The starting policy is kept", "tested", "What was learned did no better on fresh starts."),
-        ]
-    if attempt.score and learning.judged_by_start:
-        saving = max(1 - attempt.score.ratio, 0)
-        evidence = f"Its cost is {number(100 * saving, 3)}% lower on average, over {len(learning.starts)} fresh starts."
-        claims.append(Claim("The controller is no worse than the starting policy", "tested", evidence))
-    return claims

@@ -12,6 +12,8 @@ from workbench.learn import Learner, learn
 from workbench.learn.learner import choose
 from workbench.model import Plant, Problem
 from workbench.model.requirements import Requirements
+from workbench.studies.arguments import checked_requirements
+from workbench.studies.learning import learner_settings, learning_claims
 from workbench.studies.logs import check_reads_logs
 from workbench.studies.loop import ClosedLoop
 from workbench.studies.study import Claim, Stages
@@ -19,7 +21,6 @@ from workbench.studies.sweep import pool
 from workbench.studies.sweep.plan import Plan, check_exam, read_noise, read_ranges, set_exam
 from workbench.studies.sweep.result import Replay, Sweep
 from workbench.studies.sweep.store import Store
-from workbench.studies.verify import checked_requirements, learner_settings, learning_claims
 from workbench.symbolic.lqr import lqr
 
 MAX_RUNS = 10_000_000

@@ -22,7 +22,7 @@ from workbench.model.limits import check_size
 from workbench.model.names import interval
 from workbench.model.requirements import Requirements
 from workbench.studies.loop import ClosedLoop
-from workbench.studies.verification import model_record
+from workbench.studies.records import model_record
 
 FINAL_SHARE = 0.2  # of the duration, for which a run must stay in the band
 _MAX_VALUES = 50_000_000  # states in one run

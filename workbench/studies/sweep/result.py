@@ -11,14 +11,14 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import sympy as sp
 
-from workbench.model.text import assignment, text
+from workbench.model.text import assignment
 from workbench.report.page import Page, number
+from workbench.studies.records import model_record, policy_record
 from workbench.studies.study import Claim, Study
 from workbench.studies.sweep.plan import Plan
 from workbench.studies.sweep.runner import ERROR, OK, OUTCOMES, UNSETTLED, Record
 from workbench.studies.sweep.store import Store
 from workbench.studies.sweep.tally import CONFIDENCE, Rate, Slice, Spread, slices, worst_run
-from workbench.studies.verification import model_record
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -48,7 +48,7 @@ class _Planned(Study):
 
     def findings(self) -> dict[str, Any]:
         plan, plant = self.plan, self.plan.plant
-        laws = None if self.controller is None else {u.name: text(law) for u, law in zip(plant.u, self.controller)}
+        laws = None if self.controller is None else policy_record(plant, self.controller)
         return {
             "policy": laws,
             **dict.fromkeys(["value", "region", "suboptimality", "exploration"]),

@@ -7,12 +7,13 @@ from workbench.experiment import Signal
 from workbench.explore.design import Design
 from workbench.explore.excitation import Excitation
 from workbench.report.page import Page
-from workbench.studies.explore_noise import NoiseEffect
-from workbench.studies.explore_plan import Plan
-from workbench.studies.explore_richness import Recording
-from workbench.studies.explore_safety import Excursion, Safety
+from workbench.studies.explore.excursion import Excursion
+from workbench.studies.explore.noise import NoiseEffect
+from workbench.studies.explore.plan import Plan
+from workbench.studies.explore.richness import Recording
+from workbench.studies.records import model_record
+from workbench.studies.safety import Safety
 from workbench.studies.study import Claim, Study
-from workbench.studies.verification import model_record
 
 
 @dataclass(frozen=True)

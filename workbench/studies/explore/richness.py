@@ -17,7 +17,7 @@ from workbench.learn.regression import MAX_CONDITION, undetermined
 from workbench.model.evaluate import spread
 from workbench.model.names import listing
 from workbench.report.page import number
-from workbench.studies.explore_plan import Plan
+from workbench.studies.explore.plan import Plan
 from workbench.studies.study import Claim
 
 _DOUBTFUL = MAX_CONDITION / 100

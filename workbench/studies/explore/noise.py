@@ -17,7 +17,7 @@ from workbench.learn.logged.search import LogSearch
 from workbench.learn.probing import Columns
 from workbench.model.limits import check_size
 from workbench.report.page import number
-from workbench.studies.explore_plan import Plan
+from workbench.studies.explore.plan import Plan
 from workbench.studies.study import Claim
 from workbench.symbolic.lqr import lqr
 

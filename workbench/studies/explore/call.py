@@ -1,4 +1,4 @@
-"""Check a probing signal before it touches the plant, or design one."""
+"""The two calls, and the stages that they share: plan, prove an amplitude, design, assess."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from workbench.errors import InputError, positive
+from workbench.errors import InputError, check_seed, positive
 from workbench.experiment import Signal
 from workbench.experiment.signal import finite
 from workbench.explore.design import Design, Designer
@@ -17,13 +17,14 @@ from workbench.learn import LSPI, Learner
 from workbench.learn.learner import choose
 from workbench.model import Problem
 from workbench.report.page import number
-from workbench.studies.exploration import Assessment, Exploration
-from workbench.studies.explore_noise import predict, simulated
-from workbench.studies.explore_plan import Plan, make_plan
-from workbench.studies.explore_richness import record, richness_claims
-from workbench.studies.explore_safety import Safety, farthest_run, proved_claims, simulated_claim
+from workbench.studies.arguments import require_problem
+from workbench.studies.explore.excursion import farthest_run, proved_claims, simulated_claim
+from workbench.studies.explore.noise import predict, simulated
+from workbench.studies.explore.plan import Plan, make_plan
+from workbench.studies.explore.result import Assessment, Exploration
+from workbench.studies.explore.richness import record, richness_claims
+from workbench.studies.safety import Safety
 from workbench.studies.study import Claim, Stages
-from workbench.studies.verify import check_seed, require_problem
 
 _TIME_BUDGET = 6.0
 
