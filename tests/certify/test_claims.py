@@ -6,6 +6,7 @@ import scipy.linalg
 import sympy as sp
 
 import workbench as wb
+from workbench.certify.budget import Work
 
 x, y, u, w, p, q = sp.symbols("x y u w p q")
 BOX = {x: (-1, 1), y: (-1, 1)}
@@ -209,3 +210,17 @@ def test_the_slope_of_a_function_counts_however_small_it_is():
     region = wb.certify_region(scalar(u), 1 - sp.sinc(x) + 1e-25 * x, {u: -x})
     assert region.level > 0.158
     assert region.lyapunov == 1 - sp.sinc(x)
+
+
+def test_an_exact_value_in_four_states_gets_a_tiny_bound():
+    """By the converse method, so the policy is optimal."""
+    states = sp.Matrix([x, y, p, q])
+    value = x**2 + x * y + y**2 + p**2 / 2 + q**2
+    slope, gain = sp.Matrix([value]).jacobian(states).T, sp.Matrix([0, 2 + sp.cos(x), 0, y])
+    turn = sp.Matrix([[0, 1, p, 0], [-1, 0, 0, sp.sin(x)], [-p, 0, 0, 1], [0, -sp.sin(x), -1, 0]])
+    rates = (turn - sp.eye(4) / 3) @ slope + gain * (gain.dot(slope) / 4 + u)
+    plant = wb.Plant(dict(zip(states, rates)), [u], domain=dict.fromkeys(states, (-1, 1)))
+    problem = wb.Problem(plant, slope.dot(slope) / 3 + u**2)
+    claim = wb.certify_suboptimality(problem, value, {u: -gain.dot(slope) / 2}, time_budget=Work(4))
+    assert claim.bound < 1e-3
+    assert 0.49 < claim.level < 0.5

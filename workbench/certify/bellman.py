@@ -14,7 +14,7 @@ from workbench.certify.budget import Budget
 from workbench.certify.enclose.graph import Node, degree
 from workbench.certify.enclose.program import Program
 from workbench.certify.landscape import Landscape
-from workbench.certify.levels import largest_level
+from workbench.certify.levels import Level, largest_level
 from workbench.certify.loop import may_jump
 from workbench.model import Problem
 from workbench.model.expressions import decimal
@@ -78,7 +78,7 @@ class Bellman:
 
     def level(self, factors: np.ndarray, aim: float, budget: Budget) -> float:
         """The level, up to `aim`, on which the policy is proved to cost at most 1 / product(factors) of the best."""
-        return largest_level(self.landscape, self.conditions(*factors), budget, 1e-4, aim).level
+        return _settled(self.landscape, self.conditions(*factors), aim, budget).level
 
     def _largest_s(self, points: np.ndarray) -> np.ndarray:
         state_cost, drift, *pulls = self._lower.at(points)
@@ -132,7 +132,7 @@ class PaddedBellman(Bellman):
     def level(self, factors: np.ndarray, aim: float, budget: Budget) -> float:
         (a, s, k), algebra = factors, self.algebra
         below = algebra.difference(algebra.times(k, self.landscape.function), self.lower)
-        return largest_level(self.landscape, [*self.conditions(a, s), below], budget, 1e-4, aim).level
+        return _settled(self.landscape, [*self.conditions(a, s), below], aim, budget).level
 
 
 class DiscreteBellman(Bellman):
@@ -186,11 +186,13 @@ class DiscreteBellman(Bellman):
         (a, s, k), algebra, landscape = factors, self.algebra, self.landscape
         upper, lower = self.conditions(a, s)
         stretch = s * k / self.outside * (1 + 1e-12)
-        wide = largest_level(
-            Landscape(self.loop, self.lower), [lower], budget.part(budget.left / 2), 1e-4, aim * stretch
-        )
+        wide = _settled(Landscape(self.loop, self.lower), [lower], aim * stretch, budget.part(budget.left / 2))
         everywhere = lower.polynomial is not None and degree(lower.polynomial) == 2 and wide.core.radius > 0
         if not everywhere and wide.level < aim * stretch:
             aim = wide.level / stretch
         below = algebra.difference(algebra.times(k, landscape.function), self.lower)
-        return largest_level(landscape, [upper, below], budget, 1e-4, aim).level if aim > 0 else 0.0
+        return _settled(landscape, [upper, below], aim, budget).level if aim > 0 else 0.0
+
+
+def _settled(landscape: Landscape, conditions: Sequence[Node], aim: float, budget: Budget) -> Level:
+    return largest_level(landscape, conditions, budget, 1e-4, aim, thin=True)

@@ -16,12 +16,15 @@ _SMALL_BATCH = 192
 class Frontier:
     """Covers the box |y_i| <= radius_i, where each radius is a power of two. Boxes are halved where they are widest.
 
-    Widths are compared after multiplying by `weights`.
+    Widths are compared after multiplying by `weights`. Inequalities with a `thin` margin all over get Taylor models of
+    a higher order, where that is cheaper than more boxes.
     """
 
-    def __init__(self, radius: np.ndarray, weights: np.ndarray, program: Program, budget: Budget) -> None:
+    def __init__(
+        self, radius: np.ndarray, weights: np.ndarray, program: Program, budget: Budget, thin: bool = False
+    ) -> None:
         self._finest, self._weights, self._budget = radius[:, None] * _FINEST, weights[:, None], budget
-        self.order = 3 if len(radius) <= 6 else 2
+        self.order = 2 + (len(radius) <= 6) + (thin and 3 <= len(radius) <= 5)
         self._elements, self._operations = program.cost(self.order)
         self._elements += 60 * len(radius) ** 2
         self._batch = int(np.clip(1e7 / self._elements, _SMALL_BATCH, 1024))

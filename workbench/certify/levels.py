@@ -43,9 +43,17 @@ class Level:
 
 
 def largest_level(
-    landscape: Landscape, conditions: Sequence[Node], budget: Budget, tolerance: float, cap: float = np.inf
+    landscape: Landscape,
+    conditions: Sequence[Node],
+    budget: Budget,
+    tolerance: float,
+    cap: float = np.inf,
+    thin: bool = False,
 ) -> Level:
-    """Prove a level within `tolerance` of the lowest failure found, or of `cap`, or as far as the budget allows."""
+    """Prove a level within `tolerance` of the lowest failure found, or of `cap`, or as far as the budget allows.
+
+    `thin` says that the conditions hold only just, all over the set.
+    """
     algebra, frame, function = landscape.loop.algebra, landscape.frame, landscape.function
     plain = Program(frame, [function, *conditions])
     star = Program(frame, [function, *conditions, algebra.times(-1, landscape.radial)])
@@ -62,13 +70,13 @@ def largest_level(
         return Level(
             min(core.level, cap), core, search.hits, True, power_of_two(np.full(landscape.states, core.radius))
         )
-    result = search.run(budget)
+    result = search.run(budget, thin)
     if landscape.quadratic:
         return result
     hits = hits.lowest(4, rays.failures(landscape, plain, result.hits.points, 6))
     if result.finished and result.level < (1 - 10 * tolerance) * min(hits.levels[0], cap):
         positive = Program(frame, [function, *conditions, algebra.times(-1, function)])
-        other = _Search(landscape, positive, core, hits, tolerance, cap, star=False).run(budget)
+        other = _Search(landscape, positive, core, hits, tolerance, cap, star=False).run(budget, thin)
         result, hits = max(result, other, key=lambda found: found.level), other.hits
     return replace(result, hits=hits)
 
@@ -94,14 +102,14 @@ class _Search:
     def goal(self) -> float:
         return float(min(self.hits.levels[0] * (1 - self.tolerance), self.cap))
 
-    def run(self, budget: Budget) -> Level:
+    def run(self, budget: Budget, thin: bool) -> Level:
         landscape, states = self.landscape, self.landscape.states
         extent = abs(rays.level_set(landscape, self.goal(), 32 * states)[:states]).max(1)
         radius = np.ones(landscape.variables)
         radius[:states] = power_of_two(np.maximum((1.05 if landscape.quadratic else 1.4) * extent, self.core.radius))
         self.normals = np.vstack([landscape.normals, np.eye(states), -np.eye(states)])
         self.limits = np.concatenate([landscape.limits, np.tile(radius[:states], 2)])
-        frontier = Frontier(radius, landscape.weights(radius), self.program, budget)
+        frontier = Frontier(radius, landscape.weights(radius), self.program, budget, thin)
         least = self.core.level / 2 if states > BOXED_STATES else -np.inf
         level = max(frontier.refine(self._judge, self.goal, least), min(self.core.level, self.cap))
         return Level(float(level), self.core, self.hits, frontier.finished, radius[:states], self.star, frontier.count)

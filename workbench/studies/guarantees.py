@@ -98,7 +98,7 @@ class _Case:
         self.policy, self.box = dict(zip(loop.plant.u, loop.policy)), requirements.box(loop.plant)
         self.witnesses: list[Witness] = []
 
-    def budget(self, required: bool, usual: float = _QUICK) -> float:
+    def budget(self, required: bool, usual: float) -> float:
         return self._time_budget or Work(_REQUIRED if required else usual)
 
     def _unproved(self, statement: str, witness: Witness | None, obstacle: str, remedies: tuple[str, str]) -> Claim:
@@ -157,9 +157,8 @@ class _Case:
             return Suboptimality(sp.S.Zero, reason="There is no value function to bound the cost with.")
         limit = self.requirements.suboptimality
         starts = self.requirements.starts if limit else None
-        return certify_suboptimality(
-            problem, value, self.policy, starts=starts, bound=limit, time_budget=self.budget(bool(limit))
-        )
+        seconds = self.budget(bool(limit), _QUICK * max(2, len(problem.plant.x) / 2 - 1))
+        return certify_suboptimality(problem, value, self.policy, starts=starts, bound=limit, time_budget=seconds)
 
     def cost_claim(self, problem: Problem, gap: Suboptimality) -> Claim:
         limit, box = self.requirements.suboptimality, self.box

@@ -21,7 +21,7 @@ def volume(landscape: Landscape, level: float) -> float:
     stretch = abs(np.linalg.det(landscape.frame.matrix))
     if landscape.quadratic and landscape.curvature:
         return ball_volume(size) * stretch * (level / landscape.curvature) ** (size / 2)
-    edge = rays.trace(landscape, landscape.height, lambda values: ~(values[0] <= level), ends, 5).points
+    edge = rays.first_above(landscape, level, ends, 5)
     return float(ball_volume(size) * stretch * np.mean(np.linalg.norm(edge, axis=0) ** size))
 
 
