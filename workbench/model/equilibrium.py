@@ -1,6 +1,6 @@
 """Refine a typed equilibrium by Newton's method, or refuse one that is clearly not at rest."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 
 import numpy as np
 import sympy as sp
@@ -60,6 +60,15 @@ def refine(
         f"The point {assignment(symbols, typed)} is not an equilibrium: "
         f"{symbols[worst]} changes by {residual[worst]:.4g} there. {remedy}"
     )
+
+
+def complete(
+    drift: Sequence[sp.Expr], symbols: Sequence[sp.Symbol], guess: Point, scale: np.ndarray, held: Collection[sp.Symbol]
+) -> Point | None:
+    """A point at rest that differs from the guess only in symbols that are not `held`, if one is found."""
+    sizes = np.concatenate([scale, [abs(float(value)) or 1 for value in guess[len(scale) :]]])
+    free = sizes * [symbol not in held for symbol in symbols]
+    return _newton(Precise(symbols, drift), guess, scale, lambda slopes, rates: free * _solve(slopes * free, rates))
 
 
 def _solve(matrix: np.ndarray, target: np.ndarray) -> np.ndarray:

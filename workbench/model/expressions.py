@@ -112,6 +112,11 @@ def exact_matrix(entries: Any, what: str, rows: int, columns: int) -> sp.Matrix:
     return sp.Matrix(rows, columns, [exact(entry, f"Each entry of {what}") for entry in table.flat])
 
 
+def undefined(expression: sp.Basic) -> bool:
+    """Whether any constant in an expression is infinite, complex or not a number."""
+    return any(p is sp.nan or (p.is_number and p.is_real is False) for p in parts(expression))
+
+
 def compilable(expression: sp.Expr, what: str) -> sp.Expr:
     """Rewrite an expression in terms of `FUNCTIONS`, or refuse it."""
     while rewrites := {p: _REWRITES[type(p)](*p.args) for p in parts(expression) if type(p) in _REWRITES}:

@@ -116,6 +116,8 @@ def _cause(error: BaseException) -> str:
         return f"{message}. Use sympy's functions on symbols, as in sympy.sin, and not those of math or numpy."
     if "truth value of Relational" in message:
         return f"{message}. Use sympy.Piecewise, Min or Max on symbols, and not Python's if, min or max."
+    if "operand type(s) for ^" in message:
+        return f"{message}. Write a power as x**2."
     if isinstance(error, NameError):
         return f"{message}. Import it, or create it with sympy.symbols."
     return message

@@ -70,7 +70,8 @@ class Names:
             return f"{what} uses the undeclared symbol t. It cannot vary with time: make that term a state or an input."
         close = difflib.get_close_matches(name, [symbol.name for symbol in allowed], 1)
         remedy = f"Write {close[0]} if you meant it, or give" if close else "Give"
-        return f"{what} uses the undeclared symbol {name}. {remedy} its value with parameters={{{name}: ...}}."
+        other = ", or list it in inputs=[...]" if len(allowed) == len(self.symbols) else ""
+        return f"{what} uses the undeclared symbol {name}. {remedy} its value with parameters={{{name}: ...}}{other}."
 
     def table(self, entries: Any, what: str, allowed: Sequence[sp.Symbol]) -> dict[sp.Symbol, Any]:
         """A dict argument, keyed by inner symbols. Its keys may be symbols or their names."""
