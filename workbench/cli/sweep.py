@@ -80,9 +80,8 @@ def sweep(
         policy = None if relearn or learner else file.get("policy")
         chosen = file.learner(learner) if policy is None else None
         requirements = file.get("requirements")
-        return wb.sweep(
-            file.problem_or_plant, policy, learner=chosen, requirements=requirements, **options, **file.heading
-        )
+        settings = options | file.heading
+        return wb.sweep(file.problem_or_plant, policy, learner=chosen, requirements=requirements, **settings)
 
     return run_study(model, folder if replay is None else folder / f"run-{replay}", study)
 
