@@ -18,6 +18,7 @@ from recordings import (
 
 import workbench as wb
 from workbench.cli import run
+from workbench.experiment.log import read_log
 from workbench.learn.learner import choose
 from workbench.studies.logs import study_log
 from workbench.studies.study import Stages
@@ -102,6 +103,18 @@ def test_glitches_are_left_out_and_reported(column, rows, size):
     assert gain_error(study) < 2e-3
     assert study.agreement.declared.explains
     assert "in 3 places, from data near t = 3." in study.notes[0]
+
+
+def test_a_far_excursion_is_no_glitch():
+    def following(x, y, u):
+        return [x + (x + y - x * (x**2 + y**2)) / 10, y + (-x + y - y * (x**2 + y**2) + u) / 10]
+
+    state, rows = [0, 0], []
+    for k, push in enumerate(binary(3000, 3, 4).sum(1) * np.where(np.arange(3000) % 500 < 12, 3, 0.5)):
+        rows.append([k / 10, *state, push - 5 * state[0] - 3 * state[1]])
+        state = following(*rows[-1][1:])
+    plant = wb.Plant(dict(zip(BOX, following(x, y, u))), [u], domain=BOX, dt=0.1)
+    assert not read_log(plant, noisy(np.array(rows), 0.003, 2)).notes
 
 
 def slowly_logged(probe, every=20, **parameters):

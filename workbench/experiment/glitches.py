@@ -4,11 +4,15 @@ The yardstick is a linear fit of each step's change to the log itself. Noise, cu
 usual error, so only rare and isolated jumps stand out.
 """
 
+from itertools import combinations_with_replacement
+from math import comb
+
 import numpy as np
 
 _FITTED, _BLOCK = 20_000, 512  # steps in the fit, and in the neighbourhood of a step
 _WILD = 4  # times the error that nine in ten steps stay under, or 6.6 standard deviations of normal noise
 _HARMLESS = 0.005  # of a state's spread
+_MOST_TERMS = 60
 _LONGEST = 60  # steps from the jump into a glitch to the jump back
 
 
@@ -36,8 +40,28 @@ def wild_steps(states: np.ndarray, inputs: np.ndarray, lengths: np.ndarray, disc
         before, after = (np.clip(inputs[steps + k], 1.5 * low - high / 2, 1.5 * high - low / 2) for k in (0, 1))
         bounds += 2 * lengths[steps] * abs((after - before) * weights[n:-1, columns].T).sum(1)
     large = (abs(errors[steps, columns]) > bounds) & (lengths[steps] > 0)
+    if large.any():
+        left = _curved_errors(states, inputs, lengths, some, steps)[np.arange(len(steps)), columns]
+        large &= abs(left) > abs(errors[steps, columns]) / 2
     spans = [_bridged(_sudden(steps[large & (columns == k)], errors[:, k]), errors[:, k]) for k in range(n)]
     return np.intersect1d(wild, usable) if len(wild := np.concatenate(spans)) else wild
+
+
+def _curved_errors(
+    states: np.ndarray, inputs: np.ndarray, lengths: np.ndarray, fitted: np.ndarray, steps: np.ndarray
+) -> np.ndarray:
+    """The errors of these steps against a polynomial fit to the `fitted` ones, which explains a far excursion."""
+    n = states.shape[1]
+    degree = next((k for k in (3, 2) if comb(n + k, k) <= min(_MOST_TERMS, len(fitted) / 10)), 1)
+    terms = [term for k in range(degree + 1) for term in combinations_with_replacement(range(n), k)]
+
+    def table(rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        starts = states[rows]
+        columns = np.column_stack([*(starts[:, term].prod(1) for term in terms), inputs[rows]])
+        return columns * lengths[rows, None], states[rows + 1] - starts
+
+    (regressor, moves), (columns, own) = table(fitted), table(steps)
+    return np.asarray(own - columns @ _trimmed_fit(regressor, moves))
 
 
 def _sudden(steps: np.ndarray, errors: np.ndarray) -> np.ndarray:
