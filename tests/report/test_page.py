@@ -95,3 +95,23 @@ def test_in_a_browser_the_page_fits_its_width_and_every_chart_shows(tmp_path, wi
     command = ["chromium", *flags, f"--user-data-dir={tmp_path / 'profile'}", (tmp_path / "probe.html").as_uri()]
     shown = subprocess.run(command, capture_output=True, text=True, timeout=120).stdout
     assert re.findall(r"overflow=(\d+) broken=(\d+)", shown) == [("0", "0")]
+
+
+def test_a_sign_that_leaves_a_function_joins_the_sign_of_its_term():
+    x, y = sp.symbols("x y")
+    shown = Tags(typeset(x + sp.Rational(21, 10) * sp.tanh(-x / 70 + y / 30 + sp.Rational(1, 11), evaluate=False))).text
+    assert "+−" not in shown and "−−" not in shown
+
+
+def test_the_first_screen_gives_a_box_of_starts_that_lies_in_the_region():
+    x, v, u = sp.symbols("x v u")
+    plant = wb.Plant({x: v, v: x - 1000 + u}, [u], domain={x: (999.99, 1000.03), v: (-2, 2)}, equilibrium={x: 1000})
+    result = wb.verify(wb.Problem(plant, (x - 1000) ** 2 + v**2 + u**2), time_budget=0.5)
+    box = result.to_dict()["proved_starts"]
+    heights = [result.region.lyapunov.subs({x: a, v: b}) / result.region.level for a in box["x"] for b in box["v"]]
+    assert 0.8 < max(heights) <= 1 and box["x"][0] < 1000 < box["x"][1]
+    opening = Tags(result.page().html().split('<table class="claims"')[0]).text
+    assert (
+        f"x from {box['x'][0]} to {box['x'][1]}" in opening and "Assumptions" in opening and "controller.c" in opening
+    )
+    assert repr(result.proved_starts) in repr(result)

@@ -65,5 +65,5 @@ def summarise(result: Study, report: Path) -> int:
         console.print(Text.assemble((f"  {claim.status:11}", _COLOURS[claim.status]), claim.statement))
         if not claim.holds:
             console.print(Text(f"{'':13}{claim.evidence} {claim.remedy}".rstrip()))
-    console.print(Text(f"Report: {report}"))
+    console.print(Text("\n".join([*result.highlights(), f"Report: {report}"])))
     return int(result.verdict != "verified")

@@ -26,7 +26,7 @@ _STYLE: Any = {
     "axes.prop_cycle": f"cycler(color={COLOURS})",
     "axes.spines.top": False,
     "axes.spines.right": False,
-    "axes.formatter.limits": (-3, 5),
+    "axes.formatter.limits": (-2, 5),
     "lines.linewidth": 1.4,
     "lines.markersize": 3.5,
     "legend.frameon": False,
@@ -46,6 +46,7 @@ def chart(blocks: list[Block], caption: str, x_label: str, y_label: str) -> Iter
         axes.locator_params(nbins=5)
         yield axes
         _add_legend(axes)
+        _label_scale(axes)
         text = io.StringIO()
         canvas.print_svg(text, metadata={"Date": None, "Creator": None, "Type": None, "Format": None})
     blocks.append(Figure(text.getvalue(), caption))
@@ -67,6 +68,15 @@ def _add_legend(axes: Axes) -> None:
             borderaxespad=0.2,
             columnspacing=1.2,
         )
+
+
+def _label_scale(axes: Axes) -> None:
+    """Move a common factor or offset of the ticks into the label, from the corner where the legend would cover it."""
+    formatter = axes.yaxis.get_major_formatter()
+    formatter.set_locs(list(axes.get_yticks()))
+    if scale := formatter.get_offset():
+        axes.yaxis.offsetText.set_visible(False)
+        axes.set_ylabel(f"{axes.get_ylabel()} ({'' if scale[0] in '+−-' else '× '}{scale})")
 
 
 def powers_of_ten() -> ticker.Formatter:

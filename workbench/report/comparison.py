@@ -9,7 +9,7 @@ from workbench.report.charts import by_iteration, chart
 from workbench.report.discrete import settling_section
 from workbench.report.explore_safety import UNSUPERVISED
 from workbench.report.learning import trace_charts, weight_series
-from workbench.report.model import model_section, run_section
+from workbench.report.model import model_assumptions, model_section, run_section
 from workbench.report.page import Block, Page, Section, Table, number
 from workbench.studies.compare import Comparison
 
@@ -41,7 +41,7 @@ def comparison_page(result: Comparison) -> Page:
     attempts = {label: e.learning.shown for label, e in result.entries.items() if e.learning.shown.iterations}
     blocks: list[Block] = [
         comparison_table(result),
-        f"Excess cost is the mean over the cheapest of them, from the {len(result.starts)} common starts that "
+        f"Excess cost is the mean over the cheapest of them, over those of {len(result.starts)} common starts that "
         "a policy brings to rest. Plant time counts the data of every basis tried. The condition number is the worst "
         "of the chosen basis, after scaling." + " Errors are the largest sampled over the domain." * bool(truth),
     ]
@@ -75,8 +75,10 @@ def comparison_page(result: Comparison) -> Page:
         model_section(plant, result.problem, result.description),
         run_section({"seed": result.seed}, result.seconds),
     ]
-    summary = "The learners are compared in simulation. Run verify with one of them to prove a region for its policy."
-    return Page(result.name, "comparison of learners", sections, result.verdict, summary, result.claims)
+    summary = "The learners are compared in simulation. Nothing here is proved."
+    opening = (result.verdict, summary, result.claims, model_assumptions(plant, proofs=False))
+    steps = ["Run workbench verify --learner NAME to prove a region for one of these policies."]
+    return Page(result.name, "comparison of learners", sections, *opening, next_steps=steps)
 
 
 def _shared_weights(blocks: list[Block], title: str, learners: dict[str, dict[str, Any]]) -> None:

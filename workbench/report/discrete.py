@@ -125,4 +125,7 @@ def tracking_page(result: Tracking) -> Page:
         run_section({"seed": result.seed}, result.seconds),
     ]
     summary = "This is one simulated run of online learning. Nothing here is proved."
-    return Page(result.name, "online learning", sections, result.verdict, summary, result.claims)
+    assumptions = ["The plant follows the declared equations, with one sudden change, and is measured exactly."]
+    steps = ["To prove a region for the changed plant, declare its values and run workbench verify."]
+    opening = (result.verdict, summary, result.claims, assumptions)
+    return Page(result.name, "online learning", sections, *opening, next_steps=steps)

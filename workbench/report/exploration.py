@@ -9,7 +9,7 @@ from workbench.explore.design import DRAWS, Design
 from workbench.model.names import listing
 from workbench.report.charts import COLOURS, chart
 from workbench.report.explore_safety import safety_section
-from workbench.report.model import PROOFS, model_assumptions, model_section, run_section, span
+from workbench.report.model import model_assumptions, model_section, run_section, span
 from workbench.report.page import Block, Page, Section, Table, number
 from workbench.studies.explore.noise import LOGS, NoiseEffect
 from workbench.studies.explore.plan import Plan
@@ -39,11 +39,10 @@ def exploration_page(result: Exploration) -> Page:
     assumptions = [
         *model_assumptions(plant),
         "The signal is added to the initial policy, and all of it makes one recording for the learner.",
-        PROOFS,
     ]
-    return Page(
-        result.name, "exploration report", sections, result.verdict, _summary(result), result.claims, assumptions
-    )
+    step = "Add the signal to the initial policy on the rig, record a log, and run workbench verify --data LOG.csv."
+    opening = (result.verdict, _summary(result), result.claims, assumptions)
+    return Page(result.name, "exploration report", sections, *opening, next_steps=[step] * (opening[0] == "verified"))
 
 
 def _summary(result: Exploration) -> str:

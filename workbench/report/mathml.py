@@ -11,6 +11,7 @@ from workbench.model.expressions import parts, substitute
 
 _SHOWN_TERMS = 14
 _DIGITS = 5
+_SHOWN_UNITS = 4  # of tanh, in one term
 
 
 class _Printer(MathMLPresentationPrinter):
@@ -42,30 +43,36 @@ def _readable(expression: sp.Basic) -> sp.Basic:
 
 def _math(expression: sp.Basic, before: str = "") -> Markup:
     sign = f'<mo form="infix" lspace="0.22em" rspace="0.22em">{before}</mo>' if before else ""
-    body = _Printer().doprint(_readable(expression)).replace(">-", ">−")
+    body = _Printer().doprint(expression).replace(">-", ">−")
     return Markup(f'<math displaystyle="true">{sign}{body}</math>')
 
 
 def typeset(expression: Any) -> Markup:
     """A sum comes term by term so that it can wrap, and a very long one is cut after its lowest-order terms."""
     if isinstance(expression, sp.MatrixBase):
-        return _math(sp.ImmutableMatrix(expression))
+        return _math(_readable(sp.ImmutableMatrix(expression)))
     expression = sp.sympify(expression)
     if isinstance(expression, sp.Min | sp.Max) and len(expression.args) == 2:
         limit, inner = sorted(expression.args, key=lambda argument: not argument.is_number)
         return Markup("{}({}, {})").format(type(expression).__name__.lower(), typeset(limit), typeset(inner))
-    constants = [term for term in sp.Add.make_args(expression) if term.is_number]
+    terms = sp.Add.make_args(expression)
+    if any(len(term.atoms(sp.tanh)) > _SHOWN_UNITS for term in terms):
+        return Markup('<span class="more">a network of tanh units, which result.json holds in full</span>')
+    constants = [term for term in terms if term.is_number]
     if len(constants) > 2:  # such as a network's resting units
         expression += sp.N(sp.Add(*constants)) - sp.Add(*constants)
-    terms = sorted(sp.Add.make_args(expression), key=lambda term: (_order(term), term.as_coeff_Mul()[1].sort_key()))
+    terms = [_readable(term) for term in sorted(sp.Add.make_args(expression), key=_order)[: _SHOWN_TERMS + 2]]
+    count = len(sp.Add.make_args(expression))
+    shown = _SHOWN_TERMS if count > len(terms) else count
     pieces = [_math(terms[0])]
-    for term in terms[1:_SHOWN_TERMS]:
+    for term in terms[1:shown]:
         negative = term.as_coeff_Mul()[0] < 0
         pieces.append(_math(-term if negative else term, "−" if negative else "+"))
-    if len(terms) > _SHOWN_TERMS:
-        pieces.append(Markup('<span class="more"> + {} more terms</span>').format(len(terms) - _SHOWN_TERMS))
+    if count > shown:
+        pieces.append(Markup('<span class="more"> + {} more terms</span>').format(count - shown))
     return Markup("<wbr>").join(pieces)
 
 
-def _order(term: sp.Expr) -> float:
-    return sum(float(power) for base, power in term.as_powers_dict().items() if base.free_symbols and power.is_number)
+def _order(term: sp.Expr) -> Any:
+    powers = (float(power) for base, power in term.as_powers_dict().items() if base.free_symbols and power.is_number)
+    return sum(powers), term.as_coeff_Mul()[1].sort_key()

@@ -11,7 +11,7 @@ from workbench.model.names import listing
 from workbench.report.page import Block, Equations, Section, Table, number
 from workbench.studies.study import versions
 
-PROOFS = "Proofs assume IEEE 754 arithmetic, and elementary functions as accurate as the manual's page on proofs says."
+_ARITHMETIC = "Proofs assume IEEE 754 arithmetic, and a maths library as accurate as the manual states."
 
 
 def span(low: Any, high: Any) -> str:
@@ -49,11 +49,11 @@ def _dynamics(plant: Plant) -> list[tuple[Any, Any]]:
     return [(sp.Symbol(f"{x}^+" if plant.dt else f"{x}^′"), rate) for x, rate in zip(plant.x, plant.rates)]
 
 
-def model_assumptions(plant: Plant) -> list[str]:
-    """What every claim about this plant takes for granted."""
+def model_assumptions(plant: Plant, proofs: bool = True) -> list[str]:
+    """What every claim about this plant takes for granted, in a study with or without proofs."""
     ranged = listing(plant.parameter_ranges)
     items = ["The plant follows the declared equations inside the domain, and its whole state is measured exactly."]
-    if plant.parameter_ranges:
+    if plant.parameter_ranges and proofs:
         items.append(
             f"Regions and amplitudes hold for every constant {ranged} in range. Other claims use the declared values."
         )
@@ -65,7 +65,7 @@ def model_assumptions(plant: Plant) -> list[str]:
         items.append("The controller acts continuously, with no delay.")
     if residual := abs(np.array(plant.residual, float)).max():
         items.append(f"A rounding residual of {number(residual, 2)} at the equilibrium is removed from the equations.")
-    return items
+    return items + [_ARITHMETIC] * proofs
 
 
 def run_section(settings: Mapping[str, Any], seconds: Mapping[str, float]) -> Section:

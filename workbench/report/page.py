@@ -52,7 +52,7 @@ class Section:
 
 @dataclass(frozen=True)
 class Page:
-    """A whole report. It opens with the verdict, the claims, what they assume, and the remedies of those that fail."""
+    """A whole report. It opens with the verdict, the claims, what they assume, and what to do next."""
 
     title: str
     kind: str
@@ -61,11 +61,14 @@ class Page:
     summary: str = ""
     claims: Sequence[Claim] = ()
     assumptions: Sequence[str] = ()
+    highlights: Sequence[str] = ()
+    next_steps: Sequence[str] = ()
 
     @property
     def remedies(self) -> list[str]:
-        """What to try next."""
-        return list(dict.fromkeys(claim.remedy for claim in self.claims if claim.remedy and not claim.holds))
+        """What to do next: about the claims that fail, and then in any case."""
+        failing = [claim.remedy for claim in self.claims if claim.remedy and not claim.holds]
+        return list(dict.fromkeys([*failing, *self.next_steps]))
 
     def html(self) -> str:
         """One self-contained document."""

@@ -17,9 +17,12 @@ _SHOWN_SIGNALS = 6
 def performance_section(plant: Plant, performance: Performance) -> Section:
     """The policies side by side, and their trajectories from one start."""
     count, unit = len(performance.starts), plant.unit
-    rows = [[s.name, s.settled, s.inside, number(s.ratio, 5)] for s in performance.standings]
-    caption = f"From {count} random starts that learning never saw. Cost is the mean ratio to this controller's."
-    blocks: list[Block] = [Table(["Policy", "Came to rest", "Without leaving the domain", "Cost"], rows, caption)]
+    compared = len(performance.standings) > 1
+    columns = slice(None) if compared else slice(1, 3)
+    rows = [[s.name, s.settled, s.inside, number(s.ratio, 5)][columns] for s in performance.standings]
+    caption = f"From {count} fresh random starts." + " Cost is the mean ratio to this controller's." * compared
+    header = ["Policy", "Came to rest", "Without leaving the domain", "Cost"][columns]
+    blocks: list[Block] = [Table(header, rows, caption)]
     starts = [assignment(plant.x, start, 3) for start in unit.states(performance.examples)]
     if performance.best:
         costs: list[list[Any]] = [
@@ -44,7 +47,7 @@ def performance_section(plant: Plant, performance: Performance) -> Section:
             style = "steps-post" if plant.dt and k >= len(plant.x) else "default"
             for (label, runs), dash in zip(performance.runs.items(), DASHES):
                 signals = np.hstack([unit.states(runs.states[0]), unit.u_rest + runs.inputs[0]])
-                axes.plot(runs.times, signals[:, k], dash, label=label, drawstyle=style)
+                axes.plot(runs.times, signals[:, k], dash, label=label if plant.u else "", drawstyle=style)
                 if dash == DASHES[0]:
                     low, high = np.nanmin(signals[:, k]), np.nanmax(signals[:, k])
             for path in performance.best[:1]:
@@ -52,7 +55,7 @@ def performance_section(plant: Plant, performance: Performance) -> Section:
                 axes.plot(runs.times[::6], best[::6], ".", color=COLOURS[-1], label="best found")
             room = 2 * (high - low) or np.inf  # a rival that runs away must not flatten the picture
             axes.set_ylim(max(axes.get_ylim()[0], low - room), min(axes.get_ylim()[1], high + room))
-    return Section("Trajectories and cost", blocks)
+    return Section("Trajectories and cost" if plant.u else "Trajectories", blocks)
 
 
 def residual_section(residual: Residual, performance: Performance) -> Section:

@@ -11,6 +11,7 @@ from workbench.model import Plant
 from workbench.report.charts import COLOURS, chart
 from workbench.report.page import Block, Equations, Section, rounded
 from workbench.report.planes import Plane, planes
+from workbench.studies.extent import Extent
 from workbench.studies.guarantees import Guarantees
 from workbench.studies.loop import ClosedLoop
 from workbench.studies.performance import percent
@@ -19,7 +20,7 @@ from workbench.studies.witness import Witness
 _GREEN, _RED = COLOURS[2], "#c22222"
 
 
-def region_section(loop: ClosedLoop, guarantees: Guarantees) -> Section:
+def region_section(loop: ClosedLoop, guarantees: Guarantees, starts: Extent | None) -> Section:
     """The Lyapunov function, and its proved level set over the phase portrait."""
     plant, region = loop.plant, guarantees.region
     blocks: list[Block] = [f"No region is proved, which does not show that the loop is unstable. {region.reason}"]
@@ -34,15 +35,20 @@ def region_section(loop: ClosedLoop, guarantees: Guarantees) -> Section:
     gap = guarantees.suboptimality
     value = _law(plant, gap.value) if gap else None
     for plane in planes(plant):
-        caption = "The closed loop's flow over the domain" + (", and the proved region." if function else ".")
+        outline = plane.outline(function, region.level) if function else None
+        view = _view(plane, None if guarantees.box else outline)
+        caption = f"The closed loop's flow {'in a part of' if view else 'over'} the domain"
+        caption += ", and the proved region." if function else "."
         with plane.chart(blocks, caption, "change of the state") as axes:
-            _portrait(axes, plane, loop)
-            if function:
-                _shade(axes, plane.shown(plane.outline(function, region.level)))
+            _portrait(axes, plane, loop, view)
+            if outline is not None:
+                _shade(axes, plane.shown(outline))
             if gap and value and len(plane.axes) == 2:
                 axes.plot(*plane.shown(plane.outline(value, gap.level)), ":", label=f"cost within {percent(gap.bound)}")
             if guarantees.box:
-                _frame(axes, np.array(guarantees.box, float)[list(plane.axes)])
+                _frame(axes, plane, guarantees.box, "--", COLOURS[1], "required starts")
+            elif starts:
+                _frame(axes, plane, list(starts.ranges.values()), "-", _GREEN, "box quoted above")
     return Section("Region of attraction", blocks)
 
 
@@ -50,9 +56,18 @@ def _law(plant: Plant, function: sp.Expr) -> Law:
     return Law.of(plant.unit.z, [plant.unit.to_unit(plant.adopt(function, "The function"))])
 
 
-def _portrait(axes: Axes, plane: Plane, loop: ClosedLoop) -> None:
+def _view(plane: Plane, outline: np.ndarray | None) -> tuple[np.ndarray, ...]:
+    """The corners of a closer view, if the region would be a speck in the domain."""
+    unit = plane.plant.unit
+    if outline is None or not 0 < unit.reach(outline).max() < 0.1:
+        return ()
+    half = 2 * abs(outline).max(0)
+    return np.maximum(unit.low, -half), np.minimum(unit.high, half)
+
+
+def _portrait(axes: Axes, plane: Plane, loop: ClosedLoop, view: tuple[np.ndarray, ...]) -> None:
     unit, flat = loop.plant.unit, len(plane.axes) == 2
-    points = plane.grid(17 if flat else 200).reshape(-1, len(unit.z))
+    points = plane.grid(17 if flat else 200, *view).reshape(-1, len(unit.z))
     motion = ((loop.rates(points) - (points if loop.plant.dt else 0)) * unit.scale)[:, plane.axes].T
     shown = plane.shown(points)
     if flat:
@@ -78,10 +93,11 @@ def _shade(axes: Axes, outline: np.ndarray) -> None:
         axes.axvspan(*outline[0], **style)
 
 
-def _frame(axes: Axes, ends: np.ndarray) -> None:
+def _frame(axes: Axes, plane: Plane, box: Any, dash: str, colour: str, label: str) -> None:
+    ends = np.array(box, float)[list(plane.axes)]
     x = ends[0, [0, 1, 1, 0, 0]]
     y = ends[1, [0, 0, 1, 1, 0]] if len(ends) == 2 else np.zeros(5)
-    axes.plot(x, y, "--", color=COLOURS[1], label="required starts")
+    axes.plot(x, y, dash, color=colour, linewidth=1, label=label)
 
 
 def witness_section(loop: ClosedLoop, witness: Witness) -> Section:

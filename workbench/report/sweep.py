@@ -7,6 +7,7 @@ import numpy as np
 import sympy as sp
 from matplotlib.axes import Axes
 
+from workbench.model.names import listing
 from workbench.report.charts import COLOURS, chart
 from workbench.report.model import model_section, run_section, span
 from workbench.report.page import Block, Equations, Page, Section, Table, number
@@ -17,7 +18,7 @@ from workbench.studies.sweep.tally import Slice
 
 _DRAWN = 1000  # successes on a map, and as many failures
 _MARKS = dict(
-    zip(OUTCOMES, [(".", "#9db7d8"), ("s", "#666666"), ("+", COLOURS[1]), ("^", COLOURS[4]), ("x", "#c01818")])
+    zip(OUTCOMES, [("o", "#9db7d8"), ("s", "#666666"), ("+", COLOURS[1]), ("^", COLOURS[4]), ("x", "#c01818")])
 )
 
 
@@ -59,24 +60,24 @@ def _page(result: Sweep | Replay, kind: str, summary: str, sections: list[Sectio
         sections = [*sections, Section("Controller", [Equations(list(zip(plan.plant.u, result.controller)))])]
     model = model_section(plan.plant, plan.problem, result.description)
     sections = [*sections, _test_section(plan), model, run_section(result.settings, result.seconds)]
-    assumptions = ["Each parameter is drawn evenly from its range, on its own, and is constant during a run."]
+    drawn = ["Each parameter is drawn evenly from its range, on its own, and is constant during a run."]
     noisy = ["Sensor noise is Gaussian, and independent between states and between samples."] * any(plan.noise)
-    return Page(
-        result.name,
-        kind,
-        sections,
-        result.verdict,
-        summary,
-        result.claims,
-        assumptions * any(plan.ranges.values()) + noisy,
-    )
+    assumptions = ["The plant follows the declared equations.", *drawn * any(plan.ranges.values()), *noisy]
+    starts = listing(f"{x} from {ends}" for x, ends in _starts(plan))
+    tested = f"Starts were drawn with {starts}. Success is to stay in the domain and settle, as under The test."
+    steps = ["To prove a region, run workbench verify, with parameter_ranges for any parameters that vary."]
+    return Page(result.name, kind, sections, result.verdict, summary, result.claims, assumptions, [tested], steps)
+
+
+def _starts(plan: Plan) -> list[tuple[Any, str]]:
+    box = zip(plan.plant.x, plan.plant.unit.x_rest, plan.exam.low, plan.exam.high)
+    return [(x, span(rest + low, rest + high)) for x, rest, low, high in box]
 
 
 def _test_section(plan: Plan) -> Section:
-    exam, plant = plan.exam, plan.plant
+    exam = plan.exam
     rows: list[list[Any]] = [[p, span(*ends) if ends[0] < ends[1] else ends[0]] for p, ends in plan.ranges.items()]
-    box = zip(plant.x, plant.unit.x_rest, exam.low, exam.high)
-    rows += [[f"start of {x}", span(rest + low, rest + high)] for x, rest, low, high in box]
+    rows += [[f"start of {x}", ends] for x, ends in _starts(plan)]
     rows += [["sensor noise", ", ".join(f"{100 * level:g}%" for level in plan.noise) + " of half the domain's width"]]
     rule = (
         f"A run draws {exam.starts} starts and follows each for {number(exam.duration)} s, with a sample every "

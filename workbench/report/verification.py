@@ -8,8 +8,8 @@ from workbench.report.discrete import iterates_section
 from workbench.report.explore_safety import safety_section
 from workbench.report.learning import learning_section, truth_section
 from workbench.report.logs import log_sections
-from workbench.report.model import PROOFS, model_assumptions, model_section, run_section
-from workbench.report.page import Block, Equations, Page, Section
+from workbench.report.model import model_assumptions, model_section, run_section
+from workbench.report.page import Block, Equations, Page, Section, number
 from workbench.report.performance import performance_section, residual_section
 from workbench.report.region import region_section, witness_section
 from workbench.studies.performance import Residual
@@ -19,9 +19,10 @@ _SHOWN_MATRIX = 8
 
 
 def verification_page(result: Verification) -> Page:
-    """The verdict and claims, then the model, the controller and the evidence."""
+    """The verdict and claims, then the region, the model, the controller and the evidence."""
     plant, loop, learning, problem = result.plant, result.loop, result.learning, result.problem
     sections = [witness_section(loop, witness) for witness in result.guarantees.witnesses]
+    sections += [region_section(loop, result.guarantees, result.proved_starts)]
     sections += [model_section(plant, problem, result.description), _controller(result)]
     if learning:
         sections += log_sections(result.log) if result.log else [learning_section(plant, learning)]
@@ -32,12 +33,27 @@ def verification_page(result: Verification) -> Page:
     sections.append(performance_section(plant, result.performance))
     if problem and learning and learning.value:
         sections.append(residual_section(Residual(problem, loop, learning.value.law), result.performance))
-    sections += [region_section(loop, result.guarantees), *([safety_section(result.safety)] if result.safety else [])]
+    sections += [safety_section(result.safety)] if result.safety else []
     sections.append(run_section(result.settings, result.seconds))
-    assumptions = [*model_assumptions(plant), PROOFS]
-    return Page(
-        result.name, "verification report", sections, result.verdict, _summary(result), result.claims, assumptions
-    )
+    opening = (_summary(result), result.claims, model_assumptions(plant), result.highlights(), _next_steps(result))
+    return Page(result.name, "verification report", sections, result.verdict, *opening)
+
+
+def _next_steps(result: Verification) -> list[str]:
+    """For a verified controller: what stands between this report and a rig."""
+    if result.verdict != "verified":
+        return []
+    plant, steps = result.plant, []
+    if not result.guarantees.box:
+        steps.append("Check that your starts are covered. To have that proved, add requirements to the model file.")
+    if plant.parameters and not plant.parameter_ranges:
+        steps.append("If a parameter is uncertain, give it a range in parameter_ranges.")
+    if plant.u:
+        pace = f" every {number(plant.dt, 15)} s" if plant.dt else ""
+        if period := result.sampling.period:
+            pace = f" several times faster than every {number(period)} s"
+        steps.append(f"On a rig, run controller.c{pace}. The command writes it beside this report.")
+    return steps
 
 
 def _summary(result: Verification) -> str:
@@ -66,4 +82,5 @@ def _controller(result: Verification) -> Section:
             Equations(matrices),
         ]
     poles = sorted((pole for pole in result.loop.poles if pole.imag >= 0), key=lambda pole: -pole.real)
-    return Section("Controller", [*blocks, f"Closed-loop poles at the equilibrium: {listing(map(pole_text, poles))}."])
+    blocks.append(f"Closed-loop poles at the equilibrium: {listing(map(pole_text, poles))}.")
+    return Section("Controller" if plant.u else "Near rest", blocks)

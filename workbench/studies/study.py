@@ -87,6 +87,10 @@ class Study(ABC):
     def findings(self) -> dict[str, Any]:
         """This study's own keys of result.json."""
 
+    def highlights(self) -> list[str]:
+        """Sentences to show wherever the claims are listed."""
+        return []
+
     def attachments(self) -> Mapping[str, Iterable[str] | None]:
         """More files by name. None marks one that an earlier run may have left, and that would now mislead."""
         return {}
@@ -110,7 +114,7 @@ class Study(ABC):
 
     def __repr__(self) -> str:
         lines = (f"  {claim.status:9} {claim.statement}" for claim in self.claims)
-        return "\n".join([f"{type(self).__name__} of {self.name}: {self.verdict}", *lines])
+        return "\n".join([f"{type(self).__name__} of {self.name}: {self.verdict}", *lines, *self.highlights()])
 
     def _repr_html_(self) -> str:
         return self.page().framed()

@@ -14,6 +14,7 @@ from workbench.model.evaluate import Precise
 from workbench.model.text import text
 from workbench.report.page import Page
 from workbench.studies.controller import C_FILES, Controller
+from workbench.studies.extent import Extent, extent
 from workbench.studies.guarantees import Guarantees
 from workbench.studies.iterates import Iterates
 from workbench.studies.learning import learning_record
@@ -78,6 +79,22 @@ class Verification(Study):
         return self.guarantees.suboptimality
 
     @cached_property
+    def proved_starts(self) -> Extent | None:
+        """A box of starts that is proved to lie in the region. The region reaches further in most directions."""
+        return extent(self.plant, self.region.lyapunov, self.region.level)
+
+    @cached_property
+    def bounded_starts(self) -> Extent | None:
+        """A box of starts that is proved to lie in the set on which `suboptimality` holds."""
+        gap = self.suboptimality
+        return extent(self.plant, gap.value, gap.level) if gap else None
+
+    def highlights(self) -> list[str]:
+        model = " of the step model" if self.plant.approximate else ""
+        boxes = {f"The proved region{model}": self.proved_starts, "The cost bound's set": self.bounded_starts}
+        return [f"{name} includes every start with {box}." for name, box in boxes.items() if box]
+
+    @cached_property
     def K(self) -> np.ndarray:
         """u - u_rest = -K (x - x_rest) near the equilibrium, and everywhere for a linear controller."""
         return local_gain(self.plant, self.loop.policy) / self.plant.unit.scale + 0.0
@@ -114,6 +131,8 @@ class Verification(Study):
             "policy": policy_record(plant, self.loop.policy),
             "value": None if self.inner_value is None else text(self.inner_value),
             **self.guarantees.findings(plant),
+            "proved_starts": self.proved_starts and self.proved_starts.ranges,
+            "bounded_starts": self.bounded_starts and self.bounded_starts.ranges,
             "exploration": self.safety.record() if self.safety else None,
             "supervision": supervision_record(self.learning.shown, plant) if self.learning else None,
             "P": self.P,

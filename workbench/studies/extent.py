@@ -1,0 +1,60 @@
+"""A proved set in the user's own terms: a box of starts, with round ends, that is proved to lie inside it."""
+
+import decimal
+from dataclasses import dataclass
+
+import numpy as np
+import sympy as sp
+
+from workbench.certify import Region, certify_starts
+from workbench.certify.budget import Work
+from workbench.codegen import Law
+from workbench.learn.model_based import first_crossing
+from workbench.model import Plant
+from workbench.model.names import listing
+from workbench.report.page import number
+
+_RAYS, _DIGITS = 512, 3
+_SHARES = (0.995, 0.9, 0.5)  # of the largest box that samples allow
+_SECONDS = 0.1
+
+
+@dataclass(frozen=True, repr=False)
+class Extent:
+    """State -> (low, high). Every start with all of its states in these ranges lies in the set."""
+
+    ranges: dict[sp.Symbol, tuple[float, float]]
+
+    def __repr__(self) -> str:
+        return listing(f"{x} from {number(low, 15)} to {number(high, 15)}" for x, (low, high) in self.ranges.items())
+
+
+def extent(plant: Plant, function: sp.Expr, level: float) -> Extent | None:
+    """A box in the piece of {function <= level} around rest, shaped like that piece's reach along each state."""
+    if not level:
+        return None
+    unit, count = plant.unit, len(plant.x)
+    height = Law.of(unit.z, [unit.to_unit(plant.adopt(function, "The function"))])
+
+    def reach(rays: np.ndarray) -> np.ndarray:
+        return first_crossing(height, rays, 1 / unit.reach(rays), level)
+
+    low, high = -reach(-np.eye(count)), reach(np.eye(count))
+    if not (low * high).all():
+        return None
+    picks = np.random.default_rng(0).uniform(-4, 4, (_RAYS, count)).clip(-1, 1)  # mostly corners and edges
+    largest = reach(picks * np.where(picks < 0, -low, high)).min()
+    for share in _SHARES if largest else ():
+        ends = zip(*unit.states(share * largest * np.array([low, high])))
+        ranges = dict(zip(plant.x, (_rounded_inward(*pair) for pair in ends)))
+        if certify_starts(plant, Region(function, level, np.inf), ranges, time_budget=Work(_SECONDS)).proved:
+            return Extent(ranges)
+    return None
+
+
+def _rounded_inward(low: float, high: float) -> tuple[float, float]:
+    """To a few digits of the range's width, however far from zero it lies."""
+    place = decimal.Decimal(1).scaleb(decimal.Decimal(high - low).adjusted() + 1 - _DIGITS)
+    ends = ((low, decimal.ROUND_CEILING), (high, decimal.ROUND_FLOOR))
+    low, high = (float((decimal.Decimal(end) / place).to_integral_value(way) * place) for end, way in ends)
+    return low, high
