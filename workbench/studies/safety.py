@@ -37,13 +37,12 @@ class Safety:
 
     def claim(self) -> Claim:
         """The proved amplitude. The verdict does not follow it."""
-        safe, bound = self.safe, self.theorem.value
+        safe = self.safe
         if not safe.amplitude:
             remedy = "Narrow the parameter ranges, widen the input limits, or use a better initial_policy."
             return Claim(f"Some probing is safe under {self.whose}", "undecided", safe.reason, remedy=remedy)
         ranged = ", for every parameter value in range" if self.plant.parameter_ranges else ""
-        evidence = f"No signal of that norm drives the state out of an ellipsoid in the domain{ranged}. "
-        evidence += "Theorem 2 does not apply." if bound is None else f"Theorem 2 allows {number(bound, 3)}."
+        evidence = f"No signal of that norm drives the state out of an ellipsoid in the domain{ranged}."
         if safe.amplitude < 0.9 * safe.sampled:
             evidence += f" Samples allow {number(safe.sampled, 3)}. {safe.reason}"
         claim = Claim(f"Probing up to {rounded_down(safe.amplitude)} is safe under {self.whose}", "proved", evidence)
