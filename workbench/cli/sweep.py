@@ -80,7 +80,7 @@ def sweep(
         policy = None if relearn or learner else file.get("policy")
         chosen = file.learner(learner) if policy is None else None
         requirements = file.get("requirements")
-        settings = options | file.heading
+        settings: dict[str, Any] = {**options, **file.heading}
         return wb.sweep(file.problem_or_plant, policy, learner=chosen, requirements=requirements, **settings)
 
     return run_study(model, folder if replay is None else folder / f"run-{replay}", study)
