@@ -205,6 +205,11 @@ class Law:
         """The derivatives, value by value."""
         return self.derived(ca.jacobian)
 
+    def hessians_at_origin(self) -> np.ndarray:
+        """Each value's second derivatives at zero, of shape (size, dimension, dimension). NaN counts as zero."""
+        n = self.function.numel_in(0)
+        return np.nan_to_num(self.jacobian().jacobian()(np.zeros(n))).reshape(-1, n, n)
+
     def __call__(self, points: np.ndarray) -> np.ndarray:
         """Values of shape (..., size) at points of shape (..., dimension). Nothing is compiled for this."""
         points = np.asarray(points, float)

@@ -13,9 +13,10 @@ import numpy as np
 from workbench import progress
 from workbench.codegen import Law, Status
 from workbench.errors import InputError
+from workbench.experiment.arrays import read_states
 from workbench.experiment.collocation import Collocation, Plan
+from workbench.experiment.laws import policy_law
 from workbench.experiment.rig import Rig
-from workbench.experiment.simulation import read_states
 from workbench.model import Problem
 from workbench.model.limits import check_size
 from workbench.model.modes import growth
@@ -79,7 +80,7 @@ def optimise_trajectories(problem: Problem, initial_states: Any, policy: Any = N
     starts = read_states(plant, initial_states, "initial_states")
     check_size(len(starts), MAX_STARTS, "starts", "Optimise from fewer at once.")
     laws = starting_policy(problem) if policy is None else plant.adopt_policy(policy, "policy")
-    return best_trajectories(problem, Rig(problem), Law.of(unit.z, unit.policy(laws)), unit.points(starts))
+    return best_trajectories(problem, Rig(problem), policy_law(problem.plant, laws), unit.points(starts))
 
 
 def best_trajectories(problem: Problem, rig: Rig, policy: Law, starts: np.ndarray) -> list[Trajectory]:
@@ -94,7 +95,7 @@ def best_trajectories(problem: Problem, rig: Rig, policy: Law, starts: np.ndarra
 
 class _Search:
     def __init__(self, problem: Problem, rig: Rig, policy: Law) -> None:
-        self._unit, self._rig, self._policy = problem.plant.unit, rig, policy
+        self._plant, self._unit, self._rig, self._policy = problem.plant, problem.plant.unit, rig, policy
         self._regulator = regulator = lqr(problem)
         self._collocation = Collocation(problem, regulator.p)
         self._loop = self._unit.linearisation.a - self._unit.linearisation.b @ regulator.k
@@ -106,7 +107,7 @@ class _Search:
 
     @cached_property
     def _linear_policy(self) -> Law:
-        return Law.of(self._unit.z, self._unit.policy(self._regulator.policy))
+        return policy_law(self._plant, self._regulator.policy)
 
     def best(self, start: np.ndarray) -> Trajectory:
         """Plan, replay, and plan again on a finer mesh until the two agree."""

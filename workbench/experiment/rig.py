@@ -66,6 +66,10 @@ class Rig:
         """What the actuators apply when asked for these inputs."""
         return np.asarray(np.clip(inputs, self.input_low, self.input_high))
 
+    def on_grid(self, times: np.ndarray) -> np.ndarray:
+        """The times, or for a discrete plant the nearest whole steps."""
+        return np.unique(np.round(times / self.dt)) * self.dt if self.dt else times
+
     def is_compiled(self, policy: Law) -> bool:
         """Whether experiments under this policy run as machine code."""
         return self._loop(policy, self._silence.law, False).compiled

@@ -15,6 +15,7 @@ import sympy as sp
 
 from workbench.codegen import Law
 from workbench.errors import InputError, check_seed, positive
+from workbench.experiment.arrays import finite
 from workbench.experiment.table import read_table
 from workbench.model import Plant, t
 from workbench.model.expressions import decimal, parts, substitute
@@ -23,17 +24,6 @@ from workbench.model.names import listing, name_of
 from workbench.model.text import text
 
 MAX_ROWS = 5_000_000
-
-
-def finite(value: Any, what: str) -> np.ndarray:
-    """Read an array of at least one number, all finite."""
-    try:
-        array = np.array(value, float)
-    except (TypeError, ValueError):
-        raise InputError(f"{what} must be an array of numbers, with rows of equal length.") from None
-    if not (array.size and np.isfinite(array).all()):
-        raise InputError(f"{what} must hold at least one number, and only finite ones.")
-    return array
 
 
 @dataclass(frozen=True, eq=False, repr=False)

@@ -1,7 +1,7 @@
 """Simulate a plant from a batch of starts, in the user's own units."""
 
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
 from typing import Any, TypeVar
@@ -11,8 +11,10 @@ import sympy as sp
 
 from workbench.codegen import Law, Status
 from workbench.errors import InputError, positive
+from workbench.experiment.arrays import finite, read_states
+from workbench.experiment.laws import policy_law
 from workbench.experiment.rig import ESCAPE, TOLERANCE, Rig
-from workbench.experiment.signal import Signal, finite
+from workbench.experiment.signal import Signal
 from workbench.model import Plant
 from workbench.model.limits import check_size
 from workbench.model.names import listing
@@ -100,7 +102,7 @@ def _rig(plant: Plant) -> Rig:
 
 def _read_policy(plant: Plant, policy: Any) -> Law:
     laws = plant.u_rest if policy is None else plant.adopt_policy(policy, "policy", centred=False, clipped=False)
-    return Law.of(plant.unit.z, plant.unit.policy(laws))
+    return policy_law(plant, laws)
 
 
 def _read_once(read: Callable[[Plant, Any], _T], plant: Plant, table: Any) -> _T:
@@ -115,21 +117,6 @@ def _read_once(read: Callable[[Plant, Any], _T], plant: Plant, table: Any) -> _T
 @lru_cache(maxsize=32)
 def _remembered(read: Callable[[Plant, Any], _T], plant: Plant, entries: tuple[tuple[Any, Any], ...] | None) -> _T:
     return read(plant, None if entries is None else dict(entries))
-
-
-def read_states(plant: Plant, states: Any, what: str) -> np.ndarray:
-    """One state or several, as an array of shape (starts, states)."""
-    return read_rows(states, plant.x, what)
-
-
-def read_rows(rows: Any, symbols: Sequence[sp.Symbol], what: str) -> np.ndarray:
-    """One row of values for these symbols, or several, as an array of shape (rows, symbols)."""
-    array, n = finite(rows, what), len(symbols)
-    if array.ndim < 2:
-        array = array.reshape(-1, 1) if n == 1 else array.reshape(1, -1)
-    if array.shape[1:] != (n,):
-        raise InputError(f"{what} must have shape (rows, {n}), for {listing(symbols)}, and has shape {np.shape(rows)}.")
-    return array
 
 
 def _read_times(plant: Plant, times: Any) -> np.ndarray:

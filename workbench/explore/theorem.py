@@ -10,6 +10,7 @@ import numpy as np
 import sympy as sp
 
 from workbench.codegen import Law
+from workbench.experiment.laws import policy_law, state_law
 from workbench.explore.loop import ProbedLoop
 from workbench.model import Problem
 from workbench.model.evaluate import spread
@@ -37,7 +38,7 @@ def theorem_bound(problem: Problem, loop: ProbedLoop) -> TheoremBound:
     value = optimum.value if problem.exact_value is None else problem.exact_value
     if not (_is_improvement(problem, loop, value, optimum.k) and check_solution(problem, value)):
         return TheoremBound(None, "The policy is not known to be the improvement of an exact value function.")
-    law, cost = (Law.of(unit.z, [unit.to_unit(function)]) for function in (value, problem.state_cost))
+    law, cost = state_law(plant, [value]), state_law(plant, [problem.state_cost])
     if quadratic := all(is_quadratic(function, plant.x) for function in (value, problem.state_cost)):
         least, edge = _exactly(problem, optimum.p, loop.gain)
     else:
@@ -55,7 +56,7 @@ def _is_improvement(problem: Problem, loop: ProbedLoop, value: sp.Expr, gain: np
     if not abs(loop.gain - gain).max() <= 1e-7 * abs(gain).max() + 1e-12:
         return False
     points = spread(unit.low, unit.high, 100)
-    improved = Law.of(unit.z, unit.policy(minimiser(problem, value)))(points)
+    improved = policy_law(problem.plant, minimiser(problem, value))(points)
     return bool((abs(loop(points, loop.cases[0])[2] - improved) <= 1e-9 * abs(improved).max(0)).all())
 
 

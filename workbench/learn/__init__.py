@@ -10,7 +10,8 @@ from workbench.learn.learner import Learner, Trial, Update
 from workbench.learn.model_based import IAPI
 from workbench.learn.off_policy import OffPolicy, ValueIteration
 from workbench.learn.regression import LearningError, solve
-from workbench.learn.search import Learning, learn
+from workbench.learn.result import Learning
+from workbench.learn.search import learn
 
 __all__ = [
     "ADHDP",

@@ -12,6 +12,7 @@ import numpy as np
 import sympy as sp
 
 from workbench.codegen import Law
+from workbench.experiment.laws import state_law
 from workbench.model import Problem
 from workbench.model.evaluate import spread
 from workbench.model.expressions import clip, decimal
@@ -46,8 +47,8 @@ class Features:
     def __init__(self, problem: Problem, bases: Bases) -> None:
         plant, unit = problem.plant, problem.plant.unit
         self.bases, self.owner = bases, np.array(bases.owner, int)
-        self.phi = Law.of(unit.z, [unit.to_unit(function) for function in bases.value])
-        self.psi = Law.of(unit.z, [unit.to_unit(function) for function in bases.actor])
+        self.phi = state_law(plant, bases.value)
+        self.psi = state_law(plant, bases.actor)
         self._x, self.inputs, self._rest, self._weight = plant.x, plant.u, plant.u_rest, problem.input_weight
         self._limits, self._unit_limits = plant.input_limits, list(zip(unit.input_low, unit.input_high))
         self._samples = spread(unit.low, unit.high, 200)

@@ -46,15 +46,14 @@ def lengthen_horizon(trial: Trial, equations: Equations, policy: Function) -> Up
     earlier = windows.integral @ value(windows.states)[:, 0] if value else 0.0
     for _ in range(30):
         update = equations.solve_jointly(policy, equations.value_means * step / stride, earlier * step / stride)
-        if _is_positive(update.value, len(trial.task.low)):
+        if _is_positive(update.value):
             trial.memory.update(stride=stride * (2 if stride < scales.horizon else 100), value=update.value)
             return replace(update, final=stride > 1e8 * scales.horizon, notes={"stride": stride})
         stride /= 4
     raise LearningError("No stride keeps the value positive. Use a richer basis or a smaller domain.")
 
 
-def _is_positive(value: Function, states: int) -> bool:
+def _is_positive(value: Function) -> bool:
     """Whether the value curves upward at the equilibrium, as it does when the stride outweighs any instability."""
-    curvature = value.law.jacobian().jacobian()(np.zeros(states)).reshape(states, states)
-    sizes = np.linalg.eigvalsh(np.nan_to_num(curvature))
+    sizes = np.linalg.eigvalsh(value.law.hessians_at_origin()[0])
     return bool(sizes[0] >= -1e-6 * abs(sizes).max())

@@ -41,9 +41,8 @@ def solve(regressor: np.ndarray, target: np.ndarray, labels: Callable[[], Sequen
     singular = scipy.linalg.svdvals(square, check_finite=False)
     if not singular[-1] * MAX_CONDITION > singular[0]:
         names = [name for name, hidden in zip(labels(), undetermined(square)) if hidden]
-        more = f" and {len(names) - 8} more" if len(names) > 8 else ""
         raise LearningError(
-            f"The data cannot determine the weights of {listing(names[:8])}{more}. Probe every input with a richer "
+            f"The data cannot determine the weights of {listing(names, 8)}. Probe every input with a richer "
             "signal, or remove basis functions that repeat others."
         )
     weights = scipy.linalg.solve_triangular(square, triangle[:unknowns, -1], check_finite=False)

@@ -1,79 +1,29 @@
 """Run the loop on bases of rising degree, and keep the policy that does best in closed loop."""
 
-from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from time import perf_counter
 
 import numpy as np
 
 from workbench import progress
 from workbench.errors import InputError
-from workbench.experiment import Rig, Signal
-from workbench.experiment.simulation import read_states
+from workbench.experiment import Rig
 from workbench.learn.functions import Function
 from workbench.learn.learner import Learner, Trial
 from workbench.learn.loop import Attempt, iterate
-from workbench.learn.recorders import Continuing, Recorder, Restarts, usual_signal
-from workbench.learn.supervisor import Supervised, certifier
+from workbench.learn.recorders import Recorder, Restarts
+from workbench.learn.result import Learning
+from workbench.learn.start import check_suits, instability, trajectories
 from workbench.learn.survey import Judge, Score, Sites, draw, find_sites
 from workbench.learn.task import Task, make_task
 from workbench.model import Problem
-from workbench.model.modes import growth, pole_text, undamped
 from workbench.symbolic.bases import LINEAR
-from workbench.symbolic.lqr import closed_loop_matrix, is_linear_quadratic, starting_policy
 
 _SAME_COST = 2e-4  # a richer basis must save this share of the cost, more at high degrees, or else fit far better
 _WORTH_GOING_ON = 1e-3
 _GOOD_FIT = 1e-3
 _CHEAP_BASIS = 100
 _WORK = 4e9  # iterations times the cube of the number of weights: about five seconds
-
-
-@dataclass(frozen=True)
-class Learning:
-    """What was learned.
-
-    Attributes:
-        policy: the controller. It is the starting policy when nothing better was found.
-        value: the learned value, if any attempt gave one that goes with the policy.
-        failure: why learning did not converge on a policy at least as good as the start, or None.
-        attempts: every basis that was tried, and `chosen` is the one that gave `value`.
-        starts: the fresh starts on which policies were judged, in unit coordinates.
-        judged_by_start: whether the starting policy was their reference, as it is unless it does not stabilise.
-        survey_seconds: plant time spent on placing data and judging, on top of the iterations' own.
-    """
-
-    learner: Learner
-    task: Task
-    policy: Function
-    value: Function | None
-    failure: str | None
-    attempts: tuple[Attempt, ...]
-    chosen: Attempt | None
-    starts: np.ndarray
-    judged_by_start: bool
-    survey_seconds: float
-    seconds: float
-
-    @property
-    def converged(self) -> bool:
-        """Whether learning succeeded."""
-        return self.failure is None
-
-    @property
-    def kept_start(self) -> bool:
-        """Whether the policy is the starting one."""
-        return self.policy is self.task.start
-
-    @property
-    def shown(self) -> Attempt:
-        """The attempt to describe: the chosen one, or else the longest."""
-        return self.chosen or max(self.attempts, key=lambda attempt: len(attempt.iterations))
-
-    @property
-    def plant_seconds(self) -> float:
-        """Plant time in the data of all attempts."""
-        return sum(iteration.plant_seconds for attempt in self.attempts for iteration in attempt.iterations)
 
 
 def learn(problem: Problem, learner: Learner, seed: int = 0, rig: Rig | None = None) -> Learning:
@@ -107,42 +57,6 @@ def learn(problem: Problem, learner: Learner, seed: int = 0, rig: Rig | None = N
     )
 
 
-def check_suits(problem: Problem, learner: Learner) -> None:
-    """Refuse a learner that cannot work on this problem."""
-    if learner.needs_linear_plant and not is_linear_quadratic(problem):
-        raise InputError(f"{learner.label} needs a linear plant and a quadratic cost. Use integral-q1 on this one.")
-    if learner.needs_stable_start and (fault := _instability(problem)):
-        raise InputError(
-            f"The starting policy does not stabilise the plant, so it is not admissible: {fault}. "
-            "Leave out initial_policy to start from LQR, or use the learner value-iteration."
-        )
-
-
-def trajectories(problem: Problem, task: Task, learner: Learner, rng: np.random.Generator) -> Callable[[], Continuing]:
-    """Makes recorders of one trajectory each, from the learner's `initial_state` and under its `signal`."""
-    plant, state = problem.plant, learner.initial_state
-    start = plant.unit.points(read_states(plant, plant.x_rest if state is None else state, "initial_state")[0])
-    given = None if learner.signal is None else Signal.read(plant, learner.signal, "signal")
-    window, certify = learner.window or task.rig.dt or 0.5 / task.scales.rate, certifier(plant, start)
-
-    def recorder() -> Continuing:
-        signal = given or usual_signal(task, window, rng)
-        if learner.supervised and not task.rig.dt:
-            return Supervised(task, start, signal, window, learner.windows, certify)
-        return Continuing(task, start, signal, window, learner.windows)
-
-    return recorder
-
-
-def _instability(problem: Problem) -> str | None:
-    loop, dt = closed_loop_matrix(problem.plant, starting_policy(problem)), problem.plant.dt
-    if np.isnan(loop).any():
-        return "it jumps at the equilibrium"
-    poles = np.linalg.eigvals(loop)
-    worst = poles[growth(poles, dt).argmax()]
-    return f"the closed loop has the eigenvalue {pole_text(worst)}" if undamped(poles, loop, dt).any() else None
-
-
 class _Search:
     """`best` is the best attempt that is no worse than the start. `guide` may lose starts, and leads the next."""
 
@@ -153,7 +67,7 @@ class _Search:
         self.guide: Attempt | None = None
         self.is_online, self._trajectory = learner.is_online, trajectories(problem, task, learner, rng)
         progress.report("running the starting policy")
-        self.judge = None if _instability(problem) else self._judge_by(task.start)
+        self.judge = None if instability(problem) else self._judge_by(task.start)
         if self.judge is None and learner.needs_stable_start:
             raise InputError(
                 "The starting policy stabilises too little of the domain to learn on: starts 1000 times nearer than "

@@ -9,9 +9,9 @@ from collections.abc import Callable
 import numpy as np
 import sympy as sp
 
-from workbench.codegen import Law
 from workbench.errors import InputError
 from workbench.experiment import Signal
+from workbench.experiment.laws import policy_law
 from workbench.explore.loop import ProbedLoop
 from workbench.explore.peak import peak_bound
 from workbench.explore.safety import SafeSet, reproved, safe_set
@@ -36,7 +36,7 @@ def certifier(plant: Plant, start: np.ndarray) -> Certifier:
     points = spread(unit.low, unit.high, 100)
 
     def inputs(policy: tuple[sp.Expr, ...]) -> np.ndarray:
-        return Law.of(unit.z, unit.policy(policy))(points)
+        return policy_law(plant, policy)(points)
 
     def certify(policy: Function, earlier: SafeSet | None) -> SafeSet:
         if policy in first:

@@ -63,9 +63,7 @@ def draw(low: np.ndarray, high: np.ndarray, count: int, rng: np.random.Generator
 def homeward_paths(task: Task, policy: Function, starts: np.ndarray, rng: np.random.Generator) -> np.ndarray:
     """Paths that come to rest without straying, each from a start pulled inward until it does. Others are left out."""
     scales, starts, n = task.scales, starts.copy(), starts.shape[1]
-    times = np.append(0, np.geomspace(0.2 / scales.rate, scales.horizon, 48))
-    if task.rig.dt:
-        times = np.unique(np.round(times / task.rig.dt)) * task.rig.dt
+    times = task.rig.on_grid(np.append(0, np.geomspace(0.2 / scales.rate, scales.horizon, 48)))
     paths, waiting = np.full((len(starts), len(times), n), np.nan), np.arange(len(starts))
     for _ in range(25):
         flow = task.rig.run_to_rest(policy.law, starts[waiting], times, tolerance=1e-6)

@@ -13,11 +13,12 @@ import sympy as sp
 from workbench.codegen import Law
 from workbench.errors import InputError
 from workbench.experiment import Rig
+from workbench.experiment.laws import policy_law, state_law
 from workbench.learn.functions import Features, Function
 from workbench.model import Problem
 from workbench.model.evaluate import spread
 from workbench.model.expressions import decimal, substitute
-from workbench.model.modes import growth
+from workbench.model.modes import settling_time
 from workbench.model.unit import reach
 from workbench.symbolic.bases import BasisFamily
 from workbench.symbolic.lqr import closed_loop_matrix, lqr, starting_policy
@@ -109,7 +110,7 @@ def make_task(problem: Problem, needs: Collection[str] = (), rig: Rig | None = N
 def _whole_task(problem: Problem) -> Task:
     plant, unit = problem.plant, problem.plant.unit
     policy, family = starting_policy(problem), BasisFamily(problem)
-    start = Function(Law.of(unit.z, unit.policy(policy)), lambda: policy)
+    start = Function(policy_law(plant, policy), lambda: policy)
     rates = [plant.nominal(rate) for rate in unit.rates]
     drift = Law.of(unit.z, [substitute(rate, dict.fromkeys(unit.v, sp.S.Zero)) for rate in rates])
     exact_gain = plant.g.applyfunc(plant.nominal)
@@ -122,7 +123,7 @@ def _whole_task(problem: Problem) -> Task:
     rig.patience = int(np.clip(scales.rate * scales.horizon / 2, 1000, rig.patience))  # bad policies chatter for ever
     return Task(
         rig=rig,
-        state_cost=Law.of(unit.z, [unit.to_unit(problem.state_cost)]),
+        state_cost=state_law(plant, [problem.state_cost]),
         r=problem.r,
         low=unit.low,
         high=unit.high,
@@ -144,7 +145,6 @@ def _scales(problem: Problem, drift: Law, gain: Law, start: Function) -> Scales:
     regulator = lqr(problem)
     loops = [np.nan_to_num(closed_loop_matrix(plant, policy)) for policy in (start.express(), regulator.policy)]
     poles = np.concatenate([np.linalg.eigvals(loop) for loop in loops])
-    decay = -growth(poles, plant.dt)
     points = spread(unit.low, unit.high, 300)[100:]
     gains = gain(points).reshape(len(points), len(unit.z), len(unit.v))
     motion = drift(points) + np.einsum("pij,pj->pi", gains, start(points)) - (points if plant.dt else 0)
@@ -154,6 +154,6 @@ def _scales(problem: Problem, drift: Law, gain: Law, start: Function) -> Scales:
     strength = np.linalg.norm(gains, axis=1).mean(0)
     push = np.minimum(typical / np.where(strength > 0, strength, typical), unit.input_high - unit.input_low)
     rate = 1 / plant.dt if plant.dt else max(quickest, np.quantile(speeds, 0.9))
-    horizon = 100 / decay[decay > 1e-9 * rate].min(initial=rate)
+    horizon = settling_time(poles, plant.dt, rate)
     horizon = plant.dt * np.ceil(horizon / plant.dt) if plant.dt else horizon
     return Scales(float(rate), float(horizon), push, np.quantile(abs(points @ regulator.k.T), 0.9, axis=0))

@@ -13,6 +13,12 @@ def growth(eigenvalues: np.ndarray, dt: float | None) -> np.ndarray:
     return np.asarray(np.log(np.maximum(abs(eigenvalues), 1e-300)) / dt if dt else eigenvalues.real)
 
 
+def settling_time(eigenvalues: np.ndarray, dt: float | None, rate: float) -> float:
+    """A hundred times the slowest time constant among the modes that decay, and at least 100 / `rate`."""
+    decay = -growth(eigenvalues, dt)
+    return float(100 / decay[decay > 1e-9 * rate].min(initial=rate))
+
+
 def undamped(eigenvalues: np.ndarray, matrix: np.ndarray, dt: float | None) -> np.ndarray:
     """Which of these eigenvalues of `matrix` do not decay, to rounding."""
     return np.asarray(growth(eigenvalues, dt) * (dt or 1) >= -1e-12 * np.linalg.norm(matrix, 2))

@@ -22,9 +22,11 @@ def name_of(item: Any) -> str | None:
     return None
 
 
-def listing(items: Iterable[Any]) -> str:
-    """Such as `x, y, z`, or `none`."""
-    return ", ".join(map(str, items)) or "none"
+def listing(items: Iterable[Any], most: int | None = None) -> str:
+    """Such as `x, y, z`, `none`, or past `most` items `x, y and 4 more`."""
+    names = list(map(str, items))
+    shown = names[:most]
+    return (", ".join(shown) or "none") + (f" and {len(names) - len(shown)} more" if shown != names else "")
 
 
 class Names:

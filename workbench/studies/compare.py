@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from workbench.errors import InputError, check_seed
-from workbench.experiment.simulation import read_states
+from workbench.experiment.arrays import read_states
 from workbench.learn import Learner, Learning, learn
 from workbench.learn.learner import choose
 from workbench.learn.survey import draw

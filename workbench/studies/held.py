@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 from workbench.certify import Region
-from workbench.codegen import Law
+from workbench.experiment.laws import state_law
 from workbench.experiment.motion import motion_law
 from workbench.model.sampled import step_model
 from workbench.report.page import number, rounded
@@ -29,14 +29,14 @@ def about_step_model(claim: Claim) -> Claim:
 def tested_region(loop: ClosedLoop, region: Region) -> tuple[Region, Claim]:
     """The region, cut back to below any sampled state where the integrated plant fails to lower its function."""
     plant, unit = loop.plant, loop.plant.unit
-    size = Law.of(unit.z, [unit.to_unit(plant.adopt(region.lyapunov, "The region"))])
+    size = state_law(plant, [plant.adopt(region.lyapunov, "The region")])
     points = (edge_points(loop, size, region.level, _RAYS)[:, None] * _SHARES[:, None]).reshape(-1, len(unit.z))
     following, heights = loop.rates(points), size(points)[:, 0]
     failing = ~((size(following)[:, 0] < heights) & (unit.reach(following) <= 1))
     if failing.reshape(_RAYS, -1)[:, 0].any():
         remedy = "Sample faster, so that the step model is closer to the plant."
         return region, Claim(_STATEMENT, "undecided", "It fails at states very near the equilibrium.", True, remedy)
-    modelled = motion_law(step_model(plant))(np.hstack([points, loop.rig.clip(loop.law(points))]))
+    modelled = motion_law(step_model(plant))(np.hstack([points, loop.inputs(points)]))
     level = min(region.level, _MARGIN * heights[failing].min(initial=np.inf))
     inside = heights <= level
     gap = np.linalg.norm((modelled - following)[inside], axis=1) / np.linalg.norm(points[inside], axis=1)

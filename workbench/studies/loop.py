@@ -8,9 +8,10 @@ import sympy as sp
 
 from workbench.codegen import Flow, Law, Status
 from workbench.experiment import Rig
+from workbench.experiment.laws import policy_law
 from workbench.experiment.motion import motion_law
 from workbench.model import Plant
-from workbench.model.modes import growth
+from workbench.model.modes import settling_time
 from workbench.symbolic.lqr import closed_loop_matrix
 
 
@@ -47,7 +48,7 @@ class ClosedLoop:
     @classmethod
     def of(cls, plant: Plant, rig: Rig, policy: tuple[sp.Expr, ...]) -> "ClosedLoop":
         """From the expressions alone."""
-        return cls(plant, rig, policy, Law.of(plant.unit.z, plant.unit.policy(policy)))
+        return cls(plant, rig, policy, policy_law(plant, policy))
 
     @cached_property
     def poles(self) -> np.ndarray:
@@ -59,14 +60,11 @@ class ClosedLoop:
         """Times from zero that resolve the fastest mode, and last a hundred times the slowest."""
         dt = self.plant.dt
         fastest = 1 / dt if dt else abs(self.poles).max() or 1.0
-        decay = -growth(self.poles, dt)
-        horizon = 100 / decay[decay > 1e-9 * fastest].min(initial=fastest)
-        return self.on_grid(np.append(0, np.geomspace(0.05 / fastest, horizon, 160)))
+        return self.rig.on_grid(np.append(0, np.geomspace(0.05 / fastest, settling_time(self.poles, dt, fastest), 160)))
 
-    def on_grid(self, times: np.ndarray) -> np.ndarray:
-        """The times, or for a discrete plant the nearest whole steps."""
-        dt = self.plant.dt
-        return np.unique(np.round(times / dt)) * dt if dt else times
+    def inputs(self, points: np.ndarray) -> np.ndarray:
+        """The v that the actuators apply at each point."""
+        return self.rig.clip(self.law(points))
 
     def run(self, starts: np.ndarray, times: np.ndarray | None = None, tolerance: float = 1e-8) -> Runs:
         """Run each start until it comes to rest, runs away, or the times end."""
@@ -75,7 +73,7 @@ class ClosedLoop:
         states = flow.states[..., :count]
         visited = np.concatenate([states, flow.final[:, None, :count]], axis=1)
         reach = np.nanmax(self.plant.unit.reach(visited), axis=1)
-        return Runs(times, states, self.rig.clip(self.law(states)), flow, reach)
+        return Runs(times, states, self.inputs(states), flow, reach)
 
     @cached_property
     def _rates(self) -> Law:
@@ -83,4 +81,4 @@ class ClosedLoop:
 
     def rates(self, points: np.ndarray) -> np.ndarray:
         """z' at each point, or the next z."""
-        return self._rates(np.concatenate([points, self.rig.clip(self.law(points))], axis=-1))
+        return self._rates(np.concatenate([points, self.inputs(points)], axis=-1))

@@ -91,7 +91,7 @@ def measure(loop: ClosedLoop, problem: Problem | None, rng: np.random.Generator,
     picked = np.argsort(-merit, kind="stable")[:_EXAMPLES]
     moving = np.linalg.norm(own.states[picked], axis=2) > 0.02 * np.linalg.norm(starts[picked], axis=1)[:, None]
     end = own.times[min(np.flatnonzero(moving.any(0)).max() + 1, len(own.times) - 1)]
-    times = loop.on_grid(np.union1d(np.linspace(0, end, 150), np.linspace(0, end / 10, 50)))
+    times = loop.rig.on_grid(np.union1d(np.linspace(0, end, 150), np.linspace(0, end / 10, 50)))
     runs = {name: each.run(starts[picked], times) for name, each in loops.items()}
     best = best_trajectories(problem, loop.rig, loop.law, starts[picked]) if problem and optimise else []
     return Performance(starts, standings, starts[picked], runs, tuple(best))
@@ -120,7 +120,7 @@ class Residual:
     def share(self, points: np.ndarray) -> np.ndarray:
         """Its size at each point, as a share of the running cost there. A tiny cost is raised to what is typical."""
         loop, rates = self.loop, self.loop.rates(points)
-        cost = self._cost(np.hstack([points, loop.rig.clip(loop.law(points))]))[:, 0]
+        cost = self._cost(np.hstack([points, loop.inputs(points)]))[:, 0]
         if loop.plant.dt:
             change = (self.value(rates) - self.value(points))[:, 0]
         else:

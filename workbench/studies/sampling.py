@@ -8,6 +8,7 @@ import scipy.linalg
 
 from workbench.certify import Region
 from workbench.codegen import Law
+from workbench.experiment.laws import state_law
 from workbench.experiment.motion import motion_law
 from workbench.report.page import number
 from workbench.studies.loop import ClosedLoop
@@ -50,7 +51,7 @@ def sample_and_hold(loop: ClosedLoop, region: Region) -> Sampling:
     plant, unit = loop.plant, loop.plant.unit
     if plant.dt or not (plant.u and region.level):
         return Sampling()
-    size, linear = Law.of(unit.z, [unit.to_unit(plant.adopt(region.lyapunov, "The region"))]), unit.linearisation
+    size, linear = state_law(plant, [plant.adopt(region.lyapunov, "The region")]), unit.linearisation
     closed, gain = abs(loop.poles).max() or 1.0, np.nan_to_num(local_gain(plant, loop.policy))
     rate = max(abs(np.linalg.eigvals(linear.a)).max(), closed / 2)
     periods = np.array([float(f"{h:.2g}") for h in _MOST_SUBSTEPS / 2 / rate * 0.9 ** np.arange(100)])
@@ -77,11 +78,9 @@ def _thinned(periods: np.ndarray) -> np.ndarray:
 def edge_points(loop: ClosedLoop, size: Law, level: float, count: int) -> np.ndarray:
     """On rays that are spread evenly once the function is made round, each where it first meets the level."""
     unit, n = loop.plant.unit, len(loop.plant.x)
-    curvature = np.nan_to_num(size.jacobian().jacobian()(np.zeros(n))).reshape(n, n)
-    sizes, axes = np.linalg.eigh(curvature)
-    rays = np.random.default_rng(0).normal(size=(count // 2, n)) / np.sqrt(
-        abs(sizes) + 1e-9 * abs(sizes).max() + 1e-300
-    )
+    sizes, axes = np.linalg.eigh(size.hessians_at_origin()[0])
+    stiffness = abs(sizes) + 1e-9 * abs(sizes).max() + 1e-300
+    rays = np.random.default_rng(0).normal(size=(count // 2, n)) / np.sqrt(stiffness)
     rays = np.vstack([rays, -rays]) @ axes.T
     points = np.geomspace(1e-6, 1, 600)[:, None] * (rays / unit.reach(rays)[:, None])[:, None]
     inside = np.logical_and.accumulate(size(points)[..., 0] <= level, axis=1)

@@ -10,6 +10,7 @@ import sympy as sp
 from workbench.codegen import Law
 from workbench.errors import InputError, check_seed, whole
 from workbench.experiment import Rig
+from workbench.experiment.laws import policy_law
 from workbench.learn import Function, Learner
 from workbench.learn.discrete.learner import DiscreteLearner
 from workbench.learn.discrete.online import Online
@@ -166,7 +167,7 @@ def track(
         riccati=np.array([phase.regulator.k for phase, _ in rows]) / plant.unit.scale,
         excess=np.array(excess),
         frozen=frozen,
-        trace=Stretch(np.concatenate([s.times for s in run.trace]), np.vstack([s.states for s in run.trace])),
+        trace=Stretch.joined(run.trace),
         last=rows[-1][1],
         failure=after.failure,
         seed=seed,
@@ -186,8 +187,8 @@ class _Phase:
     """The plant before or after the change, with its LQR as the yardstick."""
 
     def __init__(self, problem: Problem, rig: Rig, starts: np.ndarray, horizon: float) -> None:
-        unit, self.regulator = problem.plant.unit, lqr(problem)
-        costs = rig.settle(Law.of(unit.z, unit.policy(self.regulator.policy)), starts, horizon).costs
+        self.regulator = lqr(problem)
+        costs = rig.settle(policy_law(problem.plant, self.regulator.policy), starts, horizon).costs
         kept = np.isfinite(costs) & (costs > 0)
         self._rig, self._starts, self._horizon, self._total = rig, starts[kept], horizon, costs[kept].sum()
 

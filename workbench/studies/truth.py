@@ -7,6 +7,7 @@ import numpy as np
 import sympy as sp
 
 from workbench.codegen import Law
+from workbench.experiment.laws import policy_law, state_law
 from workbench.learn import Function, Update
 from workbench.learn.functions import Features
 from workbench.model import Problem
@@ -29,10 +30,10 @@ class Truth:
     def __init__(self, problem: Problem) -> None:
         plant, unit, exact = problem.plant, problem.plant.unit, sp.sympify(problem.exact_value)
         self.check: SolutionCheck = check_solution(problem)
-        self.value = Law.of(unit.z, [unit.to_unit(exact)])
+        self.value = state_law(plant, [exact])
         self.policy: Law | None = None
         if not plant.dt or (exact.is_polynomial() and sp.total_degree(exact) <= 2):
-            self.policy = Law.of(unit.z, unit.policy(minimiser(problem, exact)))
+            self.policy = policy_law(plant, minimiser(problem, exact))
         self.domain, self._r = spread(unit.low, unit.high, 1500), problem.r
 
     def claim(self) -> Claim:

@@ -69,7 +69,7 @@ def failing_start(loop: ClosedLoop, box: Box) -> Witness | None:
 
 def _replayed(loop: ClosedLoop, start: np.ndarray, parameters: dict[sp.Symbol, float]) -> Witness | None:
     plant, unit, end = loop.plant, loop.plant.unit, 4 * loop.times[-1]
-    runs = loop.run(start[None], loop.on_grid(np.union1d(loop.times, np.linspace(0, end, 4001))), tolerance=1e-12)
+    runs = loop.run(start[None], loop.rig.on_grid(np.union1d(loop.times, np.linspace(0, end, 4001))), tolerance=1e-12)
     states, final = runs.states[0], runs.flow.final[0, : len(start)]
     reach, status = unit.reach(states), runs.flow.status[0]
     if runs.reach[0] > 1 + 1e-6:
@@ -78,14 +78,14 @@ def _replayed(loop: ClosedLoop, start: np.ndarray, parameters: dict[sp.Symbol, f
         outcome = (
             f"{plant.x[np.maximum(left / unit.high, left / unit.low).argmax()]} is outside the domain at {when:.3g} s"
         )
-        times = loop.on_grid(np.linspace(0, 1.2 * when, 200))
+        times = loop.rig.on_grid(np.linspace(0, 1.2 * when, 200))
     else:
         if not (status == Status.OK and _has_stalled(reach[runs.times >= end / 4])):
             return None
         outcome = (
             f"it has stopped approaching rest, and after {end:.3g} s is at {assignment(plant.x, unit.states(final), 4)}"
         )
-        times = loop.on_grid(np.linspace(0, end / 10, 600))
+        times = loop.rig.on_grid(np.linspace(0, end / 10, 600))
     values = f" with {assignment(parameters, parameters.values(), 6)}" if parameters else ""
     reason = f"From {assignment(plant.x, unit.states(start), 6)}{values}, {outcome}."
     shown = loop.run(start[None], times, tolerance=1e-12).states[0]
@@ -109,7 +109,7 @@ def costly_start(loop: ClosedLoop, problem: Problem, starts: np.ndarray, bound: 
     if not path.cost * (1 + bound) * (1 + 1e-5) < cost < np.inf:
         return None
     sizes = np.linalg.norm(unit.points(path.states), axis=1)
-    times = loop.on_grid(np.linspace(0, path.times[sizes > 0.02 * sizes.max()][-1], 200))
+    times = loop.rig.on_grid(np.linspace(0, path.times[sizes > 0.02 * sizes.max()][-1], 200))
     reason = (
         f"From {assignment(plant.x, unit.states(start), 6)} the controller costs {cost:.6g}, "
         f"which is {cost / path.cost - 1:.2%} more than a trajectory that costs {path.cost:.6g}."

@@ -10,7 +10,7 @@ from workbench.learn.discrete.learner import DiscreteLearner
 from workbench.learn.learner import Trial
 from workbench.learn.loop import Attempt, iterate
 from workbench.learn.recorders import Stretch
-from workbench.learn.search import check_suits, trajectories
+from workbench.learn.start import check_suits, trajectories
 from workbench.learn.survey import Sites, draw
 from workbench.learn.task import make_task
 from workbench.model import Problem

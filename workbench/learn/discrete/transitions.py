@@ -9,7 +9,7 @@ import numpy as np
 import scipy.sparse as sparse
 
 from workbench.errors import InputError
-from workbench.experiment.simulation import read_rows
+from workbench.experiment.arrays import read_rows
 from workbench.learn.regression import LearningError
 from workbench.learn.task import Task
 from workbench.model import Plant

@@ -91,7 +91,7 @@ class LogEquations:
     def _curvature_hints(self, table: np.ndarray) -> np.ndarray:
         """Lightly weighted equations G = b' P b. Two binary signals have the same square, which leaves G open."""
         features, b, (i, j) = self._features, self._b, np.triu_indices(len(self._task.r))
-        hessians = np.nan_to_num(features.phi.jacobian().jacobian()(np.zeros(len(b)))).reshape(-1, len(b), len(b))
+        hessians = features.phi.hessians_at_origin()
         rows, own = np.zeros((len(i), table.shape[1])), features.size + np.arange(len(i))
         rows[:, : features.phi.size] = -((b.T @ hessians @ b)[:, i, j] * np.where(i == j, 0.5, 1)).T
         rows[range(len(i)), own] = 1

@@ -8,7 +8,7 @@ import numpy as np
 
 from workbench.errors import InputError, check_seed, positive
 from workbench.experiment import Signal
-from workbench.experiment.signal import finite
+from workbench.experiment.arrays import finite
 from workbench.explore.design import Design, Designer
 from workbench.explore.excitation import Excitation, excitation
 from workbench.explore.limits import IN_BAND, Limits

@@ -8,8 +8,7 @@ from typing import Any
 import numpy as np
 
 from workbench.errors import InputError, positive
-from workbench.experiment.signal import finite
-from workbench.experiment.simulation import read_states
+from workbench.experiment.arrays import finite, read_states
 from workbench.explore.bench import Bench
 from workbench.explore.loop import ProbedLoop
 from workbench.explore.noise import GainModel, Sensors

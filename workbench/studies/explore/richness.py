@@ -47,8 +47,7 @@ class Rank:
     def claim(self, statement: str, remedy: str) -> Claim:
         """It rests on one simulated recording, so it is at best tested."""
         if names := self.undetermined:
-            more = f" and {len(names) - 12} more" if len(names) > 12 else ""
-            return Claim(statement, "refuted", f"Undetermined: {listing(names[:12])}{more}.", True, remedy)
+            return Claim(statement, "refuted", f"Undetermined: {listing(names, 12)}.", True, remedy)
         low, high = (number(constant, 3) for constant in self.constants)
         evidence = f"κ5 = {low} and κ6 = {high}, and the scaled condition number is {number(self.condition, 3)}."
         if self.condition > _DOUBTFUL:
