@@ -104,6 +104,12 @@ def test_a_start_that_sticks_elsewhere_refutes_too_at_the_worst_parameter():
     assert "stopped approaching rest" in witness.reason
 
 
+def test_a_controller_that_is_optimal_only_very_near_rest_is_not_refuted():
+    policy = {u: -x - 2 * x * sp.tanh(1e5 * x**2)}
+    result = wb.certify_controller(scalar(u), policy, requirements=wb.Requirements(suboptimality=0.1), time_budget=1)
+    assert result.verdict != "refuted"
+
+
 def test_a_start_that_creeps_to_rest_refutes_nothing():
     plant = wb.Plant({x: -x * sp.exp(-14 * x**2)}, domain={x: (-1, 1)})
     result = wb.certify_controller(plant, requirements=wb.Requirements(starts={x: (-1, 1)}), time_budget=0.5)

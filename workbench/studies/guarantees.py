@@ -18,7 +18,7 @@ from workbench.studies.held import about_step_model, tested_region
 from workbench.studies.loop import ClosedLoop
 from workbench.studies.performance import percent
 from workbench.studies.study import Claim, Stages
-from workbench.studies.witness import Witness, box_points, costly_start, failing_start
+from workbench.studies.witness import Witness, box_points, costly_start, failing_start, is_costly_near_rest
 
 _QUICK, _REQUIRED = 2.0, 20.0  # default seconds for a proof, and for one on which a requirement rests
 _MORE_TIME = "Allow more time with --time-budget"
@@ -188,6 +188,8 @@ class _Case:
         )
 
     def _costly(self, problem: Problem, limit: float) -> Witness | None:
+        if not (self.box or is_costly_near_rest(self.loop, problem, limit)):
+            return None
         starts = box_points(self.loop, self.box or self._near_rest(0.01), 4)
         return costly_start(self.loop, problem, starts[starts.any(1)][:16], limit)
 

@@ -6,15 +6,18 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 import sympy as sp
+from scipy import linalg
 
 from workbench.codegen import Status
 from workbench.experiment import Rig
 from workbench.experiment.optimise import best_trajectories
 from workbench.model import Problem
 from workbench.model.evaluate import spread
+from workbench.model.modes import growth
 from workbench.model.requirements import Box
 from workbench.model.text import assignment
 from workbench.studies.loop import ClosedLoop
+from workbench.symbolic.lqr import closed_loop_matrix, local_gain, lqr
 
 _MOST_CORNERS = 256
 _PARAMETER_CORNERS = 16
@@ -98,6 +101,17 @@ def _has_stalled(distances: np.ndarray) -> bool:
     falls = -np.diff(peaks)
     creeping = falls.min() > 0 and falls[-1] > falls[0] / 10
     return bool(peaks[-2:].max() >= 0.999 * peaks[:2].max() and not creeping)
+
+
+def is_costly_near_rest(loop: ClosedLoop, problem: Problem, bound: float) -> bool:
+    """Whether the linearised loop breaks the bound. Only then can a costly start speak for every set around rest."""
+    plant = loop.plant
+    gain, a = local_gain(plant, loop.policy), closed_loop_matrix(plant, loop.policy)
+    if not (np.isfinite(a).all() and growth(loop.poles, plant.dt).max() < -1e-9 * abs(loop.poles).max()):
+        return False
+    rate = problem.q + gain.T @ problem.r @ gain
+    paid = linalg.solve_discrete_lyapunov(a.T, rate) if plant.dt else linalg.solve_continuous_lyapunov(a.T, -rate)
+    return bool(np.linalg.eigvalsh(paid - (1 + bound) * lqr(problem).p)[-1] > 1e-12 * abs(paid).max())
 
 
 def costly_start(loop: ClosedLoop, problem: Problem, starts: np.ndarray, bound: float) -> Witness | None:
