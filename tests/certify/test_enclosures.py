@@ -161,7 +161,7 @@ def test_taylor_models_on_boxes(expression, seed, order):
 
 @pytest.mark.parametrize("expression", EXPRESSIONS, ids=range(len(EXPRESSIONS)))
 @settings(max_examples=8)
-@given(seeds, st.integers(2, 5))
+@given(seeds, st.integers(2, 8))
 def test_taylor_models_on_balls_that_vanish_at_rest(expression, seed, order):
     rng = np.random.default_rng(seed)
     algebra, node, matrix = prepared(expression, rng)

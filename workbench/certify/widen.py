@@ -28,7 +28,7 @@ _SOLVER_SECONDS = 2.0  # with less than this left, the solver is not worth loadi
 def widened(landscape: Landscape, program: Program, core: Core, goal: float, budget: Budget, by_squares: bool) -> Core:
     """A larger ball than `prove_core` found, by growing it until a proof fails and then bisecting."""
     variables, grid = landscape.variables, parameter_grid(landscape, 4)
-    affordable = (k for k in range(7) if math.comb(variables + k, k) <= _MOST_TERMS)
+    affordable = (k for k in range(9) if math.comb(variables + k, k) <= _MOST_TERMS)
     order = max(k for k in affordable if k <= ball_order(variables) or _seconds(program, k) < budget.left / 8)
     solver = by_squares and budget.left > _SOLVER_SECONDS and not landscape.loop.ranges and order >= 4
     if not solver and order == ball_order(variables):
