@@ -10,7 +10,7 @@ from workbench.errors import InputError
 from workbench.experiment.log import Log
 from workbench.learn.logged.faults import find_lead, find_offsets
 from workbench.learn.logged.pieces import GAUSS, Piece, cut, liveliest, window_width
-from workbench.learn.logged.sketch import Sketch, fit_sketch
+from workbench.learn.logged.sketch import Sketch, fit_sketch, noise_level
 from workbench.learn.regression import LearningError
 from workbench.model import Plant
 from workbench.model.names import listing
@@ -116,7 +116,8 @@ def _check_sample_rate(evidence: Evidence, lead: float) -> None:
             f"Rows are {step:.3g} s apart, and the plant has a time constant of {step / evidence.coarseness:.3g} s "
             f"or less. Log at least {5 * evidence.coarseness:.0f} times as often, or declare a discrete plant with dt.",
         )
-    n, unexplained = len(sketch.noise), (sketch.misfit / (sketch.motion + 1e-300)).max()
+    beyond_noise = np.sqrt(np.maximum(sketch.misfit**2 - noise_level(survey, sketch.rates, sketch.noise) ** 2, 0))
+    n, unexplained = len(sketch.noise), (beyond_noise / (sketch.motion + 1e-300)).max()
     roughness = np.vstack([piece.log.switches for piece in survey]).std(0) / evidence.samples[:, n:].std(0)
     if not evidence.log.discrete and roughness.max() > _ROUGH and (lead or unexplained > _UNEXPLAINED):
         raise Unusable(
