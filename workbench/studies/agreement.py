@@ -73,6 +73,7 @@ class Agreement:
     declared: Misfit
     parameters: tuple[Parameter, ...] = ()
     refitted: Misfit | None = None
+    slip: str | None = None  # a change to the log after which the model explains it
 
     def record(self) -> dict[str, Any]:
         """As plain values, for result.json."""

@@ -111,7 +111,7 @@ class LogStudy(Study):
     @property
     def offsets(self) -> dict[str, float]:
         """By column, what the log reads too high, for those where that is clear."""
-        if not (evidence := self.evidence):
+        if not (evidence := self.evidence) or (self.agreement and self.agreement.slip):
             return {}
         scale = np.append(self.plant.unit.scale, np.ones(len(self.plant.u)))
         found = zip(evidence.names, evidence.offsets * scale, _SLIGHT * evidence.samples.std(0) * scale)
@@ -239,6 +239,10 @@ def _agreement_claim(plant: Plant, agreement: Agreement) -> Claim:
 
 def _way_forward(agreement: Agreement) -> str:
     values = ", ".join(f"{each.name}: {each.fitted:.5g}" for each in agreement.parameters)
+    if agreement.slip:
+        repair = f"The model explains the log if {agreement.slip}. Correct the log or the model, and verify again."
+        also = agreement.refitted and agreement.refitted.explains
+        return repair + (f" It also explains the log as it stands with parameters={{{values}}}." if also else "")
     if agreement.refitted is None:
         return "Check the log's units. Then declare the doubtful numbers as parameters, and they will be fitted."
     if agreement.refitted.explains:

@@ -21,6 +21,7 @@ from workbench.studies.fitted import fitted_problem, relearned
 from workbench.studies.log_study import LogStudy, Weight
 from workbench.studies.loop import ClosedLoop
 from workbench.studies.performance import measure
+from workbench.studies.slips import find_slip
 from workbench.studies.study import Stages
 from workbench.symbolic.lqr import local_gain
 
@@ -55,6 +56,10 @@ def study_log(
                 return study
         other = _on_any_windows(replace(blank, record=moving), True, learner, seed, stage)
         return other if other.agreement and other.agreement.declared.explains else study
+    if study.agreement and study.agreement.declared.contradicts:
+        with stage("comparing the model with the log"):
+            slip = find_slip(problem, record, widths(problem.plant, record, learner.window)[0])
+        return replace(study, agreement=replace(study.agreement, slip=slip))
     return study
 
 
