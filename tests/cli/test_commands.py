@@ -68,6 +68,10 @@ def test_help_imports_no_heavy_library():
     ("extra", "arguments", "words"),
     [
         ("", ["verify", "missing.py"], "no model file"),
+        ("", ["verify", "model"], "Did you mean model.py?"),
+        ("", ["verify", "model.py", "run.csv"], "--data"),
+        ("", ["export", "model.py"], "exports the controller"),
+        ("", ["verify", "model.py", "--degree", "1"], "degree"),
         ("", ["verify", "model.py", "--learner", "best"], "no learner named"),
         ("", ["verify", "model.py", "--seed", "many"], "seed"),
         ("", ["verify", "model.py", "--out", "model.py/report"], "Cannot write"),
@@ -88,6 +92,18 @@ def test_bad_input_gets_one_message_and_writes_nothing(extra, arguments, words, 
     assert run(arguments) == 2
     assert words in capsys.readouterr().err
     assert list(written()) == ["model.py"]
+
+
+def test_a_log_in_place_of_the_model(capsys):
+    Path("run.csv").write_text("t,x,u\n")
+    assert run(["verify", "run.csv"]) == 2 and "--data" in capsys.readouterr().err
+
+
+def test_the_degree_replaces_that_of_the_files_learner_and_keeps_its_other_settings():
+    Path("model.py").write_text(SCALAR + "learner = wb.OffPolicy(degree=2, window=0.05)\n")
+    assert run(["verify", "model.py", "--degree", "4"]) == 0
+    settings = json.loads(Path("reports/model/result.json").read_text())["settings"]
+    assert (settings["degree"], settings["window"]) == (4, 0.05)
 
 
 def test_the_exit_status_follows_the_verdict():

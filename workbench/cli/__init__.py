@@ -3,7 +3,7 @@
 import sys
 from collections.abc import Callable
 
-from cyclopts import App, CycloptsError
+from cyclopts import App, CycloptsError, UnknownCommandError, UnusedCliTokensError
 
 from workbench import __version__
 from workbench.cli import commands, explore, sweep
@@ -38,7 +38,11 @@ def run(arguments: list[str]) -> int:
     """Run one command line, and return its exit status."""
     try:
         return int(app(arguments, exit_on_error=False) or 0)
-    except CycloptsError:
+    except CycloptsError as error:
+        if isinstance(error, UnusedCliTokensError):
+            complain("A command takes one model file. Give logs with --data, and a signal with --signal.")
+        elif isinstance(error, UnknownCommandError):
+            complain("Start with `workbench verify MODEL.py`. It learns, proves, and exports the controller as C.")
         return UNUSABLE_INPUT
     except InputError as error:
         complain(f"error: {error}")

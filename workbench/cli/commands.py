@@ -1,9 +1,10 @@
 """The commands for one model file. Their docstrings are the help text."""
 
 import shlex
+from dataclasses import replace
 from importlib import resources
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 from cyclopts import Parameter
 
@@ -62,6 +63,7 @@ def verify(
     /,
     *,
     learner: str | None = None,
+    degree: int | None = None,
     data: Repeated = None,
     column: Repeated = None,
     out: Path | None = None,
@@ -73,18 +75,27 @@ def verify(
     Args:
         model: The model file. It defines `problem`, and may define `learner` and `requirements`.
         learner: The learner's name. Default: the file's `learner`, else `off-policy`, or `lspi` in discrete time.
+        degree: Of the polynomial value basis. Default: the learner's, else the degree that does best.
         data: CSV logs to learn from, in place of simulated experiments. Each has `t`, the states and the inputs.
         column: `NAME=HEADING`, for each state, input or `t` whose column in the logs has another heading.
         out: The folder for report.html and result.json. Default: `reports/<model name>`.
         seed: The same seed gives the same result.
         time_budget: The seconds that each proof may take.
     """
+
+    def method(file: Any) -> Any:
+        from workbench.learn.learner import choose
+
+        problem = file.problem_or_unmodelled
+        chosen = choose(file.learner(learner), bool(getattr(problem, "frame", problem).plant.dt))
+        return chosen if degree is None else replace(chosen, degree=degree)
+
     return run_study(
         model,
         out,
         lambda file: wb.verify(
             file.problem_or_unmodelled,
-            file.learner(learner),
+            method(file),
             data=data,
             columns=headings(column),
             requirements=file.get("requirements"),

@@ -81,7 +81,13 @@ def _frames(path: Path, error: BaseException) -> list[traceback.FrameSummary]:
 def load(path: Path) -> ModelFile:
     """Run a Python file. Like a script, it can import the files beside it."""
     if not path.is_file():
-        raise InputError(f"There is no model file at {path}. Check the path, or start one with `workbench new NAME`.")
+        meant = f"Did you mean {path}.py?" if Path(f"{path}.py").is_file() else "Check the path."
+        raise InputError(f"There is no model file at {path}. {meant} To start one, run `workbench new NAME`.")
+    if path.suffix.lower() in (".csv", ".tsv", ".ipynb", ".json"):
+        raise InputError(
+            f"{path} is not a model, which is a Python file that defines `problem`. Name the model first, and give a "
+            "log with --data or a signal with --signal."
+        )
     folder, wrote_bytecode = str(path.resolve().parent), sys.dont_write_bytecode
     sys.path.insert(0, folder)
     sys.dont_write_bytecode = True
