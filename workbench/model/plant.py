@@ -220,6 +220,10 @@ class Plant:
         """An inner expression in the user's own symbols."""
         return self.names.present(expression)
 
+    def present_policy(self, policy: Sequence[sp.Expr]) -> dict[Any, sp.Expr]:
+        """Inner expressions for the inputs, as input -> expression in the user's own symbols."""
+        return dict(zip(self.inputs, map(self.present, policy)))
+
     def adopt_policy(
         self, policy: Any, what: str = "The policy", centred: bool = True, clipped: bool = True
     ) -> tuple[sp.Expr, ...]:

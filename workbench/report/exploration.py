@@ -10,7 +10,7 @@ from workbench.model.names import listing
 from workbench.report.charts import COLOURS, chart
 from workbench.report.explore_safety import safety_section
 from workbench.report.model import model_assumptions, model_section, run_section, span
-from workbench.report.page import Block, Page, Section, Table, number
+from workbench.report.page import Block, Page, Section, Table, number, percentage
 from workbench.studies.explore.noise import LOGS, NoiseEffect
 from workbench.studies.explore.plan import Plan
 from workbench.studies.explore.result import Assessment, Exploration
@@ -146,7 +146,7 @@ def _recording_blocks(plan: Plan, recording: Recording) -> list[Block]:
         f"On {basis}, the regressor of {plan.learner.label} has {len(rank.values)} weights. {finding}"
     ]
     ends = zip(plant.x, plant.unit.states(states.min(0)), plant.unit.states(states.max(0)), recording.coverage)
-    rows = [[x, span(low, high), f"{number(100 * share, 3)}%"] for x, low, high, share in ends]
+    rows = [[x, span(low, high), percentage(share)] for x, low, high, share in ends]
     caption = "What the run covers. Outside it, the learned functions are extrapolated."
     return [*blocks, Table(["State", "Range", "Share of the domain"], rows, caption)]
 
@@ -161,7 +161,7 @@ def _noise_section(plan: Plan, noise: NoiseEffect) -> Section:
     blocks: list[Block] = [
         f"Take a log with a row every {number(noise.sample_time)} s, and white noise of standard deviation "
         f"{levels}{share}. This is the error of the gain at rest that verify --data would learn from it.",
-        Table(["Error", "Share of the gain's norm"], [[name, f"{number(100 * error, 2)}%"] for name, error in rows]),
+        Table(["Error", "Share of the gain's norm"], [[name, percentage(error, 2)] for name, error in rows]),
     ]
     if not (np.isfinite(noise.scatter) or noise.failure):
         blocks.append("Give your sensors' levels with --noise, and the prediction is tested against simulated logs.")

@@ -8,9 +8,9 @@ from workbench.learn.loop import Attempt
 from workbench.learn.recorders import Stretch
 from workbench.model import Plant
 from workbench.report.charts import COLOURS, DASHES, by_iteration, chart
-from workbench.report.page import Block, Equations, Section, Table, number
+from workbench.report.page import Block, Equations, Section, Table, number, percentage, rounded
 from workbench.report.planes import Plane, planes
-from workbench.studies.safety import Safety, rounded_down
+from workbench.studies.safety import Safety
 
 UNSUPERVISED = (
     "No supervisor kept this run inside a proved region: as in the paper, the same signal is applied throughout."
@@ -23,7 +23,7 @@ def safety_section(safety: Safety, states: np.ndarray | None = None) -> Section:
     blocks: list[Block] = [f"No amplitude is proved under {safety.whose}. {safe.reason}"]
     if safe.amplitude:
         blocks = [
-            f"Under {safety.whose}, no signal of Euclidean norm up to {rounded_down(safe.amplitude)} drives the state "
+            f"Under {safety.whose}, no signal of Euclidean norm up to {safety.shown_amplitude} drives the state "
             f"out of W ≤ {number(safe.level, 6)}. That set lies in the domain, and in it no input is clipped.",
             Equations([*zip(plant.u, safe.policy), ("W", safe.lyapunov)]),
         ]
@@ -79,7 +79,7 @@ def supervision_blocks(plant: Plant, attempt: Attempt) -> list[Block]:
                 axes.plot(*_shadow(plane, decisions[k].safe), dash, color=colour, label=f"iteration {k + 1}")
             _frame(axes, plane, "")
     rows = [
-        [k, d.safe.amplitude, f"{number(100 * d.safe.share(plant), 3)}%", d.held, "applied" if d.applied else d.reason]
+        [k, d.safe.amplitude, percentage(d.safe.share(plant)), d.held, "applied" if d.applied else d.reason]
         for k, d in enumerate(decisions, 1)
     ]
     header = ["Iteration", "Amplitude", "Set's share of the domain", "Held (s)", "Policy"]

@@ -12,7 +12,7 @@ from workbench.model.text import text
 from workbench.report.charts import COLOURS, by_iteration, chart
 from workbench.report.explore_safety import supervision_blocks
 from workbench.report.model import span
-from workbench.report.page import Block, Section, Table, number
+from workbench.report.page import Block, Section, Table, number, percentage
 from workbench.report.planes import planes
 from workbench.studies.truth import Truth
 
@@ -86,7 +86,7 @@ def _coverage(plant: Plant, attempt: Attempt) -> Table:
         low, high = points.min(0), points.max(0)
         shares = (np.minimum(high, unit.high) - np.maximum(low, unit.low)).clip(0) / (unit.high - unit.low)
         for row, *ends, share in zip(rows, unit.states(low), unit.states(high), shares):
-            row += [span(*ends), f"{number(100 * share, 3)}%"]
+            row += [span(*ends), percentage(share)]
     header = ["State", "All data", "Share of the domain", "Last iteration", "Share of the domain"]
     return Table(header, rows, "What the data covered. Outside it, the learned functions are extrapolated.")
 

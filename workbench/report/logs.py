@@ -10,7 +10,7 @@ from workbench.model import Plant
 from workbench.model.names import listing
 from workbench.report.charts import by_iteration, chart
 from workbench.report.model import run_section, span
-from workbench.report.page import Block, Equations, Page, Section, Table, number
+from workbench.report.page import Block, Equations, Page, Section, Table, number, percentage
 from workbench.report.performance import performance_section
 from workbench.studies.agreement import TOLERANCE, Agreement
 from workbench.studies.log_study import LogStudy
@@ -60,7 +60,7 @@ def _record(study: LogStudy) -> Section:
         box = np.array(plant.domain[k], float) if k < len(plant.x) else np.full(2, np.nan)
         share = np.ptp(np.clip([low, high], *box)) / np.ptp(box)
         noise, offset = study.noise.get(symbol.name, np.nan), study.offsets.get(symbol.name, np.nan)
-        rows.append([symbol, span(low, high), _percent(share), number(noise, 2), number(offset, 3)])
+        rows.append([symbol, span(low, high), percentage(share), number(noise, 2), number(offset, 3)])
     caption = "Outside the log's range the learned functions are extrapolated. Noise is a standard deviation."
     blocks.append(Table(["Column", "Range", "Share of the domain", "Noise", "Offset"], rows, caption))
     shown = np.arange(0, len(log.times), 1 + len(log.times) // _DRAWN_SAMPLES)
@@ -124,7 +124,7 @@ def _agreement(plant: Plant, evidence: Evidence, agreement: Agreement) -> Sectio
     columns = {"Declared model": declared.left, "Sensor noise alone": declared.noise}
     columns |= {"Fitted parameters": refitted.left} if refitted else {}
     columns["Best polynomial"] = evidence.sketch.misfit / evidence.sketch.motion
-    rows = [[x, *map(_percent, shares)] for x, *shares in zip(plant.x, *columns.values())]
+    rows = [[x, *map(percentage, shares)] for x, *shares in zip(plant.x, *columns.values())]
     caption = f"The share of each state's motion left unexplained. A systematic {TOLERANCE:.0%} is tolerated."
     blocks: list[Block] = [Table(["State", *columns], rows, caption)]
     if agreement.parameters:
@@ -135,7 +135,3 @@ def _agreement(plant: Plant, evidence: Evidence, agreement: Agreement) -> Sectio
         caption = "The values that fit the log best. Where it cannot tell them apart, they stay near those declared."
         blocks.append(Table(["Parameter", "Declared", "Fitted", "95% error bar"], table, caption))
     return Section("Model and log", blocks)
-
-
-def _percent(share: float) -> str:
-    return "–" if np.isnan(share) else f"{number(100 * share, 3)}%"

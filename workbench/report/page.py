@@ -92,3 +92,13 @@ def rounded(bound: float, up: bool, digits: int = 5) -> str:
     """A bound for people, rounded in the direction that keeps it true."""
     context = decimal.Context(digits, decimal.ROUND_CEILING if up else decimal.ROUND_FLOOR)
     return number(float(context.create_decimal(repr(float(bound)))), max(digits, 5))
+
+
+def percentage(share: float, digits: int = 3) -> str:
+    """A share for people. NaN is a dash."""
+    return number(100 * share, digits) + ("" if np.isnan(share) else "%")
+
+
+def percent_at_most(share: float) -> str:
+    """A share as a percentage of two significant digits, rounded up so that `at most` stays true."""
+    return f"{rounded(max(100 * share, 0.001), up=True, digits=2)}%"

@@ -9,12 +9,11 @@ from matplotlib.axes import Axes
 from workbench.codegen import Law
 from workbench.model import Plant
 from workbench.report.charts import COLOURS, chart
-from workbench.report.page import Block, Equations, Section, rounded
+from workbench.report.page import Block, Equations, Section, percent_at_most, rounded
 from workbench.report.planes import Plane, planes
 from workbench.studies.extent import Extent
 from workbench.studies.guarantees import Guarantees
 from workbench.studies.loop import ClosedLoop
-from workbench.studies.performance import percent
 from workbench.studies.witness import Witness
 
 _GREEN, _RED = COLOURS[2], "#c22222"
@@ -44,7 +43,8 @@ def region_section(loop: ClosedLoop, guarantees: Guarantees, starts: Extent | No
             if outline is not None:
                 _shade(axes, plane.shown(outline))
             if gap and value and len(plane.axes) == 2:
-                axes.plot(*plane.shown(plane.outline(value, gap.level)), ":", label=f"cost within {percent(gap.bound)}")
+                label = f"cost within {percent_at_most(gap.bound)}"
+                axes.plot(*plane.shown(plane.outline(value, gap.level)), ":", label=label)
             if guarantees.box:
                 _frame(axes, plane, guarantees.box, "--", COLOURS[1], "required starts")
             elif starts:

@@ -71,7 +71,7 @@ class Controller:
 
     def to_sympy(self) -> dict[Any, sp.Expr]:
         """Input -> exact expression, in the user's symbols."""
-        return dict(zip(self.plant.inputs, map(self.plant.present, self._laws)))
+        return self.plant.present_policy(self._laws)
 
     def to_casadi(self) -> ca.Function:
         """A function from the state vector `x` to the input vector `u`."""

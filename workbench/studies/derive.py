@@ -100,7 +100,7 @@ def derive(
         R=problem.r,
         P=regulator.p / np.outer(scale, scale),
         K=regulator.k / scale,
-        lqr_policy=dict(zip(plant.inputs, map(present, regulator.policy))),
+        lqr_policy=plant.present_policy(regulator.policy),
         symmetries=[[x for x, flips in zip(plant.states, row) if flips] for row in family.symmetries],
         degree=bases.degree,
         value_basis=list(map(present, bases.value)),
@@ -109,7 +109,7 @@ def derive(
             u: [present(e) for e, k in zip(bases.actor, bases.owner) if k == j] for j, u in enumerate(plant.inputs)
         },
         hjb=present(hjb),
-        greedy_policy=dict(zip(plant.inputs, map(present, greedy))),
+        greedy_policy=plant.present_policy(greedy),
         exact_policy=improved_policy(problem, problem.exact_value) if check and not plant.dt else None,
         check=check,
         series=None if series is None else series_solution(problem, series),

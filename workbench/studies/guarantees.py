@@ -13,10 +13,9 @@ from workbench.model.modes import growth, pole_text
 from workbench.model.requirements import Box, Requirements
 from workbench.model.sampled import step_model
 from workbench.model.text import assignment, text
-from workbench.report.page import rounded
+from workbench.report.page import percent_at_most, rounded
 from workbench.studies.held import about_step_model, tested_region
 from workbench.studies.loop import ClosedLoop
-from workbench.studies.performance import percent
 from workbench.studies.study import Claim, Stages
 from workbench.studies.witness import Witness, box_points, costly_start, failing_start, is_costly_near_rest
 
@@ -167,7 +166,7 @@ class _Case:
             f"It holds on the piece of V ≤ {rounded(gap.level, up=False)}, against any control that reaches rest."
         )
         if gap.level and gap.bound <= (limit or np.inf) and (not (limit and box) or self._covers(gap)):
-            bound = min(percent(gap.bound), _share(limit or np.inf), key=lambda shown: float(shown[:-1]))
+            bound = min(percent_at_most(gap.bound), _share(limit or np.inf), key=lambda shown: float(shown[:-1]))
             return Claim(
                 f"{where}, the controller costs at most {bound} more than the best possible",
                 "proved",
@@ -176,7 +175,7 @@ class _Case:
             )
         if limit is None:
             return Claim("The controller's cost is within a bound of the best possible", "undecided", gap.reason)
-        best = f"The best bound proved is {percent(gap.bound)}. " if gap.level else ""
+        best = f"The best bound proved is {percent_at_most(gap.bound)}. " if gap.level else ""
         witness = self._costly(problem, limit)
         statement = f"{where}, the controller costs at most {_share(limit)} more than the best possible"
         remedies = (

@@ -8,7 +8,7 @@ from workbench.certify import Region
 from workbench.experiment.laws import state_law
 from workbench.experiment.motion import motion_law
 from workbench.model.sampled import step_model
-from workbench.report.page import number, rounded
+from workbench.report.page import percentage, rounded
 from workbench.studies.loop import ClosedLoop
 from workbench.studies.sampling import edge_points
 from workbench.studies.study import Claim
@@ -42,7 +42,7 @@ def tested_region(loop: ClosedLoop, region: Region) -> tuple[Region, Claim]:
     gap = np.linalg.norm((modelled - following)[inside], axis=1) / np.linalg.norm(points[inside], axis=1)
     evidence = (
         f"At {inside.sum()} states, by integrating each step. There the step model is off by at most "
-        f"{number(100 * gap.max(), 2)}% of the state's distance from rest."
+        f"{percentage(gap.max(), 2)} of the state's distance from rest."
     )
     if level < region.level:
         evidence += f" It failed farther out, so the region is cut back to level {rounded(level, up=False)}."

@@ -9,7 +9,7 @@ from workbench.learn import Function, Learning
 from workbench.learn.discrete.transitions import next_states
 from workbench.learn.survey import Sites
 from workbench.learn.task import Task
-from workbench.studies.performance import percent
+from workbench.report.page import percent_at_most
 from workbench.studies.study import Claim
 
 _STARTS = 128
@@ -62,7 +62,8 @@ class Iterates:
         evidence = f"{where}. In all, it went to {self.policies[-1].mean:.4g} times its first value on average."
         if max(rises) <= _ROUNDING:
             return Claim(exact, "tested", evidence)
-        return Claim(f"Q rises by at most {percent(max(rises))} from one iteration to the next", "tested", evidence)
+        most = percent_at_most(max(rises))
+        return Claim(f"Q rises by at most {most} from one iteration to the next", "tested", evidence)
 
     def _convex(self) -> Claim:
         statement = f"The {'learned' if self.learned_q else 'final policy’s'} Q is convex in the input"

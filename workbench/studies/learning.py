@@ -4,7 +4,7 @@ from dataclasses import asdict, fields
 from typing import Any
 
 from workbench.learn import Learner, Learning
-from workbench.report.page import number
+from workbench.report.page import number, percentage
 from workbench.studies.study import Claim
 from workbench.studies.truth import Truth
 
@@ -26,7 +26,7 @@ def learning_claims(learning: Learning) -> list[Claim]:
         ]
     if attempt.score and learning.judged_by_start:
         saving = max(1 - attempt.score.ratio, 0)
-        evidence = f"Its cost is {number(100 * saving, 3)}% lower on average, over {len(learning.starts)} fresh starts."
+        evidence = f"Its cost is {percentage(saving)} lower on average, over {len(learning.starts)} fresh starts."
         claims.append(Claim("The controller is no worse than the starting policy", "tested", evidence))
     return claims
 

@@ -96,7 +96,7 @@ class LogStudy(Study):
     def policy(self) -> dict[Any, sp.Expr] | None:
         """Input -> expression, or None."""
         laws = self.learning.policy.express() if self.learning else None
-        return dict(zip(self.plant.inputs, map(self.plant.present, laws))) if laws else None
+        return self.plant.present_policy(laws) if laws else None
 
     @cached_property
     def value(self) -> sp.Expr | None:

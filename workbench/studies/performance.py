@@ -9,7 +9,7 @@ from workbench.codegen import Law
 from workbench.experiment.optimise import Trajectory, best_trajectories
 from workbench.learn.survey import draw
 from workbench.model import Problem
-from workbench.report.page import rounded
+from workbench.report.page import percent_at_most
 from workbench.studies.loop import ClosedLoop, Runs
 from workbench.studies.study import Claim
 from workbench.symbolic.lqr import lqr
@@ -64,13 +64,8 @@ class Performance:
                 )
             ]
         count = sum(path.converged for path in self.best)
-        statement = f"The controller costs at most {percent(self.excess)} more than the best trajectory found"
+        statement = f"The controller costs at most {percent_at_most(self.excess)} more than the best trajectory found"
         return [Claim(statement, "tested", f"Direct trajectory optimisation from {count} start{'s' * (count > 1)}.")]
-
-
-def percent(share: float) -> str:
-    """A share as a percentage of two significant digits, rounded up so that `at most` stays true."""
-    return f"{rounded(max(100 * share, 0.001), up=True, digits=2)}%"
 
 
 def measure(loop: ClosedLoop, problem: Problem | None, rng: np.random.Generator, optimise: bool = True) -> Performance:

@@ -12,7 +12,7 @@ from workbench.explore.theorem import TheoremBound, theorem_bound
 from workbench.learn.loop import Attempt
 from workbench.model import Plant, Problem
 from workbench.model.text import text
-from workbench.report.page import number
+from workbench.report.page import number, rounded
 from workbench.studies.held import about_step_model
 from workbench.studies.records import policy_record
 from workbench.studies.study import Claim
@@ -35,6 +35,11 @@ class Safety:
         """The set holds `start`, in unit coordinates, where one that does can be proved."""
         return cls(problem.plant, whose, safe_set(loop, time_budget, start), theorem_bound(problem, loop))
 
+    @property
+    def shown_amplitude(self) -> str:
+        """For people, and never above what is proved."""
+        return rounded(self.safe.amplitude, up=False, digits=4)
+
     def claim(self) -> Claim:
         """The proved amplitude. The verdict does not follow it."""
         safe = self.safe
@@ -45,7 +50,7 @@ class Safety:
         evidence = f"No signal of that norm drives the state out of an ellipsoid in the domain{ranged}."
         if safe.amplitude < 0.9 * safe.sampled:
             evidence += f" Samples allow {number(safe.sampled, 3)}. {safe.reason}"
-        claim = Claim(f"Probing up to {rounded_down(safe.amplitude)} is safe under {self.whose}", "proved", evidence)
+        claim = Claim(f"Probing up to {self.shown_amplitude} is safe under {self.whose}", "proved", evidence)
         return about_step_model(claim) if self.plant.approximate else claim
 
     def record(self) -> dict[str, Any] | None:
@@ -87,9 +92,3 @@ def supervision_record(attempt: Attempt, plant: Plant) -> list[dict[str, Any]] |
 def _set_record(plant: Plant, safe: SafeSet) -> dict[str, Any]:
     policy = policy_record(plant, safe.policy)
     return {"policy": policy, "amplitude": safe.amplitude, "lyapunov": text(safe.lyapunov), "level": safe.level}
-
-
-def rounded_down(amplitude: float) -> str:
-    """To four digits, and never above what is proved."""
-    unit = 10.0 ** (np.floor(np.log10(amplitude)) - 3)
-    return number(np.floor(amplitude / unit) * unit)

@@ -63,8 +63,7 @@ class Tracking(Study):
     @property
     def policy(self) -> dict[Any, sp.Expr]:
         """The last policy, as input -> expression."""
-        plant = self.problem.plant
-        return dict(zip(plant.inputs, map(plant.present, self.last.express())))
+        return self.problem.plant.present_policy(self.last.express())
 
     @property
     def recovery(self) -> float | None:

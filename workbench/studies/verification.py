@@ -61,7 +61,7 @@ class Verification(Study):
     @cached_property
     def policy(self) -> dict[Any, sp.Expr]:
         """Input -> expression, with the limits and the resting input included."""
-        return dict(zip(self.plant.inputs, map(self.plant.present, self.loop.policy)))
+        return self.plant.present_policy(self.loop.policy)
 
     @cached_property
     def value(self) -> sp.Expr | None:

@@ -59,7 +59,7 @@ def hjb_residual(problem: Problem, value: Any) -> sp.Expr:
 def improved_policy(problem: Problem, value: Any) -> dict[Any, sp.Expr]:
     """Input -> the minimiser in the equation: u_rest - R^-1 g' grad V / 2 in continuous time without limits."""
     plant = problem.plant
-    return dict(zip(plant.inputs, map(plant.present, minimiser(problem, _adopt(problem, value)))))
+    return plant.present_policy(minimiser(problem, _adopt(problem, value)))
 
 
 def _adopt(problem: Problem, value: Any) -> sp.Expr:

@@ -51,7 +51,7 @@ def series_solution(problem: Problem, degree: int = 4) -> Series:
             "series beyond degree 2. Smooth the term, or use optimise_trajectories as the reference."
         ) from None
     laws = plant.clipped([rest + unit.from_unit(taylor.expression(row)) for rest, row in zip(plant.u_rest, feedback)])
-    policy = dict(zip(plant.inputs, map(plant.present, laws)))
+    policy = plant.present_policy(laws)
     return Series(degree, plant.present(unit.from_unit(taylor.expression(value))), policy)
 
 

@@ -10,9 +10,9 @@ from workbench.experiment import Rig, Signal
 from workbench.explore.loop import ProbedLoop
 from workbench.model import Problem
 from workbench.model.text import assignment
-from workbench.report.page import number
+from workbench.report.page import number, rounded
 from workbench.studies.held import about_step_model
-from workbench.studies.safety import Safety, rounded_down
+from workbench.studies.safety import Safety
 from workbench.studies.study import Claim, Status
 
 _STAYS = "The signal keeps the state inside the domain"
@@ -69,7 +69,7 @@ def simulated_claim(safety: Safety, peak: float, run: Excursion) -> Claim:
         gap, remedy = "Its formula could not be bounded.", "Sample it with Signal.csv, and check that file."
     else:
         gap = f"Its norm reaches {number(peak)}, above the proved {number(amplitude)}."
-        remedy = f"Scale the signal by {rounded_down(amplitude / peak)} or less, and it is proved safe."
+        remedy = f"Scale the signal by {rounded(amplitude / peak, up=False, digits=4)} or less, and it is proved safe."
     if run.reach > 1 + 1e-7:
         first = int(np.argmax(unit.reach(run.states) > 1))
         state = plant.x[np.maximum(run.states[first] / unit.high, run.states[first] / unit.low).argmax()]

@@ -16,7 +16,7 @@ from workbench.learn.logged.evidence import gather, widths
 from workbench.learn.logged.search import LogSearch
 from workbench.learn.probing import Columns
 from workbench.model.limits import check_size
-from workbench.report.page import number
+from workbench.report.page import percentage
 from workbench.studies.explore.plan import Plan
 from workbench.studies.study import Claim
 from workbench.symbolic.lqr import lqr
@@ -50,16 +50,14 @@ class NoiseEffect:
     def claims(self, asked: bool) -> list[Claim]:
         """With noise levels that the user `asked` about, the verdict follows. Otherwise there is at most a warning."""
         remedy = "Probe for longer, or sample faster. Probe harder on a nearly linear plant, and less hard on another."
-        statement, predicted = (
-            "A log of this experiment gives a usable gain under sensor noise",
-            _percent(self.predicted),
-        )
+        statement = "A log of this experiment gives a usable gain under sensor noise"
+        predicted, scatter = percentage(self.predicted, 2), percentage(self.scatter, 2)
         if not asked:
             evidence = f"Noise of 1% of each state's spread is predicted to put it {predicted} off."
             return [Claim(statement, "undecided", evidence, remedy=remedy)] if self.predicted > _HOPELESS else []
         if self.failure:
             return [Claim(statement, "refuted", self.failure, True, remedy)]
-        evidence = f"Over {LOGS} simulated logs it was {_percent(self.total)} from the optimal gain."
+        evidence = f"Over {LOGS} simulated logs it was {percentage(self.total, 2)} from the optimal gain."
         if self.total > 3 * self.scatter:
             evidence += " Most of that is not noise: the basis does not fit the plant over the range of the data."
             remedy = "Use a smaller amplitude, or a higher degree."
@@ -69,14 +67,10 @@ class NoiseEffect:
             Claim(
                 f"The noise moves the learned gain by about {predicted}",
                 "tested" if agree else "undecided",
-                f"That is the first-order prediction. The simulated logs' gains scatter by {_percent(self.scatter)}.",
+                f"That is the first-order prediction. The simulated logs' gains scatter by {scatter}.",
                 remedy="Go by the simulated figure.",
             ),
         ]
-
-
-def _percent(share: float) -> str:
-    return f"{number(100 * share, 2)}%"
 
 
 def predict(plan: Plan, signal: Signal) -> NoiseEffect | None:

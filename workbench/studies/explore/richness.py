@@ -16,7 +16,7 @@ from workbench.learn.recorders import Continuing, Stretch
 from workbench.learn.regression import MAX_CONDITION, undetermined
 from workbench.model.evaluate import spread
 from workbench.model.names import listing
-from workbench.report.page import number
+from workbench.report.page import number, percentage
 from workbench.studies.explore.plan import Plan
 from workbench.studies.study import Claim
 
@@ -152,7 +152,7 @@ def richness_claims(plan: Plan, excitation: Excitation, recording: Recording | N
         statement = "The unprobed motion that follows determines the value's weights (Assumption 4)"
         claims.append(recording.critic.claim(statement, "Use integral-q1, which probes for the value's weights too."))
     if 0 < (widest := recording.coverage.max()) < _NARROW:
-        evidence = f"No state covers more than {number(100 * widest, 2)}% of its range, so the rest is extrapolated."
+        evidence = f"No state covers more than {percentage(widest, 2)} of its range, so the rest is extrapolated."
         remedy = "Probe harder, or at lower frequencies."
         claims.append(Claim("The data speak for the whole domain", "undecided", evidence, remedy=remedy))
     return claims + _fading(recording, inputs)
@@ -174,7 +174,7 @@ def _fading(recording: Recording, inputs: np.ndarray) -> list[Claim]:
     strength = recording.strength[weak].min()
     evidence = (
         f"The effect of {listing(inputs[weak])} fades with the state, as g is nearly zero there. Over the last quarter "
-        f"of the run it is {number(100 * strength, 2)}% of its mean over the domain."
+        f"of the run it is {percentage(strength, 2)} of its mean over the domain."
     )
     remedy = "Restart the plant away from rest for each recording."
     return [
