@@ -11,9 +11,10 @@ from examples import ROOT, model, u, x, y
 
 import workbench as wb
 from workbench.cli import run
+from workbench.learn import learn
 from workbench.model.vary import varied
 from workbench.studies.held import tested_region as region_on_plant
-from workbench.studies.iterates import Iterate, Iterates
+from workbench.studies.iterates import Iterate, Iterates, follow_iterates
 
 k = sp.Symbol("k")
 BOX = {x: (-1, 1), y: (-4, 4)}
@@ -86,6 +87,17 @@ def test_a_neural_loop_is_proved_and_the_papers_claims_are_tested():
 def test_iterates_that_break_the_theorems_refute_them():
     claims = Iterates(10, (Iterate(0, 1, 0, 2), Iterate(3, 1.2, 0.4, None)), True).claims()
     assert [claim.status for claim in claims] == ["refuted"] * 3 and not any(claim.required for claim in claims)
+
+
+def test_q_is_not_said_to_fall_when_a_policy_loses_its_starts():
+    plant = wb.Plant({x: 1.2 * x + u}, [u], domain={x: (-1, 1)}, dt=1)
+    learning = learn(wb.Problem(plant, x**2 + u**2), wb.LSPI(degree=2))
+    attempt, step = learning.shown, learning.shown.iterations[-1]
+    idle = replace(step, update=replace(step.update, policy=attempt.features.policy(np.zeros(1))))
+    spoiled = replace(learning, chosen=replace(attempt, iterations=(*attempt.iterations, idle)))
+    for each, status in ((learning, "tested"), (spoiled, "refuted")):
+        admissible, falling, _ = follow_iterates(each, np.random.default_rng(0)).claims()
+        assert admissible.status == falling.status == status
 
 
 @pytest.mark.parametrize("name", ["zhao_mass_spring", "zhao_oscillator"])

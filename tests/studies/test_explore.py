@@ -67,6 +67,8 @@ def test_probing_that_fades_with_the_state_is_warned_of():
 def test_a_start_outside_the_proved_set_is_never_called_safe():
     problem = scalar(4 * x**3 + u, initial_policy={u: -3 * x})
     assert wb.check_signal(problem, Signal.square(0.01, 1), start=[0.95]).verdict == "refuted"
+    advice = failing(wb.check_signal(problem, Signal.square(5, 1), start=[0.95]))
+    assert "Start nearer to rest" in advice and "proved safe" not in advice
 
 
 def test_with_no_proved_amplitude_nothing_is_designed(tmp_path):

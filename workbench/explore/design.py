@@ -74,7 +74,7 @@ class Designer:
         self._trust[-1] = 0.1  # a log that ends one sample early loses its last window
 
     def design(self) -> Design:
-        """Never worse in its own aim than the best usual signal, since the climb may start from that."""
+        """One of the climbs starts from the usual signal that does best in the design's own aim."""
         progress.report("trying the usual signals")
         drives = {name: self._project(drive) for name, drive in self._usual().items()}
         usual = [self._standing(name, path) for name, path in zip(drives, self._paths(list(drives.values())))]

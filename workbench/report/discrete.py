@@ -28,7 +28,7 @@ def iterates_section(plant: Plant, learning: Learning, iterates: Iterates, state
             k,
             each.lost,
             number(each.mean, 5),
-            f"{each.rise:.3%}" if k else "–",
+            f"{each.rise:.3%}".replace("inf%", "∞") if k else "–",
             "–" if each.concave is None else each.concave,
         ]
         for k, each in enumerate(iterates.policies)

@@ -8,7 +8,7 @@ from workbench.learn.loop import Attempt
 from workbench.learn.recorders import Stretch
 from workbench.model import Plant
 from workbench.report.charts import COLOURS, DASHES, by_iteration, chart
-from workbench.report.page import Block, Equations, Section, Table, number, percentage, rounded
+from workbench.report.page import Block, Equations, Section, Table, number, percentage
 from workbench.report.planes import Plane, planes
 from workbench.studies.safety import Safety
 

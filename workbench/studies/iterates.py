@@ -25,7 +25,8 @@ class Iterate:
     Attributes:
         lost: the states that it does not bring to rest.
         mean: its true Q over the first policy's, on average. That is the cost of a run that begins with the input.
-        rise: the most by which its true Q exceeds that of the policy before, as a share.
+        rise: the most by which its true Q exceeds that of the policy before, as a share. It is infinite if a run
+            that came to rest no longer does.
         concave: the states where the Q learned for it is not convex in the input, or None if none was learned.
     """
 
@@ -58,7 +59,8 @@ class Iterates:
         rises, exact = [each.rise for each in self.policies[1:]], "Q does not increase from one iteration to the next"
         where = f"By simulation from {self.samples} pairs of state and input"
         if max(rises) > _FIT_ERROR:
-            return Claim(exact, "refuted", f"{where}, it rose by {max(rises):.1%} at iteration {np.argmax(rises) + 1}.")
+            rise = f"rose by {max(rises):.1%}" if np.isfinite(max(rises)) else "became infinite from some"
+            return Claim(exact, "refuted", f"{where}, it {rise} at iteration {np.argmax(rises) + 1}.")
         evidence = f"{where}. In all, it went to {self.policies[-1].mean:.4g} times its first value on average."
         if max(rises) <= _ROUNDING:
             return Claim(exact, "tested", evidence)
@@ -87,10 +89,12 @@ def follow_iterates(learning: Learning, rng: np.random.Generator) -> Iterates | 
     push, other = (0.5 * Sites.at(states).pushes(task, rng) for _ in range(2))
     inputs = task.rig.clip(attempt.start(states) + push)
     values = np.array([_true_q(task, policy)(states, inputs) for policy in policies])
+    unbounded = np.append(False, (np.isfinite(values[:-1]) & np.isinf(values[1:])).any(1))
     with np.errstate(all="ignore"):
         values = np.where(np.isfinite(values) & (values > 0), values, np.nan)
         means = np.nansum(values / values[0], axis=1) / np.isfinite(values / values[0]).sum(1)
         rises = np.append(0, np.nanmax(values[1:] / values[:-1] - 1, axis=1, initial=0))
+    rises[unbounded] = np.inf
     learned = [step.update.q for step in attempt.iterations]
     tested = [*learned, None if any(learned) else _true_q(task, policies[-1])]
     rows = []

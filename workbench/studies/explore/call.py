@@ -196,7 +196,7 @@ class _Explorer:
         if found.peak <= safety.safe.amplitude and safety.safe.holds(self._plan.start):
             claims = proved_claims(safety, found.peak, run)
         else:
-            claims = [simulated_claim(safety, found.peak, run)] if run else []
+            claims = [simulated_claim(safety, found.peak, self._plan.start, run)] if run else []
         claims += richness_claims(self._plan, found.excitation, found.recording)
         claims += _limit_claims(self._options, found.excitation)
         if asked and not found.noise:

@@ -46,7 +46,7 @@ def farthest_run(
 
 def proved_claims(safety: Safety, peak: float, run: Excursion | None) -> list[Claim]:
     """For a signal within the proved amplitude, from a start inside the set. A sampled plant comes with its `run`."""
-    evidence = f"Its norm is at most {number(peak, 5)}, within the proved {number(safety.safe.amplitude, 5)}."
+    evidence = f"Its norm is at most the proved amplitude. The bound on it is about {number(peak)}."
     claim = Claim(_STAYS, "proved", evidence, True)
     if run is None:
         return [claim]
@@ -58,18 +58,19 @@ def proved_claims(safety: Safety, peak: float, run: Excursion | None) -> list[Cl
     return [about_step_model(claim), itself]
 
 
-def simulated_claim(safety: Safety, peak: float, run: Excursion) -> Claim:
+def simulated_claim(safety: Safety, peak: float, start: np.ndarray, run: Excursion) -> Claim:
     """For any other signal. A run can refute the claim, and never establish it."""
     plant, unit, amplitude = safety.plant, safety.plant.unit, safety.safe.amplitude
     if not amplitude:
         gap, remedy = "No amplitude is proved.", "Use a smaller signal."
-    elif peak <= amplitude:
+    elif not safety.safe.holds(start):
         gap, remedy = "The start lies outside the proved set.", "Start nearer to rest, or let the plant settle first."
     elif np.isinf(peak):
         gap, remedy = "Its formula could not be bounded.", "Sample it with Signal.csv, and check that file."
     else:
         gap = f"Its norm reaches {number(peak)}, above the proved {number(amplitude)}."
-        remedy = f"Scale the signal by {rounded(amplitude / peak, up=False, digits=4)} or less, and it is proved safe."
+        factor, scope = rounded(amplitude / peak, up=False, digits=4), " on the step model" * plant.approximate
+        remedy = f"Scale the signal by {factor} or less, and it is proved safe{scope}."
     if run.reach > 1 + 1e-7:
         first = int(np.argmax(unit.reach(run.states) > 1))
         state = plant.x[np.maximum(run.states[first] / unit.high, run.states[first] / unit.low).argmax()]

@@ -51,7 +51,10 @@ class Exploration(Study):
 
     @property
     def amplitude(self) -> float:
-        """The Euclidean norm up to which any signal is proved safe, or 0.0 when nothing is."""
+        """The Euclidean norm up to which any signal is proved safe from inside the set, or 0.0 when nothing is.
+
+        For a sampled nonlinear plant, that proof is about its step model.
+        """
         return self.safety.safe.amplitude
 
     @property
