@@ -12,6 +12,7 @@ from workbench.codegen import Law
 from workbench.learn.model_based import first_crossing
 from workbench.model import Plant
 from workbench.model.names import listing
+from workbench.model.sampled import step_model
 from workbench.report.page import number
 
 _RAYS, _DIGITS = 512, 3
@@ -34,6 +35,7 @@ def extent(plant: Plant, function: sp.Expr, level: float) -> Extent | None:
     if not level:
         return None
     unit, count = plant.unit, len(plant.x)
+    exact = step_model(plant)  # the prover needs formulas, though the dynamics play no part here
     height = Law.of(unit.z, [unit.to_unit(plant.adopt(function, "The function"))])
 
     def reach(rays: np.ndarray) -> np.ndarray:
@@ -47,7 +49,7 @@ def extent(plant: Plant, function: sp.Expr, level: float) -> Extent | None:
     for share in _SHARES if largest else ():
         ends = zip(*unit.states(share * largest * np.array([low, high])))
         ranges = dict(zip(plant.x, (_rounded_inward(*pair) for pair in ends)))
-        if certify_starts(plant, Region(function, level, np.inf), ranges, time_budget=Work(_SECONDS)).proved:
+        if certify_starts(exact, Region(function, level, np.inf), ranges, time_budget=Work(_SECONDS)).proved:
             return Extent(ranges)
     return None
 
