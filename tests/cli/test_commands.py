@@ -94,6 +94,13 @@ def test_bad_input_gets_one_message_and_writes_nothing(extra, arguments, words, 
     assert list(written()) == ["model.py"]
 
 
+def test_the_summary_says_what_was_written_and_how_to_use_a_signal(capsys):
+    Path("model.py").write_text(SCALAR)
+    assert run(["explore", "model.py", "--duration", "5"]) == 0
+    summary = capsys.readouterr().out
+    assert "Beside it: result.json, signal.csv\n" in summary and "exploration.policy of result.json, for 5 s" in summary
+
+
 def test_a_log_in_place_of_the_model(capsys):
     Path("run.csv").write_text("t,x,u\n")
     assert run(["verify", "run.csv"]) == 2 and "--data" in capsys.readouterr().err

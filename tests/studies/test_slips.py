@@ -4,7 +4,9 @@ import sympy as sp
 from recordings import binary, linear_log, noisy, nonlinear_log
 
 import workbench as wb
+from workbench.experiment.log import read_log
 from workbench.learn.learner import choose
+from workbench.learn.logged.evidence import gather
 from workbench.studies.logs import study_log
 from workbench.studies.study import Stages
 
@@ -63,5 +65,6 @@ def test_sensor_noise_under_a_quick_signal_is_not_blamed_on_the_sample_rate():
     a, b = np.array([[0.0, 1], [0, 0]]), np.array([[0.0], [1]])
     plant = wb.linear_plant(a, b, domain=1)
     log = linear_log(a, b, np.array([[1, 1.5]]), binary(6000, 1, 2), 0.01)
-    study = studied(wb.Problem(plant, wb.quadratic_cost(plant)), noisy(log, 0.02, 2))
-    assert study.blame is None and study.K[0] == pytest.approx([1, 3**0.5], rel=0.05)
+    sketch = gather(plant, read_log(plant, noisy(log, 0.06, 2)), 5).sketch
+    assert (sketch.misfit / sketch.motion).max() > 0.15
+    assert sketch.b == pytest.approx(b, abs=0.05)

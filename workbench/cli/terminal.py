@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     from workbench.studies.study import Study
 
 _COLOURS = {"verified": "green", "proved": "green", "tested": "blue", "undecided": "yellow", "refuted": "red"}
+_FILES = ("result.json", "controller.c", "controller.h", "signal.csv", "runs.csv")
 _QUIET_SECONDS = 5.0  # between lines of progress when there is no terminal to redraw
 
 
@@ -65,5 +66,6 @@ def summarise(result: Study, report: Path) -> int:
         console.print(Text.assemble((f"  {claim.status:11}", _COLOURS[claim.status]), claim.statement))
         if not claim.holds:
             console.print(Text(f"{'':13}{claim.evidence} {claim.remedy}".rstrip()))
-    console.print(Text("\n".join([*result.highlights(), f"Report: {report}"])))
+    beside = ", ".join(name for name in _FILES if report.with_name(name).exists())
+    console.print(Text("\n".join([*result.highlights(), f"Report: {report}", f"Beside it: {beside}"])))
     return int(result.verdict != "verified")

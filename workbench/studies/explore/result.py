@@ -6,7 +6,7 @@ from typing import Any
 from workbench.experiment import Signal
 from workbench.explore.design import Design
 from workbench.explore.excitation import Excitation
-from workbench.report.page import Page
+from workbench.report.page import Page, number
 from workbench.studies.explore.excursion import Excursion
 from workbench.studies.explore.noise import NoiseEffect
 from workbench.studies.explore.plan import Plan
@@ -66,6 +66,11 @@ class Exploration(Study):
     def signal(self) -> Signal | None:
         """The signal that was designed or checked."""
         return self.assessment.signal if self.assessment else None
+
+    def highlights(self) -> list[str]:
+        if self.verdict != "verified" or not self.amplitude:
+            return []
+        return [f"Add the signal to exploration.policy of result.json, for {number(self.plan.duration)} s."]
 
     def page(self) -> Page:
         from workbench.report.exploration import exploration_page
