@@ -15,6 +15,9 @@ _SECONDS_AN_OPERATION = 2.0e-6
 class Work(float):
     """Seconds of counted work that nobody asked to be held to, so the clock may run far past them on a busy machine."""
 
+    def __truediv__(self, parts: float) -> "Work":
+        return Work(float(self) / parts)
+
 
 class Budget:
     """Seconds to spend. Work is charged at about twice what it takes on one idle core."""

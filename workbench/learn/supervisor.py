@@ -9,6 +9,7 @@ from collections.abc import Callable
 import numpy as np
 import sympy as sp
 
+from workbench.certify.budget import Work
 from workbench.errors import InputError
 from workbench.experiment import Signal
 from workbench.experiment.laws import policy_law
@@ -25,7 +26,7 @@ from workbench.model.evaluate import spread
 
 Certifier = Callable[[Function, SafeSet | None], SafeSet]
 
-_TIME_BUDGET = 2.0
+_TIME_BUDGET = Work(2.0)
 _SMALL_STEP = 0.01  # a policy that moved less than this share tries the last set first
 _LOOKS = 200  # at the state, in one stretch of holding
 

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 import sympy as sp
 
+from workbench.certify.budget import Work
 from workbench.explore.loop import ProbedLoop
 from workbench.explore.safety import SafeSet, safe_set
 from workbench.explore.theorem import TheoremBound, theorem_bound
@@ -67,7 +68,7 @@ def verified_safety(problem: Problem, learned: tuple[sp.Expr, ...], time_budget:
     loop, whose = ProbedLoop(problem.plant, starting_policy(problem)), "the initial policy"
     if loop.decay <= 0:
         loop, whose = ProbedLoop(problem.plant, learned), "the learned policy"
-    return Safety.of(problem, loop, whose, min(time_budget or np.inf, 2.0))
+    return Safety.of(problem, loop, whose, min(time_budget or np.inf, Work(2.0)))
 
 
 def supervision_claims(attempt: Attempt) -> list[Claim]:

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from workbench.certify.budget import Work
 from workbench.errors import InputError, check_seed, positive
 from workbench.experiment import Signal
 from workbench.experiment.arrays import finite
@@ -26,7 +27,7 @@ from workbench.studies.explore.richness import record, richness_claims
 from workbench.studies.safety import Safety
 from workbench.studies.study import Claim, Stages
 
-_TIME_BUDGET = 6.0
+_TIME_BUDGET = Work(6.0)
 
 
 @dataclass(frozen=True, kw_only=True)
