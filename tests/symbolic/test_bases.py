@@ -56,3 +56,10 @@ def test_the_derivation_is_in_the_users_units():
     assert result.gradients == sp.Matrix(result.value_basis).jacobian(result.problem.plant.states)
     assert result.trajectories[0].cost == pytest.approx(1.083230, rel=1e-4)
     assert "9.81*sin(theta)/l" in repr(result) and "<math" in result.page().html()
+
+
+def test_long_equations_in_functions_of_time_stay_readable():
+    shown = repr(wb.derive(model("two_link_arm").problem, degree=2))
+    dynamics = shown.partition("\n\n")[0]
+    assert "f[1] = w1\n" in dynamics and "g[4, 2] = " in dynamics and "(t)" not in dynamics
+    assert max(map(len, dynamics.splitlines())) < 120

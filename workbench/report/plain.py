@@ -2,12 +2,18 @@
 
 import textwrap
 from collections.abc import Iterator, Sequence
+from itertools import product
 from typing import Any
 
 import sympy as sp
 
+from workbench.model.expressions import parts, substitute
+from workbench.model.names import name_of
 from workbench.model.text import text
 from workbench.report.page import Block, Equations, Page, Table, number
+
+_WIDTH = 110
+_WHOLE_WORDS: dict[str, Any] = {"break_on_hyphens": False, "break_long_words": False}
 
 
 def as_text(page: Page) -> str:
@@ -22,25 +28,36 @@ def as_text(page: Page) -> str:
 def block_lines(block: Block) -> Iterator[str]:
     """The lines of one block."""
     if isinstance(block, str):
-        yield from textwrap.wrap(block, 110, break_on_hyphens=False, break_long_words=False)
+        yield from textwrap.wrap(block, _WIDTH, **_WHOLE_WORDS)
     elif isinstance(block, Table):
         yield from filter(None, [block.caption])
         yield from _aligned([block.header, *block.rows] if block.header else block.rows)
     elif isinstance(block, Equations):
         for left, right in block.rows:
-            head = f"{_cell(left)} {block.relation} "
-            lines = (
-                [f"[ {line} ]" for line in _aligned(right.tolist())]
-                if isinstance(right, sp.MatrixBase)
-                else [_cell(right)]
-            )
-            yield from ((" " * len(head) if k else head) + line for k, line in enumerate(lines))
+            yield from _equation(_cell(left), block.relation, right)
+
+
+def _equation(left: str, relation: str, right: Any) -> Iterator[str]:
+    """A matrix of long formulas is given an entry at a time, counted from 1."""
+    head = f"{left} {relation} "
+    if not isinstance(right, sp.MatrixBase):
+        yield from textwrap.wrap(head + _cell(right), _WIDTH, subsequent_indent="    ", **_WHOLE_WORDS)
+        return
+    lines = _aligned(right.tolist())
+    if right.free_symbols and len(lines[0]) > _WIDTH:
+        for (row, column), entry in zip(product(range(1, right.rows + 1), range(1, right.cols + 1)), right):
+            yield from _equation(f"{left}[{row}, {column}]" if right.cols > 1 else f"{left}[{row}]", relation, entry)
+    else:
+        yield from (f"{' ' * len(head) if k else head}[ {line} ]" for k, line in enumerate(lines))
 
 
 def _cell(value: Any) -> str:
     if isinstance(value, float | sp.Float):
         return number(float(value), 6)
-    return text(value, 6) if isinstance(value, sp.Basic) else str(value)
+    if not isinstance(value, sp.Basic):
+        return str(value)
+    timed = (part for part in parts(value) if name_of(part) and [s.name for s in part.free_symbols] == ["t"])
+    return text(substitute(value, {part: sp.Symbol(name_of(part)) for part in timed}), 6)
 
 
 def _aligned(rows: Sequence[Sequence[Any]]) -> list[str]:
