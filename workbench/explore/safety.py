@@ -63,11 +63,12 @@ def safe_set(loop: ProbedLoop, time_budget: float, start: np.ndarray | None = No
         within = " for every parameter value in range" if len(loop.cases) > 1 else ""
         return SafeSet(loop.policy, reason=f"The linearised loop is not stable{within}.")
     progress.report("choosing an invariant set")
-    boundary = Boundary(loop, np.zeros(loop.states) if start is None else start)
+    start = np.zeros(loop.states) if start is None else start
+    boundary = Boundary(loop, start)
     with np.errstate(all="ignore"):
-        candidates = _candidates(loop, boundary, np.zeros(loop.states) if start is None else start)
+        candidates = _candidates(loop, boundary, start)
         found = _proved(loop, boundary, candidates, time_budget)
-    return safe_set(loop, time_budget) if not found.amplitude and start is not None and start.any() else found
+    return safe_set(loop, time_budget) if not found.amplitude and start.any() else found
 
 
 def reproved(loop: ProbedLoop, earlier: SafeSet, time_budget: float) -> SafeSet:

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from workbench.codegen import Law
+from workbench.experiment.laws import first_crossing
 from workbench.learn.functions import Function
 from workbench.learn.learner import Learner, Trial, Update
 from workbench.learn.regression import solve
@@ -35,13 +35,3 @@ class IAPI(Learner):
         if level > 0:
             edge = trial.memory["edge"] = first_crossing(update.value.law, rays, edge, level)
         return replace(update, notes={"region level": level, "region share": float((edge ** rays.shape[1]).mean())})
-
-
-def first_crossing(value: Law, rays: np.ndarray, edge: np.ndarray, level: float) -> np.ndarray:
-    """How far along each ray, up to its edge, the value stays at or below the level."""
-    inner, step = np.zeros(len(rays)), edge
-    for _ in range(7):
-        step = step / 8
-        below = value((inner + step * np.arange(1, 9)[:, None])[..., None] * rays)[..., 0] <= level * (1 + 1e-12)
-        inner = np.minimum(inner + step * np.cumprod(below, axis=0).sum(0), edge)
-    return inner

@@ -87,9 +87,8 @@ class Restarts(Recorder):
         rig, points, edges = self._task.rig, self._sites.points, self._edges
         pushes = np.stack([self._pushes, -self._pushes] if probing else [0 * self._pushes])
         starts, held = np.tile(points, (len(pushes), 1)), pushes.reshape(-1, 1, rig.inputs)
-        states = rig.run(policy.law, starts, sample_times(edges), pushes=held, tolerance=_TOLERANCE).states[
-            ..., : rig.states
-        ]
+        flow = rig.run(policy.law, starts, sample_times(edges), pushes=held, tolerance=_TOLERANCE)
+        states = flow.states[..., : rig.states]
         good = np.isfinite(states).reshape(len(pushes), len(points), -1).all((0, 2))
         if good.mean() < 0.5:
             raise LearningError(

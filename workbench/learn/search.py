@@ -37,7 +37,8 @@ def learn(problem: Problem, learner: Learner, seed: int = 0, rig: Rig | None = N
         search.attempt(degrees[0], 0.1)
     search.climb(degrees)
     plainest = LINEAR if degrees[0] == 2 and not problem.policy_basis else degrees[0]
-    for degree, radius in () if search.is_online else ((degrees[0], 0.3), (degrees[0], 0.05), (plainest, 0.001)):
+    nearer_rest = [] if search.is_online else [(degrees[0], 0.3), (degrees[0], 0.05), (plainest, 0.001)]
+    for degree, radius in nearer_rest:
         if search.best is None or search.best.failure:
             search.attempt(degree, radius)
     chosen, policy, failure = search.outcome()
@@ -146,11 +147,8 @@ class _Search:
             return self.best, self.best.last.policy, self.best.failure
         if closest is None:
             return None, self.task.start, self.attempts[0].failure
-        return (
-            None,
-            self.task.start,
-            f"It converged, but {_shortfall(closest.score)}. Try a richer basis or a smaller domain.",
-        )
+        failure = f"It converged, but {_shortfall(closest.score)}. Try a richer basis or a smaller domain."
+        return None, self.task.start, failure
 
 
 def _ratio(attempt: Attempt | None) -> float:

@@ -109,10 +109,8 @@ class Supervised(Continuing):
             if self.time > end:
                 return False
             times = self.time + stride * np.arange(_LOOKS + 1)
-            seconds, states = (
-                rig.seconds,
-                rig.run(self._running.law, self.state[None], times).states[0, :, : rig.states],
-            )
+            seconds = rig.seconds
+            states = rig.run(self._running.law, self.state[None], times).states[0, :, : rig.states]
             inside = safe.holds(states)
             count = 1 + (int(inside.argmax()) if inside.any() else _LOOKS)
             rig.seconds = seconds + stride * (count - 1)

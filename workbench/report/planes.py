@@ -8,7 +8,7 @@ import numpy as np
 from matplotlib.axes import Axes
 
 from workbench.codegen import Law
-from workbench.learn.model_based import first_crossing
+from workbench.experiment.laws import first_crossing
 from workbench.model import Plant
 from workbench.report.charts import chart, heat_map
 from workbench.report.page import Block

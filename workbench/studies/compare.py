@@ -30,6 +30,13 @@ class Entry:
     settled: int
     excess: float
 
+    @classmethod
+    def of(cls, learning: Learning, costs: np.ndarray, cheapest: np.ndarray) -> "Entry":
+        """From its cost at each start, and the least of any learner's there."""
+        counted = np.isfinite(costs) & (cheapest > 0)
+        excess = float((costs[counted] / cheapest[counted]).mean() - 1) if counted.any() else np.nan
+        return cls(learning, int(np.isfinite(costs).sum()), excess)
+
 
 @dataclass(frozen=True, repr=False, eq=False, kw_only=True)
 class Comparison(Study):
@@ -103,11 +110,7 @@ def compare(
         claims.append(replace(learning_claims(results[label])[0], statement=f"{label} converged"))
     starts = draw(unit.low, unit.high, 200, np.random.default_rng([seed, 1]))
     costs = np.array([rig.settle(r.policy.law, starts, r.task.scales.horizon, 1e-9).costs for r in results.values()])
-    entries = {}
-    for (label, learning), own in zip(results.items(), costs):
-        counted = np.isfinite(own) & (costs.min(0) > 0)
-        excess = float((own[counted] / costs.min(0)[counted]).mean() - 1) if counted.any() else np.nan
-        entries[label] = Entry(learning, int(np.isfinite(own).sum()), excess)
+    entries = {label: Entry.of(results[label], own, costs.min(0)) for label, own in zip(results, costs)}
     truth = None if problem.exact_value is None else Truth(problem)
     return Comparison(
         name=name,

@@ -8,8 +8,7 @@ import sympy as sp
 
 from workbench.certify import Region, certify_starts
 from workbench.certify.budget import Work
-from workbench.codegen import Law
-from workbench.learn.model_based import first_crossing
+from workbench.experiment.laws import first_crossing, state_law
 from workbench.model import Plant
 from workbench.model.names import listing
 from workbench.model.sampled import step_model
@@ -36,7 +35,7 @@ def extent(plant: Plant, function: sp.Expr, level: float) -> Extent | None:
         return None
     unit, count = plant.unit, len(plant.x)
     exact = step_model(plant)  # the prover needs formulas, though the dynamics play no part here
-    height = Law.of(unit.z, [unit.to_unit(plant.adopt(function, "The function"))])
+    height = state_law(plant, [plant.adopt(function, "The function")])
 
     def reach(rays: np.ndarray) -> np.ndarray:
         return first_crossing(height, rays, 1 / unit.reach(rays), level)

@@ -56,19 +56,14 @@ class Performance:
         if not self.best:
             return []
         if self.excess is None:
-            return [
-                Claim(
-                    "The controller is close to the best trajectories",
-                    "undecided",
-                    "Direct optimisation did not converge from any example start.",
-                )
-            ]
+            evidence = "Direct optimisation did not converge from any example start."
+            return [Claim("The controller is close to the best trajectories", "undecided", evidence)]
         count = sum(path.converged for path in self.best)
         statement = f"The controller costs at most {percent_at_most(self.excess)} more than the best trajectory found"
         return [Claim(statement, "tested", f"Direct trajectory optimisation from {count} start{'s' * (count > 1)}.")]
 
 
-def measure(loop: ClosedLoop, problem: Problem | None, rng: np.random.Generator, optimise: bool = True) -> Performance:
+def measure(loop: ClosedLoop, problem: Problem | None, rng: np.random.Generator) -> Performance:
     """Run the controller and, for a problem, the starting policy and LQR from the same fresh starts."""
     plant, loops = loop.plant, {CONTROLLER: loop}
     if problem:
@@ -88,7 +83,7 @@ def measure(loop: ClosedLoop, problem: Problem | None, rng: np.random.Generator,
     end = own.times[min(np.flatnonzero(moving.any(0)).max() + 1, len(own.times) - 1)]
     times = loop.rig.on_grid(np.union1d(np.linspace(0, end, 150), np.linspace(0, end / 10, 50)))
     runs = {name: each.run(starts[picked], times) for name, each in loops.items()}
-    best = best_trajectories(problem, loop.rig, loop.law, starts[picked]) if problem and optimise else []
+    best = best_trajectories(problem, loop.rig, loop.law, starts[picked]) if problem else []
     return Performance(starts, standings, starts[picked], runs, tuple(best))
 
 

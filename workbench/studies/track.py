@@ -15,6 +15,7 @@ from workbench.learn import Function, Learner
 from workbench.learn.discrete.learner import DiscreteLearner
 from workbench.learn.discrete.online import Online
 from workbench.learn.learner import choose
+from workbench.learn.loop import Attempt
 from workbench.learn.recorders import Stretch
 from workbench.model import Problem
 from workbench.model.expressions import exact_number
@@ -76,13 +77,13 @@ class Tracking(Study):
         """That the learner followed the change."""
         statement = f"The policy follows the change to {assignment(self.change, self.change.values())}"
         if self.recovery is None:
-            evidence = self.failure or f"The last policy {_verdict(self.excess[-1])}."
+            evidence = self.failure or f"The last policy {_beside_lqr(self.excess[-1])}."
             remedy = "Change less, run for more --updates, or use value-iteration, which needs no stable policy."
             return (Claim(statement, "undecided", evidence, True, remedy),)
         evidence = (
             f"From {number(self.recovery, 3)} s after it, the cost stays within {_CLOSE:.0%} of that of LQR for the "
-            f"changed plant. The last policy {_verdict(self.excess[-1])}. Without learning, the policy "
-            f"{_verdict(self.frozen)}."
+            f"changed plant. The last policy {_beside_lqr(self.excess[-1])}. Without learning, the policy "
+            f"{_beside_lqr(self.frozen)}."
         )
         return (Claim(statement, "tested", evidence, True),)
 
@@ -103,7 +104,7 @@ class Tracking(Study):
         }
 
 
-def _verdict(excess: float) -> str:
+def _beside_lqr(excess: float) -> str:
     if not np.isfinite(excess):
         return "fails to bring it to rest"
     return f"costs {abs(excess):.2%} {'less' if excess < 0 else 'more'} than LQR"
@@ -128,25 +129,17 @@ def track(
     """
     plant, stage = require_problem(problem, "track").plant, Stages()
     check_seed(seed)
-    method, early = choose(learner, True), whole(updates, "updates", 6, 1000) // 3
+    method, updates = choose(learner, True), whole(updates, "updates", 6, 1000)
     if not (plant.dt and isinstance(method, DiscreteLearner)):
         raise InputError("track needs a discrete plant and learner. For a continuous plant, use wb.sample(plant, dt).")
     values = _read_change(problem, change)
     if method.needs and plant.g.has(*values):
         raise InputError(f"{method.label} is handed g, which that change would make wrong. Use lspi or adhdp.")
-    changed = varied(problem, values)
-    old, new = (np.array(each.plant.x_rest + each.plant.u_rest, float) for each in (problem, changed))
-    if not np.allclose(old, new, rtol=1e-9, atol=1e-12):
-        raise InputError("That change moves the equilibrium, which the learner takes as known. Change something else.")
+    changed = _changed(problem, values)
     with stage("learning online"):
         run = Online(problem, method, seed)
         rigs = run.task.rig, run.task.rig.varied({p: float(value) for p, value in values.items()})
-        before = run.go_on(rigs[0], early)
-        after = replace(before, iterations=())
-        if not before.iterations:
-            raise InputError(f"Online learning could not begin. {before.failure}")
-        if not before.failure:
-            after = run.go_on(rigs[1], updates - early)
+        before, after = _before_and_after(run, rigs, updates)
     with stage("testing the policies"):
         starts = before.last.points[:: 1 + len(before.last.points) // _STARTS]
         phases = [_Phase(*each, starts, run.task.scales.horizon) for each in zip((problem, changed), rigs)]
@@ -180,6 +173,22 @@ def _read_change(problem: Problem, change: Any) -> dict[sp.Symbol, sp.Expr]:
         raise InputError("track changes a parameter. Declare one in the plant, and give its new value: --change m=2.")
     table = plant.names.table(change, "change", list(plant.parameters))
     return {p: exact_number(value, f"The new value of {p}") for p, value in table.items()}
+
+
+def _changed(problem: Problem, values: dict[sp.Symbol, sp.Expr]) -> Problem:
+    changed = varied(problem, values)
+    old, new = (np.array(each.plant.x_rest + each.plant.u_rest, float) for each in (problem, changed))
+    if not np.allclose(old, new, rtol=1e-9, atol=1e-12):
+        raise InputError("That change moves the equilibrium, which the learner takes as known. Change something else.")
+    return changed
+
+
+def _before_and_after(run: Online, rigs: tuple[Rig, Rig], updates: int) -> tuple[Attempt, Attempt]:
+    """A third of the updates on the first rig and, unless one of those fails, the rest on the second."""
+    before = run.go_on(rigs[0], updates // 3)
+    if not before.iterations:
+        raise InputError(f"Online learning could not begin. {before.failure}")
+    return before, replace(before, iterations=()) if before.failure else run.go_on(rigs[1], updates - updates // 3)
 
 
 class _Phase:

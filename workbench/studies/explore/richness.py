@@ -93,9 +93,7 @@ def record(plan: Plan, signal: Signal) -> Recording | None:
     except LearningError:
         return None
     loop = plan.loop
-    covered = (trace.states.max(0).clip(max=task.high) - trace.states.min(0).clip(min=task.low)) / (
-        task.high - task.low
-    )
+    covered = np.ptp(trace.states.clip(task.low, task.high), axis=0) / (task.high - task.low)
     late = trace.states[trace.times >= 0.75 * plan.duration]
     usual, ending, resting = (
         np.linalg.norm(loop(points, loop.cases[0])[1], axis=1).mean(0)
@@ -136,12 +134,8 @@ def richness_claims(plan: Plan, excitation: Excitation, recording: Recording | N
     statement = f"The data determine all {plan.regressor.size} weights of {plan.learner.label}"
     statement += "" if plan.learner.discrete else " (Assumption 4)"
     if recording is None:
-        return [
-            *claims,
-            Claim(
-                statement, "undecided", "The state runs away or the signal has no value, so there are no data.", True
-            ),
-        ]
+        evidence = "The state runs away or the signal has no value, so there are no data."
+        return [*claims, Claim(statement, "undecided", evidence, True)]
     remedy = "Leave out the signal to have one designed."
     if recording.vanishing.all() and not plan.start.any():
         remedy = "No input acts at rest, so start elsewhere, as with --start."

@@ -108,9 +108,8 @@ class Runner:
         starts = draw.rng.uniform(exam.low, exam.high, (exam.starts, n)) / unit.scale
         noise = None
         if draw.noise:
-            noise = (
-                draw.noise * (unit.high - unit.low) / 2 * draw.rng.standard_normal((len(starts), len(exam.times), n))
-            )
+            deviations = draw.noise * (unit.high - unit.low) / 2
+            noise = deviations * draw.rng.standard_normal((len(starts), len(exam.times), n))
         flow = _follow(subject.rig, subject.law, starts, exam.times, noise)
         distance = unit.reach(flow.states[..., :n])
         reach = np.fmax(np.nanmax(distance, axis=1), unit.reach(flow.final[:, :n]))
