@@ -35,7 +35,7 @@ def test_examples_run(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(wb.Learner, "registry", dict(wb.Learner.registry))
     shutil.copytree(ROOT / "models", "models")
-    frame = pendulum_log()
+    frame = pendulum_log().assign(Angle=lambda log: log.theta)
     frame.to_csv("run1.csv", index=False)
     names = {**model("pendulum").variables, "np": np, "sp": sp, "frame": frame}
     for example in examples(page):
