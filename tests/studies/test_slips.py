@@ -53,6 +53,7 @@ def studied(problem, log):
 def test_a_slip_is_named_and_the_verdict_stands(log, words):
     study = studied(PROBLEM, log)
     assert study.verdict == "refuted" and not study.offsets
+    assert study.blame == (None if study.policy else "format")
     assert f"explains the log if {words}." in study.claims[-1].remedy
 
 

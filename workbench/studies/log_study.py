@@ -89,7 +89,7 @@ class LogStudy(Study):
 
     @property
     def blame(self) -> str | None:
-        """`excitation`, `noise`, `offset`, `sample rate` or `basis` if there is no controller, and otherwise None."""
+        """`excitation`, `noise`, `offset`, `sample rate`, `basis` or `format` if there is no controller, else None."""
         return self.unusable.blame if self.unusable else None
 
     @cached_property

@@ -59,7 +59,9 @@ def study_log(
     if study.agreement and study.agreement.declared.contradicts:
         with stage("comparing the model with the log"):
             slip = find_slip(problem, record, widths(problem.plant, record, learner.window)[0])
-        return replace(study, agreement=replace(study.agreement, slip=slip))
+        study = replace(study, agreement=replace(study.agreement, slip=slip))
+        if slip and study.unusable:
+            return replace(study, unusable=Unusable("format", f"It fits the declared model if {slip}."))
     return study
 
 

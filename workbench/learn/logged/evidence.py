@@ -21,7 +21,7 @@ _LONG = 100_000
 
 
 class Unusable(LearningError):
-    """A log cannot support a controller. `blame` is `excitation`, `noise`, `offset`, `sample rate` or `basis`."""
+    """A log cannot support a controller. `blame` names the likeliest cause, such as `excitation` or `noise`."""
 
     def __init__(self, blame: str, message: str) -> None:
         super().__init__(f"The log cannot support a controller, and the {blame} is to blame. {message}")
