@@ -3,6 +3,7 @@
 A float stands for its shortest decimal, so 0.1 becomes 1/10 and no later step rounds unless it says so.
 """
 
+import sys
 from collections.abc import Callable, Mapping
 from typing import Any
 
@@ -11,6 +12,7 @@ import sympy as sp
 from sympy.core.relational import Relational
 
 from workbench.errors import InputError
+from workbench.model.limits import MAX_EXPONENT, MAX_OPERATIONS, check_size
 
 t = sp.Symbol("t", real=True)
 
@@ -59,6 +61,8 @@ def substitute(expression: sp.Basic, mapping: Mapping[Any, Any]) -> sp.Basic:
             elif isinstance(node, sp.Min | sp.Max) and not all(argument.is_number for argument in arguments):
                 done[node] = node.func(*arguments, evaluate=False)
             else:
+                if node.is_Pow and not node.exp.is_Number:
+                    _check_exponent(arguments[1], "The model")
                 done[node] = node.func(*arguments)
         return done[node]
 
@@ -92,7 +96,29 @@ def exact(value: Any, what: str) -> sp.Expr:
             f"{what} must be a number or one sympy expression, and it is {value!r}. "
             "Write it with sympy symbols, without quotes."
         )
+    _check_limits(expression, what)
     return substitute(expression, {p: decimal(p) for p in parts(expression) if p.is_Float})
+
+
+def _check_limits(expression: sp.Expr, what: str) -> None:
+    operations: dict[sp.Basic, int] = {}
+    for part in parts(expression):
+        operations[part] = bool(part.args) + sum(operations[argument] for argument in part.args)
+        if part.is_Pow:
+            _check_exponent(part.exp, what)
+        elif (part.is_Rational or part.is_Float) and abs(part) > sys.float_info.max:
+            raise InputError(f"{what} holds a number above 1e308, which no float can. Check its powers and units.")
+    remedy = f"{what} is too long: simplify it, or drop its smallest terms."
+    check_size(operations[expression], MAX_OPERATIONS, "operations in one expression", remedy)
+
+
+def _check_exponent(exponent: sp.Basic, what: str) -> None:
+    """Powers of numbers are worked out exactly, at a cost that grows with the exponent."""
+    if exponent.is_Number and exponent.is_finite and abs(exponent) > MAX_EXPONENT:
+        raise InputError(
+            f"{what} has the exponent {float(exponent):g}, and the limit is {MAX_EXPONENT}. "
+            "If that is meant, write a**b as exp(b*log(a))."
+        )
 
 
 def exact_number(value: Any, what: str) -> sp.Expr:

@@ -5,6 +5,9 @@ from workbench.errors import InputError
 MAX_STATES = 16
 MAX_INPUTS = 16
 MAX_BASIS = 1000
+MAX_EXPONENT = 1000
+MAX_OPERATIONS = 1_000_000  # in one expression, with its shared parts written out
+WIDTHS = (1e-30, 1e30)  # of a state's domain
 
 
 def check_size(count: int, limit: int, what: str, remedy: str) -> None:

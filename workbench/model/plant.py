@@ -12,7 +12,7 @@ from workbench.model.equilibrium import complete, refine, typing_error
 from workbench.model.evaluate import Precise, spread, vectorised
 from workbench.model.expressions import clip, exact_number, parts, substitute, undefined
 from workbench.model.finite import check_finite
-from workbench.model.limits import MAX_INPUTS, MAX_STATES, check_size
+from workbench.model.limits import MAX_INPUTS, MAX_STATES, WIDTHS, check_size
 from workbench.model.names import Names, interval, listing, name_of
 from workbench.model.text import assignment, text
 from workbench.model.unit import Unit
@@ -123,7 +123,14 @@ class Plant:
                 f"The domain gives no range for {listing(missing)}. "
                 f"Give every state one, as in domain={{{missing[0]}: (-1, 1), ...}}."
             )
-        return tuple(interval(table[x], f"The domain of {x}") for x in self.x)
+        domain = tuple(interval(table[x], f"The domain of {x}") for x in self.x)
+        for x, (low, high) in zip(self.x, domain):
+            if not WIDTHS[0] <= float(high - low) <= WIDTHS[1]:
+                raise InputError(
+                    f"The domain of {x} is {float(high - low):g} wide, and the limits are {WIDTHS[0]:g} and "
+                    f"{WIDTHS[1]:g}. Give the range that {x} really takes, or change its unit."
+                )
+        return domain
 
     def _check_domain_keys(self, keys: set[str | None]) -> None:
         for u in self.u:
