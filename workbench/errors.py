@@ -29,3 +29,9 @@ def whole(value: Any, what: str, low: int, high: int) -> int:
 def check_seed(seed: Any) -> int:
     """Return `seed` as an int, or refuse one that numpy would not take."""
     return whole(seed, "seed", 0, 2**63 - 1)
+
+
+def printable(name: str) -> str:
+    """A file's name with nothing in it that a terminal would act on, whatever the locale that it was read in."""
+    decoded = name.encode(errors="surrogateescape").decode(errors="replace")
+    return "".join(mark if mark.isprintable() else "\N{REPLACEMENT CHARACTER}" for mark in decoded)

@@ -1,6 +1,5 @@
 """The `workbench` command. Each command imports the numerical libraries only once it runs."""
 
-import sys
 from collections.abc import Callable
 
 from cyclopts import App, CycloptsError, UnknownCommandError, UnusedCliTokensError
@@ -50,8 +49,3 @@ def run(arguments: list[str]) -> int:
     except KeyboardInterrupt:
         complain("Interrupted. Any earlier report is untouched.")
         return INTERRUPTED
-
-
-def main() -> None:
-    """The entry point."""
-    sys.exit(run(sys.argv[1:]))

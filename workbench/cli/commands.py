@@ -10,7 +10,7 @@ from cyclopts import Parameter
 
 import workbench as wb
 from workbench.cli.running import headings, run_study
-from workbench.cli.terminal import watching
+from workbench.cli.terminal import say, watching
 from workbench.errors import InputError
 
 Repeated = Annotated[list[str] | None, Parameter(consume_multiple=True, negative="", allow_leading_hyphen=False)]
@@ -31,7 +31,7 @@ def new(name: str, /) -> None:
             file.write(resources.files("workbench.cli").joinpath("new_model.txt").read_bytes())
     except OSError as error:
         raise InputError(f"Cannot create {path}: {error.strerror}. Choose another name.") from None
-    print(f"Wrote {path}. Next: workbench verify {shlex.quote(str(path))}")
+    say(f"Wrote {path}. Next: workbench verify {shlex.quote(str(path))}")
 
 
 def derive(
@@ -55,7 +55,7 @@ def derive(
 
         starts = [state.split(",") for state in start] if start else None
         derivation = repr(wb.derive(load(model).problem, degree=degree, series=series, starts=starts))
-    print(derivation)
+    say(str(derivation))
 
 
 def verify(

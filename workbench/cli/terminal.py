@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import logging
-import sys
+import os
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -14,6 +14,7 @@ from rich.console import Console
 from rich.text import Text
 
 from workbench import progress
+from workbench.errors import printable
 
 if TYPE_CHECKING:
     from workbench.studies.study import Study
@@ -23,9 +24,21 @@ _FILES = ("result.json", "controller.c", "controller.h", "signal.csv", "runs.csv
 _QUIET_SECONDS = 5.0  # between lines of progress when there is no terminal to redraw
 
 
+class _Console(Console):
+    def on_broken_pipe(self) -> None:
+        """A reader that has left, such as `head`, changes neither the work nor the exit status."""
+        self.quiet = True
+        os.dup2(os.open(os.devnull, os.O_WRONLY), self.file.fileno())
+
+
+def say(message: str, stderr: bool = False) -> None:
+    """Print text as it stands."""
+    _Console(stderr=stderr).out(message, highlight=False)
+
+
 def complain(message: str) -> None:
-    """Print an error as it stands."""
-    print(message, file=sys.stderr)
+    """Print an error."""
+    say(message, stderr=True)
 
 
 class _Watcher(logging.Handler):
@@ -46,7 +59,7 @@ class _Watcher(logging.Handler):
 @contextmanager
 def watching() -> Iterator[None]:
     """Show the activity that the library reports."""
-    console, level = Console(stderr=True), progress.LOG.level
+    console, level = _Console(stderr=True), progress.LOG.level
     with console.status("starting") as status:
         watcher = _Watcher(console, status.update)
         progress.LOG.addHandler(watcher)
@@ -60,12 +73,12 @@ def watching() -> Iterator[None]:
 
 def summarise(result: Study, report: Path) -> int:
     """Print the verdict and the claims, and return the exit status."""
-    console = Console(highlight=False, soft_wrap=True)
+    console = _Console(highlight=False, soft_wrap=True)
     console.print(Text.assemble(f"{result.name}: ", (result.verdict, f"bold {_COLOURS[result.verdict]}")))
     for claim in result.claims:
         console.print(Text.assemble((f"  {claim.status:11}", _COLOURS[claim.status]), claim.statement))
         if not claim.holds:
             console.print(Text(f"{'':13}{claim.evidence} {claim.remedy}".rstrip()))
     beside = ", ".join(name for name in _FILES if report.with_name(name).exists())
-    console.print(Text("\n".join([*result.highlights(), f"Report: {report}", f"Beside it: {beside}"])))
+    console.print(Text("\n".join([*result.highlights(), f"Report: {printable(str(report))}", f"Beside it: {beside}"])))
     return int(result.verdict != "verified")

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from workbench.errors import InputError
+from workbench.errors import InputError, printable
 from workbench.model.plant import Plant
 from workbench.model.problem import Problem
 from workbench.model.unmodelled import NEEDS_LOG, UnmodelledProblem
@@ -50,7 +50,7 @@ class ModelFile:
     @property
     def heading(self) -> dict[str, str]:
         """The name and the docstring, for a report."""
-        return {"name": self.path.stem, "description": str(self.get("__doc__") or "")}
+        return {"name": printable(self.path.stem), "description": str(self.get("__doc__") or "")}
 
     def get(self, name: str) -> Any:
         """An optional variable, or None."""

@@ -7,7 +7,7 @@ MAX_INPUTS = 16
 MAX_BASIS = 1000
 MAX_EXPONENT = 1000
 MAX_OPERATIONS = 1_000_000  # in one expression, with its shared parts written out
-WIDTHS = (1e-30, 1e30)  # of a state's domain
+WIDTHS = (1e-15, 1e15)  # of a state's domain
 
 
 def check_size(count: int, limit: int, what: str, remedy: str) -> None:

@@ -41,6 +41,8 @@ class Names:
                 name = name_of(item)
                 if name is None:
                     raise InputError(f"Each {role} must be a sympy symbol, and {item!r} is not. Use sympy.symbols.")
+                if not name.isprintable():
+                    raise InputError(f"The name {name!r} holds a character that cannot be printed. Rename that {role}.")
                 if name in roles:
                     raise InputError(f"{name} is declared twice, as {roles[name]} and as {role}. Rename one of them.")
                 roles[name] = role

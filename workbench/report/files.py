@@ -1,8 +1,10 @@
 """Write a study's files so that an interrupted run leaves the earlier ones whole."""
 
+import os
+import sys
 import tempfile
 from collections.abc import Iterable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
 from workbench.errors import InputError
@@ -30,13 +32,27 @@ def write_together(folder: Path, files: Mapping[str, Iterable[str] | None]) -> N
         with tempfile.TemporaryDirectory(dir=folder, prefix=".staging-") as staging:
             for name, text in files.items():
                 if text is not None:
-                    with Path(staging, name).open("w", encoding="utf-8", newline="") as file:
+                    with Path(staging, name).open("w", encoding="utf-8", errors="replace", newline="") as file:
                         file.writelines([text] if isinstance(text, str) else text)
-            try:
-                _move(Path(staging), folder, files)
-            except KeyboardInterrupt:  # the moves take microseconds, and half of them would mix two runs
-                _move(Path(staging), folder, files)
-                raise
+            with _locked(folder):
+                try:
+                    _move(Path(staging), folder, files)
+                except KeyboardInterrupt:  # the moves take microseconds, and half of them would mix two runs
+                    _move(Path(staging), folder, files)
+                    raise
+
+
+def _locked(folder: Path) -> ExitStack:
+    """Keep two runs from moving their files at once, on file systems that can lock a folder."""
+    held = ExitStack()
+    if sys.platform != "win32":
+        import fcntl
+
+        with suppress(OSError):
+            descriptor = os.open(folder, os.O_RDONLY)
+            held.callback(os.close, descriptor)
+            fcntl.flock(descriptor, fcntl.LOCK_EX)
+    return held
 
 
 def _move(staging: Path, folder: Path, files: Mapping[str, Iterable[str] | None]) -> None:

@@ -1,0 +1,79 @@
+import os
+import subprocess
+import sys
+import threading
+
+import pytest
+from examples import ROOT
+
+from workbench.report import files
+
+MODEL = """\
+import sympy as sp
+import workbench as wb
+x, u = sp.symbols("θ u")
+problem = wb.Problem(wb.Plant({x: x + u}, [u], domain={x: (-1, 1)}), x**2 + u**2)
+"""
+INTERRUPTED_IMPORT = """\
+import signal, sys
+signal.signal(signal.SIGINT, signal.default_int_handler)
+
+class Finder:
+    def find_spec(self, name, *_):
+        if name == "{library}":
+            try:
+                signal.raise_signal(signal.SIGINT)
+            except KeyboardInterrupt:
+                raise ImportError("initialization failed") from None
+
+sys.meta_path.insert(0, Finder())
+from workbench.__main__ import main
+main()
+"""
+
+
+def start(folder, *arguments, **environment):
+    variables = {**os.environ, "PYTHONPATH": str(ROOT), **environment}
+    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
+    return subprocess.Popen([sys.executable, *arguments], cwd=folder, env=variables, **pipes)
+
+
+def test_any_name_survives_an_ascii_locale(tmp_path):
+    (tmp_path / "mö \x1b[2J.py").write_text(MODEL, encoding="utf-8")
+    locale = {"LC_ALL": "C", "PYTHONUTF8": "0", "PYTHONCOERCECLOCALE": "0"}
+    process = start(tmp_path, "-m", "workbench", "verify", "mö \x1b[2J.py", **locale)
+    out, _ = process.communicate()
+    assert process.returncode == 0 and b"\x1b[2J" not in out
+    assert "<h1>mö " in next(tmp_path.rglob("report.html")).read_text(encoding="utf-8")
+
+
+@pytest.mark.parametrize("command", ["derive", "verify"])
+def test_a_closed_pipe_leaves_the_exit_status_alone(tmp_path, command):
+    (tmp_path / "model.py").write_text(MODEL, encoding="utf-8")
+    with start(tmp_path, "-m", "workbench", command, "model.py") as process:
+        process.stdout.close()
+        assert b"Error" not in process.stderr.read() and process.wait() == 0
+
+
+@pytest.mark.parametrize("library", ["cyclopts", "sympy"])
+def test_an_interrupt_that_a_library_disguises_ends_quietly(tmp_path, library):
+    process = start(tmp_path, "-c", INTERRUPTED_IMPORT.format(library=library), "verify", "model.py")
+    _, errors = process.communicate()
+    assert process.returncode == 130 and b"Traceback" not in errors
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="folders cannot be locked")
+def test_two_runs_never_mix_their_files(tmp_path, monkeypatch):
+    rival = threading.Thread(target=files.write_together, args=(tmp_path, {"a": "second", "b": "second"}))
+    replace = files.Path.replace
+
+    def overtaken(source, target):
+        replace(source, target)
+        if rival.ident is None:
+            rival.start()
+            rival.join(0.3)
+
+    monkeypatch.setattr(files.Path, "replace", overtaken)
+    files.write_together(tmp_path, {"a": "first", "b": "first"})
+    rival.join()
+    assert [path.read_text() for path in tmp_path.iterdir()] == ["second", "second"]
