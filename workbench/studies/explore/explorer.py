@@ -196,8 +196,9 @@ def _limit_claims(options: Options, found: Excitation) -> list[Claim]:
 def _design_claim(design: Design) -> Claim:
     statement = f"The design is {number(design.richness, 3)} times as rich as the best usual signal"
     evidence = (
-        f"By the regressor's smallest singular value, beside {len(design.usual)} signals of binary noise, sines, "
-        "a chirp and a square wave under the same limits."
+        f"By the regressor's smallest singular value over the {number(design.step * len(design.standing.levels))} s "
+        f"that were designed, on a grid of {number(design.step)} s, beside {len(design.usual)} signals of binary "
+        "noise, sines, a chirp and a square wave under the same limits."
     )
     if np.isfinite(design.noise_ratio):
         evidence += f" Its predicted gain error under noise is {number(design.noise_ratio, 2)} times their least."
