@@ -15,7 +15,7 @@ from workbench.learn.survey import Score
 MAX_ITERATIONS = 80
 _NEGLIGIBLE = 1e-3  # a change this far below the fit's own residual has converged
 _EXACT = 1e-9
-_KEPT_POINTS = 1500
+_KEPT, _COMPARED = 1500, 128  # points of the data to keep for the report, and to measure the change on
 
 
 @dataclass(frozen=True)
@@ -79,7 +79,7 @@ def iterate(learner: Learner, trial: Trial, policy: Function) -> Attempt:
         except LearningError as error:
             failure = str(error)
             break
-        points = update.points[:: 1 + len(update.points) // _KEPT_POINTS].copy()
+        kept, points = (update.points[:: 1 + len(update.points) // most].copy() for most in (_KEPT, _COMPARED))
         before, after = policy(points), update.policy(points)
         change = _relative(after, before, 1e-6 * trial.task.scales.push * abs(points).max())
         if history:
@@ -90,7 +90,7 @@ def iterate(learner: Learner, trial: Trial, policy: Function) -> Attempt:
         )
         if stalling and np.vdot(after - before, before - earlier(points)) < 0:
             share = max(share / 2, 0.125)
-        history.append(Iteration(replace(update, points=points), change, trial.data_seconds - began))
+        history.append(Iteration(replace(update, points=kept), change, trial.data_seconds - began))
         settled = update.final and change <= max(learner.tolerance, _NEGLIGIBLE * update.fit.residual)
         failure = (
             None if settled else f"It did not converge: the change was still {change:.1g} after {count} iterations."
