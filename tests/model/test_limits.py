@@ -4,6 +4,7 @@ import pytest
 import sympy as sp
 
 import workbench as wb
+from workbench.symbolic.lqr import lqr
 
 x, u, p = sp.symbols("x u p")
 
@@ -32,7 +33,15 @@ def test_a_domain_past_the_limits_is_refused_for_its_width(half):
         wb.Plant({x: x + u}, [u], domain={x: (-half, half)})
 
 
-def test_a_name_that_a_terminal_would_act_on_is_refused():
-    name = sp.Symbol("x\x1b[2J")
+@pytest.mark.parametrize("text", ["x\x1b[2J", "=1+1"])
+def test_a_name_that_a_terminal_or_a_spreadsheet_would_act_on_is_refused(text):
+    name = sp.Symbol(text)
     with pytest.raises(wb.InputError, match="cannot be printed"):
         wb.Plant({name: -name}, domain={name: (-1, 1)})
+
+
+@pytest.mark.parametrize("half", [1e-15, 1e14])
+def test_a_cost_is_smooth_and_seen_at_either_end_of_the_widths(half):
+    plant = wb.Plant({x: x + half * u}, [u], domain={x: (-half, half)})
+    gain = lqr(wb.Problem(plant, (x / half) ** 2 + u**2)).policy[0].diff(plant.x[0])
+    assert float(gain) * half == pytest.approx(-1 - 2**0.5)

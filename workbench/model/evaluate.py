@@ -54,14 +54,14 @@ class Precise:
         self._function = _lambdify(symbols, expressions, "mpmath")
         self._size = len(expressions)
 
-    def _near(self, point: Sequence[sp.Expr]) -> Callable[..., np.ndarray]:
+    def _near(self, point: Sequence[sp.Expr], step: Any = 0) -> Callable[..., np.ndarray]:
         """The values at the point, moved by one step for each (axis, sign) given."""
         centre = [mpmath.mpf(sp.N(coordinate, _DIGITS)) for coordinate in point]
 
         def values(*moves: tuple[int, int]) -> np.ndarray:
             moved = list(centre)
             for axis, sign in moves:
-                moved[axis] += sign * mpmath.mpf(_STEP)
+                moved[axis] += sign * step
             try:
                 return np.array([mpmath.mpf(value) for value in self._function(*moved)], object)
             except (ZeroDivisionError, TypeError, ValueError):
@@ -76,22 +76,35 @@ class Precise:
 
     def jacobian(self, point: Sequence[sp.Expr]) -> np.ndarray:
         """First derivatives, of shape (expressions, symbols): the mean slope at a kink, and NaN at a jump."""
-        with mpmath.workdps(_DIGITS):
-            near = self._near(point)
-            return _cleaned([(near((k, 1)) - near((k, -1))) / (2 * mpmath.mpf(_STEP)) for k in range(len(point))]).T
+
+        def differences(step: Any) -> Any:
+            near = self._near(point, step)
+            return [(near((k, 1)) - near((k, -1))) / (2 * step) for k in range(len(point))]
+
+        return _limit(differences).T
 
     def hessian(self, point: Sequence[sp.Expr]) -> np.ndarray:
         """Second derivatives of the first expression, and NaN where it has a kink."""
-        result = np.zeros((len(point), len(point)))
-        with mpmath.workdps(_DIGITS):
-            near = self._near(point)
+
+        def differences(step: Any) -> Any:
+            near, result = self._near(point, step), np.zeros((len(point), len(point)))
             for i, j in zip(*np.triu_indices(len(point))):
                 total = sum(a * b * near((i, a), (j, b))[0] for a in (1, -1) for b in (1, -1))
-                result[i, j] = result[j, i] = total / (2 * mpmath.mpf(_STEP)) ** 2
-        return _cleaned(result)
+                result[i, j] = result[j, i] = total / (2 * step) ** 2
+            return result
+
+        return _limit(differences)
 
 
-def _cleaned(differences: Any) -> np.ndarray:
-    """Drop what only the step put there: a trace of higher-order terms, or the huge quotient across a jump."""
-    values = np.array(differences, object).astype(float)
-    return np.where(abs(values) < 1e-24, 0.0, np.where(abs(values) < 1e24, values, np.nan))
+def _limit(differences: Callable[[Any], Any]) -> np.ndarray:
+    """Drop what only the step put there: a trace of higher-order terms, or the huge quotient across a jump.
+
+    A tiny or huge value that a shorter step gives too comes from the units, and is kept.
+    """
+    with mpmath.workdps(_DIGITS):
+        values = np.array(differences(mpmath.mpf(_STEP)), object).astype(float)
+        kept = (abs(values) >= 1e-24) & (abs(values) < 1e24)
+        if (~kept & (abs(values) > 1e-45)).any():
+            again = np.array(differences(mpmath.mpf(_STEP) / 7), object).astype(float)
+            kept |= np.isfinite(values) & np.isclose(values, again, rtol=1e-9, atol=0)
+    return np.where(kept, values, np.where(abs(values) < 1e-24, 0.0, np.nan))

@@ -41,8 +41,11 @@ class Names:
                 name = name_of(item)
                 if name is None:
                     raise InputError(f"Each {role} must be a sympy symbol, and {item!r} is not. Use sympy.symbols.")
-                if not name.isprintable():
-                    raise InputError(f"The name {name!r} holds a character that cannot be printed. Rename that {role}.")
+                if not name.isprintable() or name.lstrip().startswith(tuple("=+-@")):
+                    raise InputError(
+                        f"The name {name!r} cannot be printed, or would start a formula in a spreadsheet. "
+                        f"Rename that {role}."
+                    )
                 if name in roles:
                     raise InputError(f"{name} is declared twice, as {roles[name]} and as {role}. Rename one of them.")
                 roles[name] = role
