@@ -14,8 +14,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import workbench as wb
+from workbench.codegen import Law
 from workbench.report.mathml import typeset
 from workbench.report.page import rounded
+from workbench.report.planes import planes
+from workbench.studies.extent import extent
 
 HOSTILE = '</title><script>alert("$x^{")</script>'
 
@@ -115,3 +118,13 @@ def test_the_first_screen_gives_a_box_of_starts_that_lies_in_the_region():
         f"x from {box['x'][0]} to {box['x'][1]}" in opening and "Assumptions" in opening and "controller.c" in opening
     )
     assert repr(result.proved_starts) in repr(result)
+
+
+def test_the_picture_and_the_box_stop_at_a_pass_to_another_piece():
+    x = sp.Symbol("x")
+    plant = wb.Plant({x: -x}, domain={x: (-1, 1)})
+    y = 1000 * plant.x[0]
+    function = 3 * y**2 + 2 * y**3 + y**4 / 100  # rises just above 1 near y = -1, then falls far below zero
+    outline = planes(plant)[0].outline(Law.of(plant.unit.z, [plant.unit.to_unit(function)]), 1.0)
+    assert -1e-3 < outline.min() < -7e-4
+    assert -1e-3 < extent(plant, function, 1.0).ranges[plant.x[0]][0] < -7e-4

@@ -26,7 +26,7 @@ _STYLE: Any = {
     "axes.prop_cycle": f"cycler(color={COLOURS})",
     "axes.spines.top": False,
     "axes.spines.right": False,
-    "axes.formatter.limits": (-2, 5),
+    "axes.formatter.limits": (-3, 5),
     "lines.linewidth": 1.4,
     "lines.markersize": 3.5,
     "legend.frameon": False,

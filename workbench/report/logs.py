@@ -34,9 +34,7 @@ def log_page(study: LogStudy) -> Page:
         summary = str(study.unusable)
     sections.append(run_section(study.settings, study.seconds))
     assumptions = ["The log holds the whole state, and each input as it was applied, held from its row to the next."]
-    steps = ["To prove a region, declare the plant's equations and verify with the same log."]
-    opening = (study.verdict, summary, study.claims, assumptions)
-    return Page(study.name, "report on a log", sections, *opening, next_steps=steps * (study.verdict == "verified"))
+    return Page(study.name, "report on a log", sections, study.verdict, summary, study.claims, assumptions)
 
 
 def log_sections(study: LogStudy) -> list[Section]:

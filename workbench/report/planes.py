@@ -8,10 +8,10 @@ import numpy as np
 from matplotlib.axes import Axes
 
 from workbench.codegen import Law
-from workbench.experiment.laws import first_crossing
 from workbench.model import Plant
 from workbench.report.charts import chart, heat_map
 from workbench.report.page import Block
+from workbench.studies.extent import piece_reach
 
 _MOST_PLANES = 4
 
@@ -45,7 +45,7 @@ class Plane:
         return self.embed(np.stack(np.meshgrid(*lines), axis=-1))
 
     def outline(self, function: Law, level: float) -> np.ndarray:
-        """Where rays from the equilibrium first rise above the level. It never overstates the piece around rest."""
+        """Where rays from the equilibrium leave the piece of the level set around it."""
         directions = np.array([[-1.0], [1.0]])
         if len(self.axes) == 2:
             count = len(self.plant.x)
@@ -58,7 +58,7 @@ class Plane:
             directions = np.column_stack([np.cos(angles), np.sin(angles)]) @ stretch.T
         rays = self.embed(directions)
         rays /= self.plant.unit.reach(rays)[:, None]
-        return np.asarray(rays * first_crossing(function, rays, np.ones(len(rays)), level)[:, None])
+        return np.asarray(rays * piece_reach(function, rays, level)[:, None])
 
     @contextmanager
     def chart(self, blocks: list[Block], caption: str, height: str) -> Iterator[Axes]:

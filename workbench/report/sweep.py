@@ -64,7 +64,7 @@ def _page(result: Sweep | Replay, kind: str, summary: str, sections: list[Sectio
     noisy = ["Sensor noise is Gaussian, and independent between states and between samples."] * any(plan.noise)
     assumptions = ["The plant follows the declared equations.", *drawn * any(plan.ranges.values()), *noisy]
     starts = listing(f"{x} from {ends}" for x, ends in _starts(plan))
-    tested = f"Starts were drawn with {starts}. Success is to stay in the domain and settle, as under The test."
+    tested = f"Starts were drawn with {starts}. A run succeeds if they all stay in the domain and settle."
     steps = ["To prove a region, run workbench verify, with parameter_ranges for any parameters that vary."]
     return Page(result.name, kind, sections, result.verdict, summary, result.claims, assumptions, [tested], steps)
 

@@ -155,7 +155,10 @@ class LogStudy(Study):
             own, count = self.performance.standings[0], len(self.performance.starts)
             evidence = "Simulated on a polynomial model fitted to the log, which is a guess beyond the log's range."
             claims.append(Claim(f"The controller brings {own.settled} of {count} starts to rest", "tested", evidence))
-            statement, remedy = "The controller has a proved region", "Declare a wb.Plant to get one."
+            statement, remedy = (
+                "The controller has a proved region",
+                "Declare a wb.Plant to prove a region.",
+            )
             claims.append(Claim(statement, "undecided", "A proof needs a model, and none is declared.", True, remedy))
         return tuple(claims)
 

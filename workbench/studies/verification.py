@@ -92,7 +92,11 @@ class Verification(Study):
     def highlights(self) -> list[str]:
         model = " of the step model" if self.plant.approximate else ""
         boxes = {f"The proved region{model}": self.proved_starts, "The cost bound's set": self.bounded_starts}
-        return [f"{name} includes every start with {box}." for name, box in boxes.items() if box]
+        lines = [f"{name} includes every start with {box}." for name, box in boxes.items() if box]
+        if required := self.guarantees.box:
+            ranges = {x: (float(low), float(high)) for x, (low, high) in zip(self.plant.x, required)}
+            lines.insert(0, f"The required starts have {Extent(ranges)}.")
+        return lines
 
     @cached_property
     def K(self) -> np.ndarray:
