@@ -6,6 +6,7 @@ import threading
 import pytest
 from examples import ROOT
 
+from workbench.cli import run
 from workbench.report import files
 
 MODEL = """\
@@ -60,6 +61,13 @@ def test_an_interrupt_that_a_library_disguises_ends_quietly(tmp_path, library):
     process = start(tmp_path, "-c", INTERRUPTED_IMPORT.format(library=library), "verify", "model.py")
     _, errors = process.communicate()
     assert process.returncode == 130 and b"Traceback" not in errors
+
+
+def test_running_out_of_memory_is_explained(tmp_path, monkeypatch, capsys):
+    (tmp_path / "model.py").write_text(MODEL, encoding="utf-8")
+    monkeypatch.setattr("workbench.verify", lambda *_, **__: bytearray(2**60))
+    assert run(["verify", str(tmp_path / "model.py"), "--out", str(tmp_path)]) == 2
+    assert "Memory ran out" in capsys.readouterr().err
 
 
 @pytest.mark.skipif(sys.platform == "win32", reason="folders cannot be locked")

@@ -46,6 +46,9 @@ def run(arguments: list[str]) -> int:
     except InputError as error:
         complain(f"error: {error}")
         return UNUSABLE_INPUT
+    except MemoryError:
+        complain("error: Memory ran out. Use a lower degree, fewer runs or a shorter log, or allow more memory.")
+        return UNUSABLE_INPUT
     except KeyboardInterrupt:
         complain("Interrupted. Any earlier report is untouched.")
         return INTERRUPTED

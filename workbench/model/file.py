@@ -124,6 +124,8 @@ def _cause(error: BaseException) -> str:
         return f"{message}. Use sympy.Piecewise, Min or Max on symbols, and not Python's if, min or max."
     if "operand type(s) for ^" in message:
         return f"{message}. Write a power as x**2."
+    if isinstance(error, RecursionError):
+        return f"{message}. A function calls itself without end, or an expression is nested too deeply."
     if isinstance(error, NameError):
         return f"{message}. Import it, or create it with sympy.symbols."
     return message
