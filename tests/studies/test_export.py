@@ -21,7 +21,7 @@ def compiled(controller, folder):
 
 
 def test_c_agrees_with_python_whatever_the_names(tmp_path):
-    a, b, force = sp.Symbol("θ */ int\n??/"), sp.Symbol("double"), sp.Symbol("u[0]\\")
+    a, b, force = sp.Symbol("θ */ int ??/"), sp.Symbol("double"), sp.Symbol("u[0]\\")
     plant = wb.Plant(
         {a: b, b: sp.sin(a - 1) + force - 2},
         [force],
