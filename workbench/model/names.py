@@ -41,7 +41,7 @@ class Names:
                 name = name_of(item)
                 if name is None:
                     raise InputError(f"Each {role} must be a sympy symbol, and {item!r} is not. Use sympy.symbols.")
-                if not name.isprintable() or name.lstrip().startswith(tuple("=+-@")):
+                if not "".join(name.split()).isprintable() or name.lstrip().startswith(tuple("=+-@")):
                     raise InputError(
                         f"The name {name!r} cannot be printed, or would start a formula in a spreadsheet. "
                         f"Rename that {role}."
