@@ -127,13 +127,15 @@ class Rig:
             return flow
         return Flow(flow.states[:, np.searchsorted(grid, times)], flow.final, flow.status, flow.stop)
 
-    def run_to_rest(self, policy: Law, starts: np.ndarray, times: np.ndarray, tolerance: float = 1e-7) -> Flow:
+    def run_to_rest(
+        self, policy: Law, starts: np.ndarray, times: np.ndarray, tolerance: float = 1e-7, escape: float | None = None
+    ) -> Flow:
         """Run each start until it is 10,000 times nearer to rest.
 
-        One that strays four domains away has failed, and so has one that takes more steps than the rig's `patience`.
+        One fails if it strays past `escape`, by default four domains, or takes more steps than the rig's `patience`.
         """
         rest = 1e-4 * np.linalg.norm(starts, axis=1) + 1e-150
-        escape = 4 * np.sqrt(self.states)
+        escape = escape or 4 * np.sqrt(self.states)
         return self.run(policy, starts, times, tolerance=tolerance, escape=escape, rest=rest, max_steps=self.patience)
 
     def settle(self, policy: Law, starts: np.ndarray, horizon: float, tolerance: float = 1e-7) -> Outcome:

@@ -65,15 +65,18 @@ def homeward_paths(task: Task, policy: Function, starts: np.ndarray, rng: np.ran
     scales, starts, n = task.scales, starts.copy(), starts.shape[1]
     times = task.rig.on_grid(np.append(0, np.geomspace(0.2 / scales.rate, scales.horizon, 48)))
     paths, waiting = np.full((len(starts), len(times), n), np.nan), np.arange(len(starts))
+    stalls, corner = np.zeros(len(starts), int), float(np.linalg.norm(np.maximum(task.high, -task.low)))
     for _ in range(25):
-        flow = task.rig.run_to_rest(policy.law, starts[waiting], times, tolerance=1e-6)
+        flow = task.rig.run_to_rest(policy.law, starts[waiting], times, tolerance=1e-6, escape=_ROAM * corner)
         states = flow.states[..., :n]
         home = (flow.status == Status.SETTLED) & ~(task.reach(states) > _ROAM).any(1)
-        paths[waiting[home]], waiting = states[home], waiting[~home]
+        paths[waiting[home]] = states[home]
+        stalls[waiting] += flow.status == Status.STALLED
+        waiting = waiting[~home & (stalls[waiting] < 2)]  # a run that stalls is by far the dearest to repeat
         if not len(waiting):
             break
         starts[waiting] *= rng.uniform(0.55, 0.9, (len(waiting), 1))
-    return np.delete(paths, waiting, axis=0)
+    return paths[np.isfinite(paths[:, 0, 0])]
 
 
 def find_sites(task: Task, policy: Function, count: int, radius: float, rng: np.random.Generator) -> Sites:

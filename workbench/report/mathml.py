@@ -36,7 +36,9 @@ def _readable(expression: sp.Basic) -> sp.Basic:
     for part in parts(expression):
         if part.is_Symbol:
             rounded[part] = sp.Symbol(html.escape(part.name, quote=False))
-        elif part.is_Float or (part.is_Rational and part not in exponents and (part.q > 8 or abs(part.p) > 1e6)):
+        elif part.is_Float or (
+            part.is_Rational and part not in exponents and (part.q > 8 or part.q == 5 or abs(part.p) > 1e6)
+        ):
             rounded[part] = sp.Float(f"{float(part):.{_DIGITS}g}", _DIGITS + 1)
     return substitute(expression, rounded)
 
