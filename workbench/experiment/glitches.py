@@ -4,10 +4,11 @@ The yardstick is a linear fit of each step's change to the log itself. Noise, cu
 usual error, so only rare and isolated jumps stand out.
 """
 
-from itertools import combinations_with_replacement
 from math import comb
 
 import numpy as np
+
+from workbench.symbolic.monomials import factor_lists
 
 _FITTED, _BLOCK = 20_000, 512  # steps in the fit, and in the neighbourhood of a step
 _WILD = 4  # times the error that nine in ten steps stay under, or 6.6 standard deviations of normal noise
@@ -53,7 +54,7 @@ def _curved_errors(
     """The errors of these steps against a polynomial fit to the `fitted` ones, which explains a far excursion."""
     n = states.shape[1]
     degree = next((k for k in (3, 2) if comb(n + k, k) <= min(_MOST_TERMS, len(fitted) / 10)), 1)
-    terms = [term for k in range(degree + 1) for term in combinations_with_replacement(range(n), k)]
+    terms = factor_lists(n, degree)
 
     def table(rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         starts = states[rows]

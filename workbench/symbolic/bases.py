@@ -2,7 +2,7 @@
 
 import itertools
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -15,6 +15,7 @@ from workbench.model.evaluate import spread, vectorised
 from workbench.model.expressions import substitute
 from workbench.model.limits import MAX_BASIS, check_size
 from workbench.model.text import text
+from workbench.symbolic.monomials import exponents
 from workbench.symbolic.symmetry import sign_symmetries
 
 MAX_DEGREE = 24
@@ -136,7 +137,7 @@ class BasisFamily:
             return [shape]
         used = np.array([shape.has(x) for x in plant.x])
         powers = np.zeros((math.comb(used.sum() + order, order), len(used)), int)
-        powers[:, used] = list(exponents(used.sum(), order))
+        powers[:, used] = exponents(used.sum(), order)
         evaluate, points = vectorised(plant.x, [plant.nominal(shape)]), self._samples(20)
         for flips in self.symmetries:
             mirrored = np.where(flips, 2 * plant.unit.x_rest - points, points)
@@ -168,10 +169,3 @@ def _simplest(function: sp.Expr) -> tuple[object, ...]:
     """Low powers first, in an order that is the same in every run."""
     powers = function.as_powers_dict()
     return sum(abs(power) for base, power in powers.items() if power.is_number and base != 1), function.sort_key()
-
-
-def exponents(count: int, degree: int) -> Iterator[tuple[int, ...]]:
-    """Of every monomial in `count` variables up to this degree, in graded order."""
-    for total in range(degree + 1):
-        for factors in itertools.combinations_with_replacement(range(count), total):
-            yield tuple(factors.count(k) for k in range(count))

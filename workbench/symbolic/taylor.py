@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from functools import reduce
-from itertools import combinations_with_replacement
 
 import mpmath
 import numpy as np
@@ -10,6 +9,7 @@ import scipy.sparse
 import sympy as sp
 
 from workbench.model.expressions import decimal, substitute
+from workbench.symbolic.monomials import factor_lists
 
 
 class NotSmooth(Exception):
@@ -22,7 +22,7 @@ class Taylor:
     def __init__(self, symbols: Sequence[sp.Symbol], degree: int) -> None:
         self.symbols, self.degree = symbols, degree
         axes = range(len(symbols))
-        self.terms = [term for k in range(degree + 1) for term in combinations_with_replacement(axes, k)]
+        self.terms = factor_lists(len(symbols), degree)
         self.index = {term: k for k, term in enumerate(self.terms)}
         self.degrees, self.size = np.array([len(term) for term in self.terms]), len(self.terms)
         room = np.searchsorted(self.degrees, degree - self.degrees, side="right")

@@ -16,6 +16,7 @@ import numpy as np
 
 from workbench.certify.enclose.graph import degree
 from workbench.certify.sos.polynomials import Monomial, Polynomial, normalised
+from workbench.symbolic.monomials import exponents
 
 MOST_MONOMIALS = 500
 LARGEST_BLOCK = 170
@@ -95,12 +96,7 @@ def _monomials(target: Polynomial, orders: list[int], top: int) -> list[Monomial
 
     Any other would force a zero row in G, and a singular G leaves no margin for rounding.
     """
-    variables = len(orders)
-    every = [
-        tuple(factors.count(i) for i in range(variables))
-        for total in range(top + 1)
-        for factors in itertools.combinations_with_replacement(range(variables), total)
-    ]
+    every = exponents(len(orders), top)
     if not any(orders):
         return every
     powers, scale = np.array(every), math.lcm(*orders)

@@ -24,7 +24,7 @@ from workbench.learn.off_policy import lengthen_horizon
 from workbench.learn.regression import solve
 from workbench.learn.task import Task
 from workbench.learn.windows import Windows
-from workbench.symbolic.bases import exponents
+from workbench.symbolic.monomials import exponents
 
 _PUSH = 0.2  # small, because Q is quadratic in the input only nearby
 

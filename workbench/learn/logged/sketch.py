@@ -5,12 +5,12 @@ from __future__ import annotations
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from itertools import combinations_with_replacement
 
 import numpy as np
 
 from workbench.learn.logged.pieces import Piece, Rates
 from workbench.learn.regression import LearningError, solve
+from workbench.symbolic.monomials import factor_lists
 
 Term = tuple[int, ...]  # the entries of (z, v) that it multiplies
 
@@ -98,8 +98,7 @@ def monomials(terms: Sequence[Term], states: np.ndarray, inputs: np.ndarray) -> 
 
 def _terms(n: int, m: int, degree: int) -> tuple[Term, ...]:
     """Affine in the inputs."""
-    every = (term for k in range(degree + 1) for term in combinations_with_replacement(range(n + m), k))
-    return tuple(term for term in every if len(term) < 2 or term[-2] < n)
+    return tuple(term for term in factor_lists(n + m, degree) if len(term) < 2 or term[-2] < n)
 
 
 def fit_sketch(pieces: Sequence[Piece], names: Sequence[str]) -> Sketch:
