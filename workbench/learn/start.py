@@ -12,7 +12,7 @@ from workbench.learn.recorders import Continuing, usual_signal
 from workbench.learn.supervisor import Supervised, certifier
 from workbench.learn.task import Task
 from workbench.model import Problem
-from workbench.model.modes import growth, pole_text, undamped
+from workbench.model.modes import unstable_pole
 from workbench.symbolic.lqr import closed_loop_matrix, is_linear_quadratic, starting_policy
 
 
@@ -32,9 +32,8 @@ def instability(problem: Problem) -> str | None:
     loop, dt = closed_loop_matrix(problem.plant, starting_policy(problem)), problem.plant.dt
     if np.isnan(loop).any():
         return "it jumps at the equilibrium"
-    poles = np.linalg.eigvals(loop)
-    worst = poles[growth(poles, dt).argmax()]
-    return f"the closed loop has the eigenvalue {pole_text(worst)}" if undamped(poles, loop, dt).any() else None
+    pole = unstable_pole(loop, dt)
+    return f"the closed loop has the eigenvalue {pole}" if pole else None
 
 
 def trajectories(problem: Problem, task: Task, learner: Learner, rng: np.random.Generator) -> Callable[[], Continuing]:

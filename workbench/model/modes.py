@@ -24,6 +24,12 @@ def undamped(eigenvalues: np.ndarray, matrix: np.ndarray, dt: float | None) -> n
     return np.asarray(growth(eigenvalues, dt) * (dt or 1) >= -1e-12 * np.linalg.norm(matrix, 2))
 
 
+def unstable_pole(matrix: np.ndarray, dt: float | None) -> str | None:
+    """The fastest-growing eigenvalue as text, or None if every mode decays."""
+    poles = np.linalg.eigvals(matrix)
+    return pole_text(poles[growth(poles, dt).argmax()]) if undamped(poles, matrix, dt).any() else None
+
+
 def stuck_mode(a: np.ndarray, b: np.ndarray, states: Sequence[sp.Symbol], dt: float | None) -> str | None:
     """Describe a mode of `a` that does not decay and lies outside the reach of b, a b, a a b and so on, if any."""
     reached, fresh = np.zeros((len(a), 0)), b / np.maximum(np.linalg.norm(b, axis=0), 1e-300)

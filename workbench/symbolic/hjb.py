@@ -18,7 +18,7 @@ from workbench.model import Problem
 from workbench.model.evaluate import Precise, spread, vectorised
 from workbench.model.expressions import substitute
 from workbench.model.limits import check_size
-from workbench.model.modes import growth, pole_text, undamped
+from workbench.model.modes import unstable_pole
 from workbench.model.text import assignment
 from workbench.symbolic.identity import is_zero
 
@@ -207,8 +207,6 @@ def _local_fault(problem: Problem, value: sp.Expr, slack: float) -> str | None:
         return "the function has a slope or a kink, and the optimal value is least and smooth at rest"
     weight, pull = (2 * problem.r + b.T @ p @ b, b.T @ p @ a) if plant.dt else (2 * problem.r, b.T @ p)
     loop = a - b @ np.linalg.pinv(weight) @ pull
-    poles = np.linalg.eigvals(loop)
-    if undamped(poles, loop, plant.dt).any():
-        pole = pole_text(poles[growth(poles, plant.dt).argmax()])
+    if pole := unstable_pole(loop, plant.dt):
         return f"its policy leaves a pole at {pole}, so it solves the equation but is not the stabilising solution"
     return None
