@@ -7,7 +7,7 @@ import workbench as wb
 
 ROOT = Path(wb.__file__).parent
 ORDER = ["model", "symbolic", "codegen", "experiment", "certify", "explore", "learn", "studies", "report", "cli"]
-STUDIES_BUILD_ON = {"workbench.report.page", "workbench.report.files"}
+STUDIES_BUILD_ON = {"workbench.report.page", "workbench.files"}
 
 
 def imported(nodes):

@@ -12,6 +12,7 @@ from .experiment import Run as Run
 from .experiment import Signal as Signal
 from .experiment import simulate as simulate
 from .experiment.optimise import optimise_trajectories as optimise_trajectories
+from .export.controller import Controller as Controller
 from .learn import ADHDP as ADHDP
 from .learn import IAPI as IAPI
 from .learn import LSPI as LSPI
@@ -39,7 +40,6 @@ from .model.sampled import sample as sample
 from .model.sampled import step_model as step_model
 from .model.unmodelled import UnmodelledProblem as UnmodelledProblem
 from .studies.compare import compare as compare
-from .studies.controller import Controller as Controller
 from .studies.derive import derive as derive
 from .studies.explore import Exploration as Exploration
 from .studies.explore import check_signal as check_signal

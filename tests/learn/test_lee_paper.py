@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 from examples import model
 
+from workbench.assess.truth import Truth
 from workbench.learn import learn
-from workbench.studies.truth import Truth
 
 
 def run(name, learner=None):

@@ -14,11 +14,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import workbench as wb
+from workbench.certify.extent import extent
 from workbench.codegen import Law
 from workbench.report.mathml import typeset
 from workbench.report.page import rounded
 from workbench.report.planes import planes
-from workbench.studies.extent import extent
 
 HOSTILE = '</title><script>alert("$x^{")</script>'
 

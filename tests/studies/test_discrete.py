@@ -10,11 +10,11 @@ import sympy as sp
 from examples import ROOT, model, u, x, y
 
 import workbench as wb
+from workbench.assess.held import tested_region as region_on_plant
+from workbench.assess.iterates import Iterate, Iterates, follow_iterates
 from workbench.cli import run
 from workbench.learn import learn
 from workbench.model.vary import varied
-from workbench.studies.held import tested_region as region_on_plant
-from workbench.studies.iterates import Iterate, Iterates, follow_iterates
 
 k = sp.Symbol("k")
 BOX = {x: (-1, 1), y: (-4, 4)}

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 
 from workbench.cli.terminal import summarise, watching
 from workbench.errors import InputError
-from workbench.report.files import check_writable
+from workbench.files import check_writable
 
 if TYPE_CHECKING:
     from workbench.model.file import ModelFile

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from workbench.errors import InputError
-from workbench.experiment.layout import Layout, Wanted, find_layout, split_unit
+from workbench.logs.layout import Layout, Wanted, find_layout, split_unit
 from workbench.model.names import listing, name_of
 
 if TYPE_CHECKING:

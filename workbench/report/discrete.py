@@ -7,13 +7,13 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from workbench.assess.iterates import Iterates
 from workbench.learn import Function, Learning
 from workbench.model import Plant
 from workbench.model.text import assignment
 from workbench.report.charts import COLOURS, DASHES, by_iteration, chart
 from workbench.report.model import model_section, run_section
 from workbench.report.page import Block, Page, Section, Table, number
-from workbench.studies.iterates import Iterates
 
 if TYPE_CHECKING:
     from workbench.studies.track import Tracking

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from workbench.assess.truth import Truth
 from workbench.learn import Learning
 from workbench.learn.loop import Attempt
 from workbench.model import Plant
@@ -14,7 +15,6 @@ from workbench.report.explore_safety import supervision_blocks
 from workbench.report.model import span
 from workbench.report.page import Block, Section, Table, number, percentage
 from workbench.report.planes import planes
-from workbench.studies.truth import Truth
 
 _CHARTED_WEIGHTS, _LISTED_WEIGHTS = 16, 30
 

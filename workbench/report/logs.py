@@ -6,13 +6,13 @@ import numpy as np
 
 from workbench.learn import Learning
 from workbench.learn.logged.evidence import Evidence
+from workbench.logs.agreement import TOLERANCE, Agreement
 from workbench.model import Plant
 from workbench.model.names import listing
 from workbench.report.charts import by_iteration, chart
 from workbench.report.model import run_section, span
 from workbench.report.page import Block, Equations, Page, Section, Table, number, percentage
 from workbench.report.performance import performance_section
-from workbench.studies.agreement import TOLERANCE, Agreement
 from workbench.studies.log_study import LogStudy
 
 _CHARTED, _DRAWN_SAMPLES, _LISTED_WEIGHTS = 6, 1500, 60

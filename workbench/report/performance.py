@@ -4,12 +4,12 @@ from typing import Any
 
 import numpy as np
 
+from workbench.assess.performance import Performance, Residual
 from workbench.model import Plant
 from workbench.model.text import assignment
 from workbench.report.charts import COLOURS, DASHES, chart
 from workbench.report.page import Block, Section, Table, number
 from workbench.report.planes import planes
-from workbench.studies.performance import Performance, Residual
 
 _SHOWN_SIGNALS = 6
 

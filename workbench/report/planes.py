@@ -7,11 +7,11 @@ from dataclasses import dataclass
 import numpy as np
 from matplotlib.axes import Axes
 
+from workbench.certify.extent import piece_reach
 from workbench.codegen import Law
 from workbench.model import Plant
 from workbench.report.charts import chart, heat_map
 from workbench.report.page import Block
-from workbench.studies.extent import piece_reach
 
 _MOST_PLANES = 4
 

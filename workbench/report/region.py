@@ -6,15 +6,15 @@ import numpy as np
 import sympy as sp
 from matplotlib.axes import Axes
 
+from workbench.assess.runs import ClosedLoop
+from workbench.assess.witness import Witness
+from workbench.certify.extent import Extent
 from workbench.codegen import Law
 from workbench.model import Plant
 from workbench.report.charts import COLOURS, chart
 from workbench.report.page import Block, Equations, Section, percent_at_most, rounded
 from workbench.report.planes import Plane, planes
-from workbench.studies.extent import Extent
 from workbench.studies.guarantees import Guarantees
-from workbench.studies.loop import ClosedLoop
-from workbench.studies.witness import Witness
 
 _GREEN, _RED = COLOURS[2], "#c22222"
 

@@ -2,6 +2,7 @@
 
 import sympy as sp
 
+from workbench.assess.performance import Residual
 from workbench.model.modes import pole_text
 from workbench.model.names import listing
 from workbench.report.discrete import iterates_section
@@ -12,7 +13,6 @@ from workbench.report.model import model_assumptions, model_section, run_section
 from workbench.report.page import Block, Equations, Page, Section, number
 from workbench.report.performance import performance_section, residual_section
 from workbench.report.region import region_section, witness_section
-from workbench.studies.performance import Residual
 from workbench.studies.verification import Verification
 
 _SHOWN_MATRIX = 8

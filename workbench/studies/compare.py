@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from workbench.assess.truth import Truth
 from workbench.errors import InputError, check_seed
 from workbench.experiment.arrays import read_states
 from workbench.learn import Learner, Learning, learn
@@ -19,7 +20,6 @@ from workbench.studies.arguments import require_problem
 from workbench.studies.learning import learner_settings, learning_claims, learning_record
 from workbench.studies.records import model_record, policy_record
 from workbench.studies.study import Claim, Stages, Study
-from workbench.studies.truth import Truth
 
 
 @dataclass(frozen=True)

@@ -6,6 +6,9 @@ from typing import Any
 import numpy as np
 import sympy as sp
 
+from workbench.assess.held import about_step_model, tested_region
+from workbench.assess.runs import ClosedLoop
+from workbench.assess.witness import Witness, box_points, costly_start, failing_start, is_costly_near_rest
 from workbench.certify import Region, Suboptimality, certify_region, certify_starts, certify_suboptimality
 from workbench.certify.budget import Work
 from workbench.model import Plant, Problem
@@ -14,10 +17,7 @@ from workbench.model.requirements import Box, Requirements
 from workbench.model.sampled import step_model
 from workbench.model.text import assignment, text
 from workbench.report.page import percent_at_most, rounded
-from workbench.studies.held import about_step_model, tested_region
-from workbench.studies.loop import ClosedLoop
 from workbench.studies.study import Claim, Stages
-from workbench.studies.witness import Witness, box_points, costly_start, failing_start, is_costly_near_rest
 
 _QUICK, _REQUIRED = 2.0, 20.0  # default seconds for a proof, and for one on which a requirement rests
 _MORE_TIME = "Allow more time with --time-budget"

@@ -3,10 +3,10 @@
 from dataclasses import asdict, fields
 from typing import Any
 
+from workbench.assess.truth import Truth
 from workbench.learn import Learner, Learning
 from workbench.report.page import number, percentage
 from workbench.studies.study import Claim
-from workbench.studies.truth import Truth
 
 
 def learning_claims(learning: Learning) -> list[Claim]:

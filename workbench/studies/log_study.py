@@ -10,19 +10,19 @@ from typing import Any
 import numpy as np
 import sympy as sp
 
+from workbench.assess.performance import Performance
+from workbench.assess.sample_period import Sampling
 from workbench.certify import Region
-from workbench.experiment.log import Log
+from workbench.export.controller import C_FILES, Controller
 from workbench.learn import Learning
 from workbench.learn.logged.evidence import Evidence, Unusable
+from workbench.logs.agreement import TOLERANCE, Agreement
+from workbench.logs.log import Log
 from workbench.model import Plant, Problem
 from workbench.model.names import listing
 from workbench.model.text import text
 from workbench.report.page import Page, number
-from workbench.studies.agreement import TOLERANCE, Agreement
-from workbench.studies.controller import C_FILES, Controller
-from workbench.studies.performance import Performance
 from workbench.studies.records import policy_record
-from workbench.studies.sampling import Sampling
 from workbench.studies.study import Claim, Study
 
 _SLIGHT = 0.01  # of a column's spread: an offset that the curvature of the plant could feign

@@ -8,20 +8,20 @@ from typing import Any
 
 import numpy as np
 
+from workbench.assess.performance import measure
+from workbench.assess.runs import ClosedLoop
 from workbench.errors import InputError
-from workbench.experiment.log import read_log
 from workbench.learn import Learner, Learning
 from workbench.learn.logged.evidence import Evidence, Unusable, gather, widths
 from workbench.learn.logged.search import LogSearch
 from workbench.learn.task import make_task
+from workbench.logs.agreement import compare_model
+from workbench.logs.fitted import fitted_problem, relearned
+from workbench.logs.log import read_log
+from workbench.logs.slips import find_slip
 from workbench.model import Plant, Problem
 from workbench.model.unmodelled import UnmodelledProblem
-from workbench.studies.agreement import compare_model
-from workbench.studies.fitted import fitted_problem, relearned
 from workbench.studies.log_study import LogStudy, Weight
-from workbench.studies.loop import ClosedLoop
-from workbench.studies.performance import measure
-from workbench.studies.slips import find_slip
 from workbench.studies.study import Stages
 from workbench.symbolic.lqr import local_gain
 

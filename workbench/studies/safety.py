@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 import sympy as sp
 
+from workbench.assess.held import about_step_model
 from workbench.certify.budget import Work
 from workbench.explore.loop import ProbedLoop
 from workbench.explore.safety import SafeSet, safe_set
@@ -14,7 +15,6 @@ from workbench.learn.loop import Attempt
 from workbench.model import Plant, Problem
 from workbench.model.text import text
 from workbench.report.page import number, rounded
-from workbench.studies.held import about_step_model
 from workbench.studies.records import policy_record
 from workbench.studies.study import Claim
 from workbench.symbolic.lqr import starting_policy

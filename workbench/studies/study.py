@@ -18,7 +18,7 @@ import numpy as np
 from threadpoolctl import threadpool_limits
 
 from workbench import __version__, progress
-from workbench.report.files import write_together
+from workbench.files import write_together
 from workbench.report.page import Page
 
 FORMAT = 1

@@ -7,25 +7,25 @@ from typing import Any
 import numpy as np
 import sympy as sp
 
+from workbench.assess.iterates import Iterates
+from workbench.assess.performance import Performance
+from workbench.assess.runs import ClosedLoop
+from workbench.assess.sample_period import Sampling
+from workbench.assess.truth import Truth
 from workbench.certify import Region, Suboptimality
+from workbench.certify.extent import Extent, extent
+from workbench.export.controller import C_FILES, Controller
 from workbench.learn import Learning
 from workbench.model import Plant, Problem
 from workbench.model.evaluate import Precise
 from workbench.model.text import text
 from workbench.report.page import Page
-from workbench.studies.controller import C_FILES, Controller
-from workbench.studies.extent import Extent, extent
 from workbench.studies.guarantees import Guarantees
-from workbench.studies.iterates import Iterates
 from workbench.studies.learning import learning_record
 from workbench.studies.log_study import LogStudy
-from workbench.studies.loop import ClosedLoop
-from workbench.studies.performance import Performance
 from workbench.studies.records import model_record, policy_record
 from workbench.studies.safety import Safety, supervision_record
-from workbench.studies.sampling import Sampling
 from workbench.studies.study import Claim, Study
-from workbench.studies.truth import Truth
 from workbench.symbolic.lqr import local_gain
 
 

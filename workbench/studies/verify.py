@@ -7,6 +7,11 @@ from typing import Any
 import numpy as np
 import sympy as sp
 
+from workbench.assess.iterates import follow_iterates
+from workbench.assess.performance import measure
+from workbench.assess.runs import ClosedLoop
+from workbench.assess.sample_period import sample_and_hold
+from workbench.assess.truth import Truth
 from workbench.errors import InputError
 from workbench.experiment import Rig
 from workbench.learn import Learner, learn
@@ -16,16 +21,11 @@ from workbench.model.requirements import Requirements
 from workbench.model.unmodelled import UnmodelledProblem
 from workbench.studies.arguments import checked_requirements, require_problem
 from workbench.studies.guarantees import establish
-from workbench.studies.iterates import follow_iterates
 from workbench.studies.learning import learner_settings, learning_claims
 from workbench.studies.log_study import LogStudy
 from workbench.studies.logs import study_log
-from workbench.studies.loop import ClosedLoop
-from workbench.studies.performance import measure
 from workbench.studies.safety import supervision_claims, verified_safety
-from workbench.studies.sampling import sample_and_hold
 from workbench.studies.study import Stages
-from workbench.studies.truth import Truth
 from workbench.studies.verification import Verification
 from workbench.symbolic.lqr import lqr, starting_policy
 from workbench.symbolic.series import series_solution

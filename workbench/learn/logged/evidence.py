@@ -7,11 +7,11 @@ import numpy as np
 
 from workbench import progress
 from workbench.errors import InputError
-from workbench.experiment.log import Log
 from workbench.learn.logged.faults import find_lead, find_offsets
 from workbench.learn.logged.pieces import GAUSS, Piece, cut, liveliest, window_width
 from workbench.learn.logged.sketch import Sketch, fit_sketch, noise_level
 from workbench.learn.regression import LearningError
+from workbench.logs.log import Log
 from workbench.model import Plant
 from workbench.model.names import listing
 

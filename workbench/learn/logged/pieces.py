@@ -12,8 +12,8 @@ from itertools import pairwise
 import numpy as np
 import scipy.sparse as sparse
 
-from workbench.experiment.log import Log
 from workbench.learn.windows import Windows
+from workbench.logs.log import Log
 
 GAUSS = (0.5 - 12**-0.5, 0.5 + 12**-0.5)
 _PIECE_STEPS = 8192

@@ -5,13 +5,13 @@ from dataclasses import dataclass
 import numpy as np
 import sympy as sp
 
+from workbench.assess.held import about_step_model
 from workbench.codegen import Law
 from workbench.experiment import Rig, Signal
 from workbench.explore.loop import ProbedLoop
 from workbench.model import Problem
 from workbench.model.text import assignment
 from workbench.report.page import number, rounded
-from workbench.studies.held import about_step_model
 from workbench.studies.safety import Safety
 from workbench.studies.study import Claim, Status
 

@@ -7,7 +7,6 @@ import numpy as np
 from workbench import progress
 from workbench.errors import InputError
 from workbench.experiment import Signal
-from workbench.experiment.log import Log
 from workbench.explore.bench import Bench
 from workbench.explore.noise import GainError, Triangles
 from workbench.learn import LearningError, OffPolicy
@@ -15,6 +14,7 @@ from workbench.learn.functions import Features
 from workbench.learn.logged.evidence import gather, widths
 from workbench.learn.logged.search import LogSearch
 from workbench.learn.probing import Columns
+from workbench.logs.log import Log
 from workbench.model.limits import check_size
 from workbench.report.page import percentage
 from workbench.studies.explore.plan import Plan

@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from workbench import progress
+from workbench.assess.runs import ClosedLoop
 from workbench.codegen.threads import cores
 from workbench.errors import InputError, positive, whole
 from workbench.experiment import Rig
@@ -15,7 +16,6 @@ from workbench.model.requirements import Requirements
 from workbench.studies.arguments import checked_requirements
 from workbench.studies.learning import learner_settings, learning_claims
 from workbench.studies.logs import check_reads_logs
-from workbench.studies.loop import ClosedLoop
 from workbench.studies.study import Claim, Stages
 from workbench.studies.sweep import pool
 from workbench.studies.sweep.plan import Plan, check_exam, read_noise, read_ranges, set_exam

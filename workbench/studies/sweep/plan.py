@@ -12,6 +12,7 @@ import numpy as np
 import sympy as sp
 
 from workbench import __version__
+from workbench.assess.runs import ClosedLoop
 from workbench.codegen import Law
 from workbench.errors import InputError, positive
 from workbench.learn import Learner
@@ -21,7 +22,6 @@ from workbench.model.expressions import exact_number
 from workbench.model.limits import check_size
 from workbench.model.names import interval
 from workbench.model.requirements import Requirements
-from workbench.studies.loop import ClosedLoop
 from workbench.studies.records import model_record
 
 FINAL_SHARE = 0.2  # of the duration, for which a run must stay in the band

@@ -9,8 +9,8 @@ import numpy as np
 
 from workbench import progress
 from workbench.errors import InputError
-from workbench.experiment.glitches import wild_steps
 from workbench.experiment.table import Table, read_table
+from workbench.logs.glitches import wild_steps
 from workbench.model import Plant
 from workbench.model.limits import check_size
 from workbench.model.names import listing

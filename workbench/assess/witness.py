@@ -8,6 +8,7 @@ import numpy as np
 import sympy as sp
 from scipy import linalg
 
+from workbench.assess.runs import ClosedLoop
 from workbench.codegen import Status
 from workbench.experiment import Rig
 from workbench.experiment.optimise import best_trajectories
@@ -16,7 +17,6 @@ from workbench.model.evaluate import spread
 from workbench.model.modes import growth
 from workbench.model.requirements import Box
 from workbench.model.text import assignment
-from workbench.studies.loop import ClosedLoop
 from workbench.symbolic.lqr import closed_loop_matrix, local_gain, lqr
 
 _MOST_CORNERS = 256

@@ -6,12 +6,12 @@ import casadi as ca
 import numpy as np
 import scipy.linalg
 
+from workbench.assess.runs import ClosedLoop
 from workbench.certify import Region
 from workbench.codegen import Law
 from workbench.experiment.laws import state_law
 from workbench.experiment.motion import motion_law
 from workbench.report.page import number
-from workbench.studies.loop import ClosedLoop
 from workbench.studies.study import Claim
 from workbench.symbolic.lqr import local_gain
 

@@ -7,8 +7,8 @@ import casadi as ca
 import sympy as sp
 
 from workbench.codegen.graph import Law
-from workbench.codegen.membership import membership
 from workbench.errors import InputError
+from workbench.export.membership import membership
 from workbench.model import Plant
 
 

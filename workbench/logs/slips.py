@@ -8,13 +8,13 @@ from itertools import combinations
 import numpy as np
 
 from workbench import progress
-from workbench.experiment.log import Log
 from workbench.experiment.motion import motion_law
 from workbench.learn.logged.evidence import Unusable, gather
+from workbench.logs.agreement import compare_model
+from workbench.logs.log import Log
 from workbench.model import Plant, Problem
 from workbench.model.evaluate import vectorised
 from workbench.model.names import listing
-from workbench.studies.agreement import compare_model
 from workbench.symbolic.lqr import starting_policy
 
 _SHARED = {  # slips that often touch several states at once

@@ -5,12 +5,12 @@ from functools import cached_property
 
 import numpy as np
 
+from workbench.assess.runs import ClosedLoop, Runs
 from workbench.codegen import Law
 from workbench.experiment.optimise import Trajectory, best_trajectories
 from workbench.learn.survey import draw
 from workbench.model import Problem
 from workbench.report.page import percent_at_most
-from workbench.studies.loop import ClosedLoop, Runs
 from workbench.studies.study import Claim
 from workbench.symbolic.lqr import lqr
 

@@ -18,8 +18,8 @@ from recordings import (
 
 import workbench as wb
 from workbench.cli import run
-from workbench.experiment.log import read_log
 from workbench.learn.learner import choose
+from workbench.logs.log import read_log
 from workbench.studies.logs import study_log
 from workbench.studies.study import Stages
 

@@ -4,13 +4,13 @@ from dataclasses import replace
 
 import numpy as np
 
+from workbench.assess.runs import ClosedLoop
+from workbench.assess.sample_period import edge_points
 from workbench.certify import Region
 from workbench.experiment.laws import state_law
 from workbench.experiment.motion import motion_law
 from workbench.model.sampled import step_model
 from workbench.report.page import percentage, rounded
-from workbench.studies.loop import ClosedLoop
-from workbench.studies.sampling import edge_points
 from workbench.studies.study import Claim
 
 _RAYS = 400

@@ -4,9 +4,9 @@ import sympy as sp
 from recordings import binary, linear_log, noisy, nonlinear_log
 
 import workbench as wb
-from workbench.experiment.log import read_log
 from workbench.learn.learner import choose
 from workbench.learn.logged.evidence import gather
+from workbench.logs.log import read_log
 from workbench.studies.logs import study_log
 from workbench.studies.study import Stages
 

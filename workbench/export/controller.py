@@ -13,13 +13,13 @@ import sympy as sp
 
 from workbench.certify import Region
 from workbench.codegen import Law
-from workbench.codegen.export import c_files, casadi_function
-from workbench.codegen.membership import membership
 from workbench.errors import InputError
+from workbench.export.c import c_files, casadi_function
+from workbench.export.membership import membership
+from workbench.files import write_together
 from workbench.model import Plant
 from workbench.model.names import listing
 from workbench.model.text import text
-from workbench.report.files import write_together
 
 C_FILES = ("controller.h", "controller.c")
 

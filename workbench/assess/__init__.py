@@ -1,0 +1,1 @@
+"""Evidence by simulation: witnesses, cost, margins, and the replay of proved claims."""

@@ -1,0 +1,1 @@
+"""The controller in Python and in C."""

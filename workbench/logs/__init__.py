@@ -1,0 +1,1 @@
+"""Reading recordings, fitting models to them, and holding a model against them."""
