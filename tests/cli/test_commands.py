@@ -7,8 +7,8 @@ from pathlib import Path
 import pytest
 from examples import ROOT
 
+from workbench import files
 from workbench.cli import run
-from workbench.report import files
 from workbench.report.page import Page
 
 SCALAR = """\

@@ -6,8 +6,8 @@ import threading
 import pytest
 from examples import ROOT
 
+from workbench import files
 from workbench.cli import run
-from workbench.report import files
 
 MODEL = """\
 import sympy as sp
