@@ -13,7 +13,7 @@ from workbench.report.model import model_assumptions, model_section, run_section
 from workbench.report.page import Block, Equations, Page, Section, number
 from workbench.report.performance import performance_section, residual_section
 from workbench.report.region import region_section, witness_section
-from workbench.studies.verification import Verification
+from workbench.report.results.verification import Verification
 
 _SHOWN_MATRIX = 8
 

@@ -3,23 +3,19 @@
 from __future__ import annotations
 
 import json
-import math
-import platform
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from importlib import import_module
 from pathlib import Path
-from time import perf_counter
 from typing import Any, Literal
 
-import numpy as np
-from threadpoolctl import threadpool_limits
-
-from workbench import __version__, progress
+from workbench import progress
 from workbench.files import write_together
 from workbench.report.page import Page
+from workbench.report.record import result_record
+from workbench.report.record import versions as versions
+from workbench.report.wording import worded
+from workbench.stages import Stages as Stages
 
 FORMAT = 1
 
@@ -53,21 +49,6 @@ def verdict_of(claims: Sequence[Claim]) -> str:
     return "verified" if required and all(claim.holds for claim in required) else "undecided"
 
 
-class Stages:
-    """Times the stages of a study. They run on one BLAS thread, so that results do not depend on the core count."""
-
-    def __init__(self) -> None:
-        self.seconds: dict[str, float] = {}
-
-    @contextmanager
-    def __call__(self, activity: str) -> Iterator[None]:
-        progress.report(activity)
-        began = perf_counter()
-        with threadpool_limits(1, "blas"):
-            yield
-        self.seconds[activity] = self.seconds.get(activity, 0) + perf_counter() - began
-
-
 class Study(ABC):
     """A result that can be written as report.html and result.json, and shown in a notebook."""
 
@@ -97,13 +78,7 @@ class Study(ABC):
 
     def to_dict(self) -> dict[str, Any]:
         """The content of result.json."""
-        claims = [
-            {"statement": c.statement, "status": c.status, "evidence": c.evidence, "required": c.required}
-            for c in self.claims
-        ]
-        head = {"format": FORMAT, "verdict": self.verdict, "name": self.name, "claims": claims}
-        record: dict[str, Any] = _plain(head | self.findings() | {"versions": versions()})
-        return record
+        return result_record(self.name, self.verdict, list(map(worded, self.claims)), self.findings())
 
     def write(self, folder: str | Path) -> Path:
         """Write the report and its files, replacing earlier ones only once all are ready. Returns the report's path."""
@@ -113,25 +88,8 @@ class Study(ABC):
         return Path(folder, "report.html")
 
     def __repr__(self) -> str:
-        lines = (f"  {claim.status:9} {claim.statement}" for claim in self.claims)
+        lines = (f"  {claim.status:9} {claim.statement}" for claim in map(worded, self.claims))
         return "\n".join([f"{type(self).__name__} of {self.name}: {self.verdict}", *lines, *self.highlights()])
 
     def _repr_html_(self) -> str:
         return self.page().framed()
-
-
-def versions() -> dict[str, str]:
-    """Of what computed the result."""
-    libraries = {name: import_module(name).__version__ for name in ("sympy", "casadi", "numpy", "scipy")}
-    return {"workbench": __version__, "python": platform.python_version(), **libraries}
-
-
-def _plain(item: Any) -> Any:
-    """As JSON's own types, with null for a number that is not finite."""
-    if isinstance(item, np.ndarray | np.generic):
-        item = item.tolist()
-    if isinstance(item, dict):
-        return {str(key): _plain(value) for key, value in item.items()}
-    if isinstance(item, list | tuple):
-        return [_plain(value) for value in item]
-    return None if isinstance(item, float) and not math.isfinite(item) else item

@@ -14,31 +14,27 @@ from workbench.assess.sample_period import Sampling
 from workbench.assess.truth import Truth
 from workbench.certify import Region, Suboptimality
 from workbench.certify.extent import Extent, extent
-from workbench.export.controller import C_FILES, Controller
 from workbench.learn import Learning
 from workbench.model import Plant, Problem
 from workbench.model.evaluate import Precise
 from workbench.model.text import text
-from workbench.report.page import Page
 from workbench.studies.guarantees import Guarantees
 from workbench.studies.learning import learning_record
 from workbench.studies.log_study import LogStudy
 from workbench.studies.records import model_record, policy_record
+from workbench.studies.result import Result
 from workbench.studies.safety import Safety, supervision_record
-from workbench.studies.study import Claim, Study
 from workbench.symbolic.lqr import local_gain
 
 
 @dataclass(frozen=True, repr=False, eq=False, kw_only=True)
-class Verification(Study):
+class Verification(Result):
     """A controller and what is known about it. `policy`, `value` and `region` are in the user's symbols and units.
 
     `learning` is None for a controller that the user brought, and `problem` is None if no cost came with it.
     """
 
-    name: str
     description: str
-    claims: tuple[Claim, ...]
     problem: Problem | None
     loop: ClosedLoop
     inner_value: sp.Expr | None
@@ -89,15 +85,6 @@ class Verification(Study):
         gap = self.suboptimality
         return extent(self.plant, gap.value, gap.level) if gap else None
 
-    def highlights(self) -> list[str]:
-        model = " of the step model" if self.plant.approximate else ""
-        boxes = {f"The proved region{model}": self.proved_starts, "The cost bound's set": self.bounded_starts}
-        lines = [f"{name} includes every start with {box}." for name, box in boxes.items() if box]
-        if required := self.guarantees.box:
-            ranges = {x: (float(low), float(high)) for x, (low, high) in zip(self.plant.x, required)}
-            lines.insert(0, f"The required starts have {Extent(ranges)}.")
-        return lines
-
     @cached_property
     def K(self) -> np.ndarray:
         """u - u_rest = -K (x - x_rest) near the equilibrium, and everywhere for a linear controller."""
@@ -108,26 +95,6 @@ class Verification(Study):
         """V = (x - x_rest)' P (x - x_rest) near the equilibrium, and everywhere for a quadratic value."""
         plant = self.plant
         return None if self.inner_value is None else Precise(plant.x, [self.inner_value]).hessian(plant.x_rest) / 2
-
-    @cached_property
-    def controller(self) -> Controller:
-        """The policy and its region as a numpy callable, and for sympy, CasADi, python-control and C."""
-        remarks = [
-            f"The verdict on {self.name} is: {self.verdict}.",
-            *(c.statement + "." for c in self.sampling.claims()),
-        ]
-        if self.plant.approximate:
-            remarks.append("The region is proved for the plant's step model, and only tested on the sampled plant.")
-        return Controller(self.plant, self.policy, self.region, remarks)
-
-    def attachments(self) -> dict[str, str | None]:
-        exported = self.controller.to_c() if self.verdict == "verified" and self.plant.u else {}
-        return {name: exported.get(name) for name in C_FILES}
-
-    def page(self) -> Page:
-        from workbench.report.verification import verification_page
-
-        return verification_page(self)
 
     def findings(self) -> dict[str, Any]:
         plant, performance = self.plant, self.performance

@@ -1,0 +1,24 @@
+"""The stages of a study: announced, timed, and run on one BLAS thread."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from time import perf_counter
+
+from threadpoolctl import threadpool_limits
+
+from workbench import progress
+
+
+class Stages:
+    """`seconds` by activity. One BLAS thread keeps results from depending on the number of cores."""
+
+    def __init__(self) -> None:
+        self.seconds: dict[str, float] = {}
+
+    @contextmanager
+    def __call__(self, activity: str) -> Iterator[None]:
+        progress.report(activity)
+        began = perf_counter()
+        with threadpool_limits(1, "blas"):
+            yield
+        self.seconds[activity] = self.seconds.get(activity, 0) + perf_counter() - began
