@@ -28,4 +28,5 @@ def checked_requirements(plant: Plant, requirements: Any, seed: int, time_budget
         raise InputError(f"requirements must be a wb.Requirements(...), and it is a {type(requirements).__name__}.")
     requirements = requirements or Requirements()
     requirements.box(plant)
+    requirements.distances(plant)
     return requirements
