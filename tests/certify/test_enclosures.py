@@ -16,10 +16,10 @@ from workbench.certify.enclose.cells import Balls, Boxes
 from workbench.certify.enclose.forms import least_on_sphere, negative
 from workbench.certify.enclose.graph import Algebra
 from workbench.certify.enclose.interval import Interval
-from workbench.certify.enclose.monomials import monomials
 from workbench.certify.enclose.program import Frame, Program
 from workbench.certify.enclose.quadrics import Quadric
 from workbench.certify.enclose.reader import Reader
+from workbench.numerics.monomials import monomials
 
 x, y = sp.symbols("x y", real=True)
 numbers = st.one_of(st.floats(-4, 4), st.floats(-1e3, 1e3), st.floats(allow_nan=False, allow_infinity=False))

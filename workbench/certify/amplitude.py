@@ -14,7 +14,7 @@ import numpy as np
 from workbench import progress
 from workbench.certify import rays
 from workbench.certify.attraction import Unprovable, survey
-from workbench.certify.budget import Budget, share
+from workbench.certify.budget import Budget, Work, share
 from workbench.certify.core import ball_order, balls_over, parameter_grid
 from workbench.certify.enclose import elementary
 from workbench.certify.enclose.cells import Boxes
@@ -30,6 +30,8 @@ from workbench.certify.results import Amplitude
 from workbench.errors import InputError, positive
 from workbench.model import Plant
 
+_DEFAULT_WORK = Work(10)
+
 
 def certify_amplitude(
     plant: Plant,
@@ -37,7 +39,7 @@ def certify_amplitude(
     level: float,
     policy: Mapping[Any, Any],
     *,
-    time_budget: float = 10.0,
+    time_budget: float = _DEFAULT_WORK,
     tolerance: float = 5e-3,
 ) -> Amplitude:
     """Prove the largest Euclidean norm of a signal, added to the policy, under which {lyapunov <= level} is invariant.

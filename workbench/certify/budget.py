@@ -1,6 +1,7 @@
-"""How much a proof may do. It stops on counted work, so that results repeat, and on the clock only as a backstop."""
+"""How much a proof may do. It stops on counted work, so that results repeat however busy the machine is."""
 
 import copy
+import math
 import sys
 import time
 
@@ -13,19 +14,22 @@ _SECONDS_AN_OPERATION = 2.0e-6
 
 
 class Work(float):
-    """Seconds of counted work that nobody asked to be held to, so the clock may run far past them on a busy machine."""
+    """Seconds of counted work that the clock never cuts short. Every default budget is one."""
 
     def __truediv__(self, parts: float) -> "Work":
         return Work(float(self) / parts)
 
 
 class Budget:
-    """Seconds to spend. Work is charged at about twice what it takes on one idle core."""
+    """Seconds to spend. Work is charged at about twice what it takes on one idle core.
+
+    A plain number of seconds is one that a user asked to be held to, so the clock ends it too.
+    """
 
     def __init__(self, seconds: float) -> None:
         self.seconds, self.charged = positive(seconds, "time_budget"), 0.0
         self._began = time.perf_counter()
-        self._deadline = self._began + self.seconds * (10 if isinstance(seconds, Work) else 1)
+        self._deadline = math.inf if isinstance(seconds, Work) else self._began + self.seconds
         self._whole: Budget | None = None
         _check_arithmetic()
 
@@ -33,7 +37,7 @@ class Budget:
         """Up to this much of what is left. Its work is charged here too, and its backstop leaves time for the rest."""
         part = copy.copy(self)
         part.seconds, part.charged, part._whole = min(seconds, self.left), 0.0, self
-        if 0 <= 1.5 * part.seconds < self.left:
+        if math.isfinite(self._deadline) and 0 <= 1.5 * part.seconds < self.left:
             part._deadline -= max(self.clock_left, 0) * (1 - 1.5 * part.seconds / self.left)
         return part
 

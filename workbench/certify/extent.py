@@ -9,10 +9,11 @@ import sympy as sp
 from workbench.certify import Region, certify_starts
 from workbench.certify.budget import Work
 from workbench.codegen import Law
-from workbench.experiment.laws import first_crossing, state_law
+from workbench.experiment.laws import state_law
 from workbench.model import Plant
 from workbench.model.names import listing
 from workbench.model.sampled import step_model
+from workbench.numerics.rays import level_crossing, piece_crossing
 from workbench.report.page import number
 
 _RAYS, _DIGITS = 512, 3
@@ -37,11 +38,11 @@ def extent(plant: Plant, function: sp.Expr, level: float) -> Extent | None:
     unit, count = plant.unit, len(plant.x)
     exact = step_model(plant)  # the prover needs formulas, though the dynamics play no part here
     height = state_law(plant, [plant.adopt(function, "The function")])
-    low, high = (piece_reach(height, np.diag(face), level) * face for face in (unit.low, unit.high))
+    low, high = (piece_crossing(height, np.diag(face), level) * face for face in (unit.low, unit.high))
     if not (low * high).all():
         return None
     picks = np.random.default_rng(0).uniform(-4, 4, (_RAYS, count)).clip(-1, 1)  # mostly corners and edges
-    largest = first_crossing(height, picks * np.where(picks < 0, -low, high), np.ones(_RAYS), level).min()
+    largest = level_crossing(height, picks * np.where(picks < 0, -low, high), level).min()
     for share in _SHARES if largest else ():
         ends = zip(*unit.states(share * largest * np.array([low, high])))
         ranges = dict(zip(plant.x, (_rounded_inward(*pair) for pair in ends)))
@@ -51,17 +52,7 @@ def extent(plant: Plant, function: sp.Expr, level: float) -> Extent | None:
 
 
 def piece_reach(function: Law, rays: np.ndarray, level: float) -> np.ndarray:
-    """The share of each ray that samples put in the piece of {function <= level} around rest.
-
-    A proved level often lies just under a pass to another piece, so a ray also ends before a peak near the level.
-    """
-    shares = np.geomspace(1e-6, 1, 150)
-    heights = function(shares[:, None, None] * rays)[..., 0]
-    peaks = (heights[1:-1] > 0.8 * level) & (heights[2:] < heights[1:-1])
-    ends = ~(heights <= level)
-    ends[:-2] |= peaks
-    ends[-1] = True
-    return first_crossing(function, rays, shares[ends.argmax(0)], level)
+    return piece_crossing(function, rays, level)
 
 
 def _rounded_inward(low: float, high: float) -> tuple[float, float]:

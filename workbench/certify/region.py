@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
-from workbench.certify.budget import Budget, share
+from workbench.certify.budget import Budget, Work, share
 from workbench.certify.prover import AUTO, Prover
 from workbench.certify.results import Region
 from workbench.certify.search.largest import largest_region
@@ -12,6 +12,8 @@ from workbench.certify.sos.loop import Unsuitable
 from workbench.errors import InputError
 from workbench.model import Plant
 from workbench.model.requirements import Requirements
+
+_DEFAULT_WORK = Work(20)
 
 
 def certify_region(
@@ -22,7 +24,7 @@ def certify_region(
     candidates: Sequence[Any] = (),
     starts: Mapping[Any, Any] | None = None,
     method: str = AUTO,
-    time_budget: float = 20.0,
+    time_budget: float = _DEFAULT_WORK,
     tolerance: float = 5e-4,
 ) -> Region:
     """Prove the largest level set of a Lyapunov function from which the closed loop comes to rest.

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from workbench.certify.budget import Budget
+from workbench.certify.budget import Budget, Work
 from workbench.certify.enclose.cells import Boxes
 from workbench.certify.enclose.graph import Node
 from workbench.certify.enclose.quadrics import Quadric
@@ -19,8 +19,12 @@ from workbench.model import Plant
 from workbench.model.expressions import exact_number
 from workbench.model.names import interval
 
+_DEFAULT_WORK = Work(5)
 
-def certify_starts(plant: Plant, region: Region, starts: Mapping[Any, Any], *, time_budget: float = 5.0) -> Containment:
+
+def certify_starts(
+    plant: Plant, region: Region, starts: Mapping[Any, Any], *, time_budget: float = _DEFAULT_WORK
+) -> Containment:
     """Prove that every state in a box lies in a region.
 
     `starts` maps a state to (low, high) or to one value. A state that is left out is at rest.

@@ -10,7 +10,7 @@ from workbench import progress
 from workbench.certify import rays
 from workbench.certify.attraction import Unprovable, survey
 from workbench.certify.bellman import Bellman, DiscreteBellman, PaddedBellman
-from workbench.certify.budget import Budget, share
+from workbench.certify.budget import Budget, Work, share
 from workbench.certify.enclose.cells import Boxes
 from workbench.certify.enclose.program import Program
 from workbench.certify.landscape import Landscape
@@ -26,6 +26,8 @@ _USEFUL_REACH = 0.6
 _PADDINGS = (0.002, 0.015, 0.1)
 _BEYOND = np.append(np.geomspace(1, 10, 16), [30, 1e2, 1e3, 1e6])[:, None]  # multiples of the domain
 
+_DEFAULT_WORK = Work(20)
+
 
 def certify_suboptimality(
     problem: Problem,
@@ -34,7 +36,7 @@ def certify_suboptimality(
     *,
     starts: Mapping[Any, Any] | None = None,
     bound: float | None = None,
-    time_budget: float = 20.0,
+    time_budget: float = _DEFAULT_WORK,
     tolerance: float = 5e-4,
 ) -> Suboptimality:
     """Prove that from a level set of `value`, a policy costs at most 1 + bound times the least possible.

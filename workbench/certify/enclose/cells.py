@@ -9,9 +9,9 @@ import numpy as np
 
 from workbench.certify.enclose.elementary import Elementary
 from workbench.certify.enclose.interval import Interval
-from workbench.certify.enclose.monomials import Monomials, monomials, multinomial
 from workbench.certify.enclose.polynomials import Polynomials
 from workbench.certify.enclose.taylor import SLACK, Model
+from workbench.numerics.monomials import Monomials, monomials, multinomial
 
 FLOOR = 1e-100  # no bound is smaller unless it is exactly zero, so products of bounds cover every underflow
 
@@ -103,7 +103,7 @@ class Cells(ABC):
         whole = table.recentred(centre, np.ones_like(centre))[0]
         powers = [self.exact(1.0), *(argument.offset for argument in arguments)]
         for row in range(len(powers), basis.starts[top + 1]):
-            powers.append(powers[basis.parent[row]] * powers[1 + basis.last[row]])
+            powers.append(powers[basis.parent[row]] * powers[1 + basis.variable[row]])
         result = self.exact(0.0)
         for power, coefficient in zip(powers, whole):
             result = result + power.scaled(coefficient)

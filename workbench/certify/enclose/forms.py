@@ -5,8 +5,8 @@ from functools import cache
 import numpy as np
 
 from workbench.certify.enclose.cells import FLOOR, Balls, forms
-from workbench.certify.enclose.monomials import Monomials, monomials, multinomial
 from workbench.certify.enclose.taylor import SLACK, Model
+from workbench.numerics.monomials import Monomials, monomials, multinomial
 
 
 def negative(model: Model, balls: Balls) -> np.ndarray:

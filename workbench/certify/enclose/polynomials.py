@@ -6,7 +6,7 @@ from functools import cached_property
 import numpy as np
 from sympy.polys.rings import PolyElement
 
-from workbench.certify.enclose.monomials import Monomials, Substitution
+from workbench.numerics.monomials import Monomials, Substitution
 
 _SHARE = 2.0**-6
 

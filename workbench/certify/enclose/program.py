@@ -13,9 +13,9 @@ from workbench.certify.enclose.cells import FLOOR, Cells
 from workbench.certify.enclose.elementary import Elementary
 from workbench.certify.enclose.graph import Algebra, Node, degree, shared, walk
 from workbench.certify.enclose.interval import Interval
-from workbench.certify.enclose.monomials import Substitution, monomials
 from workbench.certify.enclose.polynomials import Polynomials
 from workbench.certify.enclose.taylor import Model
+from workbench.numerics.monomials import Substitution, monomials
 
 _POINTS = 1024
 

@@ -8,8 +8,8 @@ from functools import cache
 import numpy as np
 
 from workbench.certify.enclose.cells import FLOOR
-from workbench.certify.enclose.monomials import monomials
 from workbench.certify.enclose.taylor import SLACK, Model
+from workbench.numerics.monomials import monomials
 
 
 @dataclass(frozen=True)

@@ -20,12 +20,12 @@ from workbench.certify.search.common import common_form
 from workbench.certify.search.grow import fitted, grow, merit
 from workbench.certify.search.marginal import marginal_forms
 from workbench.certify.search.measure import ball_volume, level_to_hold, volume
-from workbench.certify.search.samples import SampledLoop, corners
+from workbench.certify.search.samples import SampledLoop
 from workbench.certify.search.shape import Basis, Shape
 from workbench.certify.sos.loop import Unsuitable
-from workbench.model.evaluate import spread
 from workbench.model.requirements import Box
 from workbench.model.text import assignment
+from workbench.numerics.boxes import corners, spread
 
 _MOST_TERMS = 150
 _HIGHEST_DEGREE = 12

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-import itertools
 
 import numpy as np
 import scipy.linalg
@@ -11,7 +10,7 @@ import scipy.linalg
 from workbench.certify.enclose.graph import walk
 from workbench.certify.enclose.program import Frame, Program
 from workbench.certify.loop import Loop
-from workbench.model.evaluate import spread
+from workbench.numerics.boxes import corners, spread
 
 _MOST_CORNERS = 16
 
@@ -96,13 +95,6 @@ def _clips(loop: Loop) -> list[np.ndarray]:
     unit = loop.plant.unit
     rows = zip(np.nan_to_num(loop.jacobian(loop.efforts)), unit.input_low, unit.input_high) if loop.policy else ()
     return [gain / limit for gain, *limits in rows for limit in limits if np.isfinite(limit) and gain.any()]
-
-
-def corners(low: np.ndarray, high: np.ndarray, most: int) -> np.ndarray:
-    """The corners of a box, or a fixed choice of `most` of them."""
-    every = np.array(list(itertools.product((False, True), repeat=len(low))))
-    chosen = every if len(every) <= most else np.random.default_rng(0).choice(every, most, replace=False)
-    return np.where(chosen, high, low)
 
 
 @functools.cache

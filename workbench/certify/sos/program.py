@@ -16,7 +16,7 @@ import numpy as np
 
 from workbench.certify.enclose.graph import degree
 from workbench.certify.sos.polynomials import Monomial, Polynomial, normalised
-from workbench.symbolic.monomials import exponents
+from workbench.numerics.monomials import monomials
 
 MOST_MONOMIALS = 500
 LARGEST_BLOCK = 170
@@ -65,12 +65,12 @@ def plan(target: Polynomial, constraints: Sequence[Polynomial], extra: int = 0) 
     top = max((degree(target) + 1) // 2, max(orders) + max(halves, default=0)) + extra
     if not fits(variables, 2 * top):
         return None
-    monomials = _monomials(target, orders, top)
+    usable = _monomials(target, orders, top)
     parities = _span(_parity(m) for p in (target, *constraints) for m in p)
 
     def blocks(weight: Polynomial, half: int) -> list[Block]:
         classes = defaultdict(list)
-        for monomial in monomials:
+        for monomial in usable:
             if sum(monomial) <= top - half:
                 classes[_reduce(_parity(monomial), parities)].append(monomial)
         return [Block(weight, np.array(members)) for members in classes.values()]
@@ -96,7 +96,7 @@ def _monomials(target: Polynomial, orders: list[int], top: int) -> list[Monomial
 
     Any other would force a zero row in G, and a singular G leaves no margin for rounding.
     """
-    every = exponents(len(orders), top)
+    every = list(map(tuple, monomials(len(orders), top).exponents.tolist()))
     if not any(orders):
         return every
     powers, scale = np.array(every), math.lcm(*orders)

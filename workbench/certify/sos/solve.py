@@ -103,7 +103,8 @@ def _widest_margin(
     if _is_small(program):
         options = {"solver": cp.CLARABEL, "time_limit": seconds, "max_iter": min(steps, 60), "max_threads": 1}
     else:
-        options = {"solver": cp.SCS, "time_limit_secs": seconds, "max_iters": min(steps, 1500), "eps": 1e-6}
+        options = {"solver": cp.SCS, "max_iters": min(steps, 1500), "eps": 1e-6}
+        options |= {"time_limit_secs": seconds} if np.isfinite(seconds) else {}
     try:
         with warnings.catch_warnings(action="ignore"):  # an inaccurate answer may still pass the exact check
             problem.solve(**options)
