@@ -10,7 +10,7 @@ import sympy as sp
 from workbench.codegen import Graph, Law, schemes
 from workbench.errors import InputError
 from workbench.model import Plant
-from workbench.model.evaluate import spread
+from workbench.numerics.boxes import spread
 
 _MOST_SUBSTEPS = 128
 _ACCURATE, _ROUGH = 1e-10, 1e-5

@@ -7,10 +7,11 @@ import sympy as sp
 
 from workbench.errors import InputError
 from workbench.model.equilibrium import typing_error
-from workbench.model.evaluate import Precise, spread, vectorised
+from workbench.model.evaluate import Precise, vectorised
 from workbench.model.expressions import decimal, parts, substitute
 from workbench.model.plant import Plant
 from workbench.model.text import assignment, text
+from workbench.numerics.boxes import spread
 
 _FORM = "Write the cost as S(x) + (u - u_rest)' R (u - u_rest), with R constant and positive definite."
 

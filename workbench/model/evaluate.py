@@ -23,19 +23,29 @@ def _lambdify(symbols: Sequence[sp.Symbol], expressions: Sequence[sp.Basic], mod
     return sp.lambdify(list(plain.values()), renamed, modules, docstring_limit=0)
 
 
-def vectorised(symbols: Sequence[sp.Symbol], expressions: Sequence[sp.Basic]) -> Callable[[np.ndarray], np.ndarray]:
+class Vectorised:
     """A numpy function from points of shape (..., symbols) to values of shape (..., expressions)."""
-    function = _lambdify(symbols, expressions, [{"erf": np.vectorize(mpmath.fp.erf, otypes=[float])}, np])
 
-    def evaluate(points: np.ndarray) -> np.ndarray:
+    def __init__(self, symbols: Sequence[sp.Symbol], expressions: Sequence[sp.Basic]) -> None:
+        self._symbols = tuple(symbols)
+        self._expressions = tuple(expressions)
+        self._function = _lambdify(symbols, expressions, [{"erf": np.vectorize(mpmath.fp.erf, otypes=[float])}, np])
+
+    def __call__(self, points: np.ndarray) -> np.ndarray:
         points = np.asarray(points, float)
-        values = np.empty((*points.shape[:-1], len(expressions)))
+        values = np.empty((*points.shape[:-1], len(self._expressions)))
         with np.errstate(all="ignore"):
-            for k, column in enumerate(function(*np.moveaxis(points, -1, 0))):
+            for k, column in enumerate(self._function(*np.moveaxis(points, -1, 0))):
                 values[..., k] = column
         return values
 
-    return evaluate
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Vectorised, (self._symbols, self._expressions)
+
+
+def vectorised(symbols: Sequence[sp.Symbol], expressions: Sequence[sp.Basic]) -> Vectorised:
+    """Expressions as a numpy function, which can be pickled."""
+    return Vectorised(symbols, expressions)
 
 
 def spread(low: np.ndarray, high: np.ndarray, count: int) -> np.ndarray:

@@ -4,7 +4,7 @@ A float stands for its shortest decimal, so 0.1 becomes 1/10 and no later step r
 """
 
 import sys
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -81,6 +81,11 @@ def parts(expression: sp.Basic) -> list[sp.Basic]:
 
     visit(expression)
     return list(seen)
+
+
+def gradient(function: sp.Expr, states: Sequence[sp.Symbol]) -> sp.Matrix:
+    """The column of slopes, away from any jump."""
+    return sp.Matrix([function.diff(x).replace(sp.DiracDelta, lambda *_: sp.S.Zero) for x in states])
 
 
 def exact(value: Any, what: str) -> sp.Expr:

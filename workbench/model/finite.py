@@ -10,8 +10,9 @@ import numpy as np
 import sympy as sp
 
 from workbench.errors import InputError
-from workbench.model.evaluate import spread, vectorised
+from workbench.model.evaluate import vectorised
 from workbench.model.text import assignment, text
+from workbench.numerics.boxes import spread
 
 _SAMPLES = 1500
 

@@ -9,13 +9,15 @@ import sympy as sp
 from workbench.errors import InputError, positive
 from workbench.model import affine
 from workbench.model.equilibrium import complete, refine, typing_error
-from workbench.model.evaluate import Precise, spread, vectorised
+from workbench.model.evaluate import Precise, vectorised
 from workbench.model.expressions import clip, exact_number, parts, substitute, undefined
 from workbench.model.finite import check_finite
 from workbench.model.limits import MAX_INPUTS, MAX_STATES, WIDTHS, check_size
 from workbench.model.names import Names, interval, listing, name_of
 from workbench.model.text import assignment, text
+from workbench.model.time_base import time_base
 from workbench.model.unit import Unit
+from workbench.numerics.boxes import spread
 
 
 class Plant:
@@ -41,6 +43,7 @@ class Plant:
 
     source: "Plant | None" = None
     approximate = False
+    is_affine = True
 
     def __init__(
         self,
@@ -56,6 +59,7 @@ class Plant:
     ) -> None:
         self._declare(dynamics, inputs, parameters)
         self.dt = None if dt is None else positive(dt, "dt")
+        self.time = time_base(self.dt)
         self.parameter_ranges = self._read_ranges(parameter_ranges)
         self.domain = self._read_domain(domain)
         limits = self._table(input_limits, "input_limits", self.u)
@@ -167,7 +171,7 @@ class Plant:
 
     @property
     def _drift(self) -> list[sp.Expr]:
-        return [self.nominal(rate) - (x if self.dt else 0) for rate, x in zip(self.rates, self.x)]
+        return self.time.drift(self.x, [self.nominal(rate) for rate in self.rates])
 
     @property
     def _half_widths(self) -> np.ndarray:
@@ -180,6 +184,14 @@ class Plant:
         self._check_surrounded(rest, typed=symbols)
         self.x_rest, self.u_rest = rest[:n], rest[n:]
         self.residual = tuple(substitute(entry, dict(zip(symbols, rest))) for entry in drift)
+
+    @property
+    def declaration(self) -> tuple[Any, ...]:
+        """All that defines the plant, as a value that is equal for plants that were declared alike."""
+        symbols = (self.x, self.u, frozenset(self.parameters.items()))
+        ranges = (self.domain, self.input_limits, frozenset(self.parameter_ranges.items()))
+        source = self.source.declaration if self.source else None
+        return symbols, self.rates, self.time, ranges, self.x_rest, self.u_rest, source
 
     @property
     def is_linear(self) -> bool:

@@ -9,6 +9,7 @@ import sympy as sp
 
 from workbench.errors import InputError
 from workbench.model.cost import split_cost, without_tangent
+from workbench.model.input_cost import InputCost
 from workbench.model.limits import MAX_BASIS, check_size
 from workbench.model.modes import stuck_mode
 from workbench.model.plant import Plant
@@ -57,6 +58,7 @@ class Problem:
         split = split_cost(plant, plant.nominal(declared))
         self.state_cost, self.input_weight = split.state_cost, split.input_weight
         self.q, self.r = split.q, np.array(split.input_weight, float)
+        self.input_cost = InputCost(plant, split.input_weight)
         self._check_modes()
         self.initial_policy = None if initial_policy is None else self._read_policy(initial_policy)
         if exact_value is not None and plant.approximate:
@@ -66,9 +68,7 @@ class Problem:
     @property
     def cost(self) -> sp.Expr:
         """The whole running cost."""
-        effort = sp.Matrix(self.plant.u) - sp.Matrix(self.plant.u_rest)
-        pairs = np.ndindex(self.r.shape)
-        return self.state_cost + sp.Add(*(sp.Mul(self.input_weight[i, j], effort[i], effort[j]) for i, j in pairs))
+        return self.state_cost + self.input_cost.expression
 
     def on(self, plant: Plant) -> "Problem":
         """The same problem, unchecked, on a plant with the same symbols, equilibrium and linearisation."""

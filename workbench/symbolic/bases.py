@@ -11,11 +11,12 @@ import sympy as sp
 
 from workbench.errors import InputError
 from workbench.model import Problem
-from workbench.model.evaluate import spread, vectorised
+from workbench.model.evaluate import vectorised
 from workbench.model.expressions import substitute
 from workbench.model.limits import MAX_BASIS, check_size
 from workbench.model.text import text
-from workbench.symbolic.monomials import exponents
+from workbench.numerics.boxes import spread
+from workbench.numerics.monomials import monomials
 from workbench.symbolic.symmetry import sign_symmetries
 
 MAX_DEGREE = 24
@@ -64,7 +65,8 @@ class BasisFamily:
 
     def _powers(self, degree: int) -> np.ndarray:
         """The exponents of the monomials of degree 2 to `degree` that every symmetry leaves unchanged."""
-        powers = np.array([p for p in exponents(len(self._offsets), degree) if sum(p) >= 2])
+        table = monomials(len(self._offsets), degree)
+        powers = table.exponents[table.degrees >= 2]
         return powers[~(powers @ self.symmetries.T.astype(int) % 2).any(1)]
 
     def __getitem__(self, degree: int | None) -> Bases:
@@ -137,7 +139,7 @@ class BasisFamily:
             return [shape]
         used = np.array([shape.has(x) for x in plant.x])
         powers = np.zeros((math.comb(used.sum() + order, order), len(used)), int)
-        powers[:, used] = exponents(used.sum(), order)
+        powers[:, used] = monomials(int(used.sum()), order).exponents
         evaluate, points = vectorised(plant.x, [plant.nominal(shape)]), self._samples(20)
         for flips in self.symmetries:
             mirrored = np.where(flips, 2 * plant.unit.x_rest - points, points)

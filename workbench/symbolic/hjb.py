@@ -15,11 +15,12 @@ import sympy as sp
 
 from workbench.errors import InputError, positive
 from workbench.model import Problem
-from workbench.model.evaluate import Precise, spread, vectorised
+from workbench.model.evaluate import Precise, vectorised
 from workbench.model.expressions import substitute
 from workbench.model.limits import check_size
 from workbench.model.modes import unstable_pole
 from workbench.model.text import assignment
+from workbench.numerics.boxes import spread
 from workbench.symbolic.identity import is_zero
 
 MAX_COUPLED_LIMITS = 3

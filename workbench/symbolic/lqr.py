@@ -4,13 +4,12 @@ from dataclasses import dataclass
 from functools import lru_cache
 
 import numpy as np
-import scipy.linalg
 import sympy as sp
 
-from workbench.errors import InputError
 from workbench.model import Plant, Problem
 from workbench.model.evaluate import Precise
 from workbench.model.expressions import decimal
+from workbench.model.riccati import solve_riccati
 from workbench.model.unit import Linearisation
 
 
@@ -27,19 +26,10 @@ class Regulator:
 @lru_cache(maxsize=8)
 def lqr(problem: Problem, linear: Linearisation | None = None) -> Regulator:
     """Solve the algebraic Riccati equation, for the plant's own linearisation by default. The policy is clipped."""
-    plant, unit, r = problem.plant, problem.plant.unit, problem.r
+    plant = problem.plant
+    unit = plant.unit
     linear = linear or unit.linearisation
-    a, b = linear.a, linear.b
-    size = np.sqrt(r.diagonal())  # inputs in units of their own cost, which the solver needs to stay accurate
-    solve = scipy.linalg.solve_discrete_are if plant.dt else scipy.linalg.solve_continuous_are
-    try:
-        p = solve(a, b / size, problem.q, r / np.outer(size, size))
-    except (np.linalg.LinAlgError, ValueError):
-        raise InputError(
-            "The Riccati equation of the linearisation has no stabilising solution in double precision: an input "
-            "barely reaches, or the cost barely sees, a mode that does not decay. Check the units and the weights."
-        ) from None
-    k = np.linalg.solve(r + b.T @ p @ b, b.T @ p @ a) if plant.dt else np.linalg.solve(r, b.T @ p)
+    p, k = solve_riccati(plant.time, linear.a, linear.b, problem.q, problem.input_cost.r, problem.input_cost.n)
     offsets, doubled = [x - rest for x, rest in zip(plant.x, plant.x_rest)], 2 - np.eye(len(p))
     terms = p * doubled / np.outer(unit.scale, unit.scale)
     value = sp.Add(*(sp.Mul(decimal(terms[i, j]), offsets[i], offsets[j]) for i, j in zip(*np.triu_indices(len(p)))))

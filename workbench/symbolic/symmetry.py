@@ -8,7 +8,8 @@ import itertools
 import numpy as np
 
 from workbench.model import Problem
-from workbench.model.evaluate import spread, vectorised
+from workbench.model.evaluate import vectorised
+from workbench.numerics.boxes import spread
 from workbench.symbolic.lqr import local_gain
 
 _MOST_GROUPS = 10  # beyond this, only single groups and all of them together are tried

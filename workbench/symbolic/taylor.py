@@ -9,7 +9,7 @@ import scipy.sparse
 import sympy as sp
 
 from workbench.model.expressions import decimal, substitute
-from workbench.symbolic.monomials import factor_lists
+from workbench.numerics.monomials import monomials
 
 
 class NotSmooth(Exception):
@@ -22,7 +22,7 @@ class Taylor:
     def __init__(self, symbols: Sequence[sp.Symbol], degree: int) -> None:
         self.symbols, self.degree = symbols, degree
         axes = range(len(symbols))
-        self.terms = factor_lists(len(symbols), degree)
+        self.terms = monomials(len(symbols), degree).factors
         self.index = {term: k for k, term in enumerate(self.terms)}
         self.degrees, self.size = np.array([len(term) for term in self.terms]), len(self.terms)
         room = np.searchsorted(self.degrees, degree - self.degrees, side="right")

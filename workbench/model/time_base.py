@@ -1,0 +1,148 @@
+"""Continuous and discrete time: the few formulas in which they differ, and the one test of stability."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import scipy
+import sympy as sp
+
+from workbench.model.expressions import gradient, substitute
+
+# A mode must decay by this share of the matrix's size. It is thousands of times the rounding of a well-conditioned
+# eigenvalue, and still admits time constants that are eleven decades apart.
+STABILITY_MARGIN = 1e-12
+# A run is given this many of its slowest time constants, because far from rest it is slower than its linearisation.
+_TIME_CONSTANTS = 100
+_TINY = np.finfo(float).tiny
+
+
+class TimeBase(ABC):
+    """`a` and `b` are those of x' = a x + b u, or of x+ = a x + b u. Feedback is u = -k x."""
+
+    dt: float | None
+
+    @abstractmethod
+    def growth(self, poles: np.ndarray) -> np.ndarray:
+        """Each mode's exponential rate of growth per second, negative when it decays."""
+
+    @abstractmethod
+    def drift(self, states: Sequence[sp.Expr], rates: Sequence[sp.Expr]) -> list[sp.Expr]:
+        """What is zero at an equilibrium: x', or x+ - x."""
+
+    @abstractmethod
+    def change(self, function: sp.Expr, states: Sequence[sp.Symbol], rates: Sequence[sp.Expr]) -> list[sp.Expr]:
+        """Terms whose sum is grad V . x', or V(x+) - V(x)."""
+
+    @abstractmethod
+    def form_change(self, a: np.ndarray, p: np.ndarray) -> np.ndarray:
+        """The matrix of the change of x' p x: a' p + p a, or a' p a - p."""
+
+    @abstractmethod
+    def lyapunov(self, a: np.ndarray, weight: np.ndarray) -> np.ndarray:
+        """The p with form_change(a, p) = -weight. If `a` is stable, x' p x is the total of x' weight x from x."""
+
+    @abstractmethod
+    def input_terms(self, a: np.ndarray, b: np.ndarray, p: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """(h, m) such that an input adds u' h u + 2 u' m x to the change of x' p x."""
+
+    @abstractmethod
+    def riccati(self, a: np.ndarray, b: np.ndarray, q: np.ndarray, r: np.ndarray, n: np.ndarray) -> np.ndarray:
+        """scipy's answer for the cost x' q x + 2 x' n u + u' r u, unchecked. Use `riccati.solve_riccati`."""
+
+    def gain(self, a: np.ndarray, b: np.ndarray, p: np.ndarray, r: np.ndarray, n: np.ndarray | float = 0) -> np.ndarray:
+        """The k that minimises 2 x' n u + u' r u plus the change of x' p x."""
+        curvature, coupling = self.input_terms(a, b, p)
+        return np.asarray(np.linalg.solve(r + curvature, coupling + np.transpose(n)))
+
+    def margin(self, a: np.ndarray) -> float:
+        """The rate of growth or decay, per second, that rounding alone could give a mode of `a`."""
+        # The spectral radius of |a| is its least norm over all choices of units, so units do not move the margin.
+        size = abs(np.linalg.eigvals(abs(a))).max()
+        return float(STABILITY_MARGIN * size / (self.dt or 1))
+
+    def decays(self, poles: np.ndarray, a: np.ndarray) -> np.ndarray:
+        """Which of these eigenvalues of `a` decay by more than the margin."""
+        return np.asarray(self.growth(poles) < -self.margin(a))
+
+    def is_stable(self, a: np.ndarray) -> bool:
+        """Whether every mode decays. A matrix that is not finite is not stable."""
+        return bool(np.isfinite(a).all() and self.decays(np.linalg.eigvals(a), a).all())
+
+    def is_unstable(self, a: np.ndarray) -> bool:
+        """Whether some mode grows by more than the margin. An undamped matrix is neither stable nor unstable."""
+        return bool(np.isfinite(a).all() and self.growth(np.linalg.eigvals(a)).max() > self.margin(a))
+
+    def unstable_pole(self, a: np.ndarray) -> complex | None:
+        """The fastest-growing eigenvalue, or None if every mode decays."""
+        poles = np.linalg.eigvals(a)
+        return None if self.decays(poles, a).all() else complex(poles[self.growth(poles).argmax()])
+
+    def horizon(self, poles: np.ndarray, rate: float) -> float:
+        """Seconds enough to come to rest: many times the slowest decaying mode's time constant, or 1 / `rate`."""
+        decay = -self.growth(poles)
+        slowest = decay[decay > STABILITY_MARGIN * rate].min(initial=rate)
+        return float(_TIME_CONSTANTS / slowest)
+
+
+@dataclass(frozen=True)
+class Continuous(TimeBase):
+    """The rates are derivatives."""
+
+    dt: None = None
+
+    def growth(self, poles: np.ndarray) -> np.ndarray:
+        return np.asarray(np.real(poles))
+
+    def drift(self, states: Sequence[sp.Expr], rates: Sequence[sp.Expr]) -> list[sp.Expr]:
+        return list(rates)
+
+    def change(self, function: sp.Expr, states: Sequence[sp.Symbol], rates: Sequence[sp.Expr]) -> list[sp.Expr]:
+        return [slope * rate for slope, rate in zip(gradient(function, states), rates)]
+
+    def form_change(self, a: np.ndarray, p: np.ndarray) -> np.ndarray:
+        return np.asarray(a.T @ p + p @ a)
+
+    def lyapunov(self, a: np.ndarray, weight: np.ndarray) -> np.ndarray:
+        return np.asarray(scipy.linalg.solve_continuous_lyapunov(a.T, -weight))
+
+    def input_terms(self, a: np.ndarray, b: np.ndarray, p: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        inputs = b.shape[1]
+        return np.zeros((inputs, inputs)), b.T @ p
+
+    def riccati(self, a: np.ndarray, b: np.ndarray, q: np.ndarray, r: np.ndarray, n: np.ndarray) -> np.ndarray:
+        return np.asarray(scipy.linalg.solve_continuous_are(a, b, q, r, s=n))
+
+
+@dataclass(frozen=True)
+class Discrete(TimeBase):
+    """The rates are the next state, `dt` seconds later."""
+
+    dt: float
+
+    def growth(self, poles: np.ndarray) -> np.ndarray:
+        return np.asarray(np.log(np.maximum(abs(poles), _TINY)) / self.dt)
+
+    def drift(self, states: Sequence[sp.Expr], rates: Sequence[sp.Expr]) -> list[sp.Expr]:
+        return [following - state for state, following in zip(states, rates)]
+
+    def change(self, function: sp.Expr, states: Sequence[sp.Symbol], rates: Sequence[sp.Expr]) -> list[sp.Expr]:
+        return [substitute(function, dict(zip(states, rates))), -function]
+
+    def form_change(self, a: np.ndarray, p: np.ndarray) -> np.ndarray:
+        return np.asarray(a.T @ p @ a - p)
+
+    def lyapunov(self, a: np.ndarray, weight: np.ndarray) -> np.ndarray:
+        return np.asarray(scipy.linalg.solve_discrete_lyapunov(a.T, weight))
+
+    def input_terms(self, a: np.ndarray, b: np.ndarray, p: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        return b.T @ p @ b, b.T @ p @ a
+
+    def riccati(self, a: np.ndarray, b: np.ndarray, q: np.ndarray, r: np.ndarray, n: np.ndarray) -> np.ndarray:
+        return np.asarray(scipy.linalg.solve_discrete_are(a, b, q, r, s=n))
+
+
+def time_base(dt: float | None) -> TimeBase:
+    """Discrete time with this step, or continuous time if there is none."""
+    return Continuous() if dt is None else Discrete(dt)
