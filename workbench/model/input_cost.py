@@ -17,7 +17,7 @@ import sympy as sp
 
 from workbench.errors import InputError
 from workbench.model.evaluate import Vectorised
-from workbench.model.expressions import clip
+from workbench.model.expressions import clip, gradient
 from workbench.model.limits import check_size
 from workbench.model.plant import Plant
 
@@ -60,6 +60,11 @@ class InputCost:
                 f"{who} needs a cost of the form S(x) + (u - u_rest)' R (u - u_rest), quadratic in the inputs with R "
                 f"constant and no state-input cross term. {remedy}".strip()
             )
+
+    @cached_property
+    def gradient(self) -> tuple[sp.Expr, ...]:
+        """dW/du, as inner expressions of x and u."""
+        return tuple(gradient(self.expression, self._u))
 
     def __call__(self, z: np.ndarray, v: np.ndarray) -> np.ndarray:
         """W at unit states of shape (..., states) and inputs of shape (..., inputs)."""

@@ -8,6 +8,8 @@ import numpy as np
 import sympy as sp
 
 from workbench.model.evaluate import Precise
+from workbench.model.firmware import Firmware
+from workbench.model.hardware import CheckedHardware
 from workbench.model.plant import Plant
 from workbench.model.time_base import TimeBase
 
@@ -20,12 +22,16 @@ class ClosedLoop:
         plant: what is controlled, with its domain, limits and parameter ranges.
         policy: for each input, what its actuator applies, as an exact inner expression of the states. It is clipped to
             the input limits here, if it was not already.
+        hardware: the clock, delay, sensors, disturbances and set points, if the controller is deployed.
+        firmware: the deployed controller with its memory, which is built around `policy`.
 
     The matrices are in unit coordinates, for the declared parameter values, under the state feedback alone.
     """
 
     plant: Plant
     policy: tuple[sp.Expr, ...] = ()
+    hardware: CheckedHardware | None = None
+    firmware: Firmware | None = None
 
     def __post_init__(self) -> None:
         if len(self.policy) != len(self.plant.u):
@@ -77,7 +83,7 @@ class ClosedLoop:
 
     @property
     def _identity(self) -> tuple[Any, ...]:
-        return self.plant.declaration, self.policy
+        return self.plant.declaration, self.policy, self.hardware, self.firmware
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, ClosedLoop) and self._identity == other._identity
