@@ -11,7 +11,7 @@ from workbench.experiment.laws import policy_law, state_law
 from workbench.learn import Function, Update
 from workbench.learn.functions import Features
 from workbench.model import Problem
-from workbench.model.evaluate import spread
+from workbench.numerics.boxes import spread
 from workbench.studies.study import Claim, Status
 from workbench.symbolic.hjb import SolutionCheck, check_solution, minimiser
 

@@ -14,9 +14,9 @@ import sympy as sp
 from workbench.codegen import Law
 from workbench.experiment.laws import state_law
 from workbench.model import Problem
-from workbench.model.evaluate import spread
 from workbench.model.expressions import clip, decimal
 from workbench.model.text import text
+from workbench.numerics.boxes import spread
 from workbench.symbolic.bases import Bases
 
 _SWEPT_INPUTS = 4  # the expression doubles in length with each input that is swept

@@ -4,10 +4,10 @@ from dataclasses import replace
 
 import numpy as np
 
-from workbench.experiment.laws import first_crossing
 from workbench.learn.functions import Function
 from workbench.learn.learner import Learner, Trial, Update
 from workbench.learn.regression import solve
+from workbench.numerics.rays import level_crossing
 
 
 class IAPI(Learner):
@@ -33,5 +33,5 @@ class IAPI(Learner):
         update = trial.improved(fit, points)
         level = float(update.value(rays * edge[:, None]).min())
         if level > 0:
-            edge = trial.memory["edge"] = first_crossing(update.value.law, rays, edge, level)
+            edge = trial.memory["edge"] = edge * level_crossing(update.value.law, rays * edge[:, None], level)
         return replace(update, notes={"region level": level, "region share": float((edge ** rays.shape[1]).mean())})

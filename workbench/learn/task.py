@@ -16,10 +16,10 @@ from workbench.experiment import Rig
 from workbench.experiment.laws import policy_law, state_law
 from workbench.learn.functions import Features, Function
 from workbench.model import Problem
-from workbench.model.evaluate import spread
 from workbench.model.expressions import decimal, substitute
 from workbench.model.modes import settling_time
 from workbench.model.unit import reach
+from workbench.numerics.boxes import spread
 from workbench.symbolic.bases import BasisFamily
 from workbench.symbolic.lqr import closed_loop_matrix, lqr, starting_policy
 

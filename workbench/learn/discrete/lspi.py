@@ -24,7 +24,7 @@ from workbench.learn.off_policy import lengthen_horizon
 from workbench.learn.regression import solve
 from workbench.learn.task import Task
 from workbench.learn.windows import Windows
-from workbench.symbolic.monomials import exponents
+from workbench.numerics.monomials import monomials
 
 _PUSH = 0.2  # small, because Q is quadratic in the input only nearby
 
@@ -61,7 +61,7 @@ def curvature_powers(task: Task, features: Features) -> np.ndarray:
     states, order = len(task.low), min((features.bases.degree or 4) - 2, 4)
     while order and math.comb(len(task.r) + 1, 2) * math.comb(states + order, order) > 2 * features.size:
         order -= 1
-    return np.array(list(exponents(states, order)))
+    return monomials(states, order).exponents
 
 
 def _monomials(states: np.ndarray, powers: np.ndarray) -> np.ndarray:
