@@ -11,6 +11,7 @@ from workbench.certify import Region
 from workbench.codegen import Law
 from workbench.experiment.laws import state_law
 from workbench.experiment.motion import motion_law
+from workbench.numerics.rays import piece_crossing
 from workbench.report.page import number
 from workbench.studies.study import Claim
 from workbench.symbolic.lqr import local_gain
@@ -82,9 +83,8 @@ def edge_points(loop: ClosedLoop, size: Law, level: float, count: int) -> np.nda
     stiffness = abs(sizes) + 1e-9 * abs(sizes).max() + 1e-300
     rays = np.random.default_rng(0).normal(size=(count // 2, n)) / np.sqrt(stiffness)
     rays = np.vstack([rays, -rays]) @ axes.T
-    points = np.geomspace(1e-6, 1, 600)[:, None] * (rays / unit.reach(rays)[:, None])[:, None]
-    inside = np.logical_and.accumulate(size(points)[..., 0] <= level, axis=1)
-    return np.asarray(points[np.arange(count), np.maximum(inside.sum(1) - 1, 0)])
+    ends = rays / unit.reach(rays)[:, None]
+    return np.asarray(ends * piece_crossing(size, ends, level)[:, None])
 
 
 class _Hold:
