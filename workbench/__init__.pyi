@@ -33,6 +33,7 @@ from .learn import ValueIteration as ValueIteration
 from .model import Plant as Plant
 from .model import Problem as Problem
 from .model import t as t
+from .model.hardware import Hardware as Hardware
 from .model.linear import linear_plant as linear_plant
 from .model.linear import quadratic_cost as quadratic_cost
 from .model.requirements import Requirements as Requirements

@@ -7,6 +7,7 @@ from time import perf_counter
 from threadpoolctl import threadpool_limits
 
 from workbench import progress
+from workbench.interrupt import interruptible
 
 
 class Stages:
@@ -19,6 +20,6 @@ class Stages:
     def __call__(self, activity: str) -> Iterator[None]:
         progress.report(activity)
         began = perf_counter()
-        with threadpool_limits(1, "blas"):
+        with threadpool_limits(1, "blas"), interruptible():
             yield
         self.seconds[activity] = self.seconds.get(activity, 0) + perf_counter() - began

@@ -1,6 +1,5 @@
 """Look for a run that refutes a claim, and replay it at a far tighter tolerance before believing it."""
 
-import itertools
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
@@ -13,10 +12,10 @@ from workbench.codegen import Status
 from workbench.experiment import Rig
 from workbench.experiment.optimise import best_trajectories
 from workbench.model import Problem
-from workbench.model.evaluate import spread
 from workbench.model.modes import growth
 from workbench.model.requirements import Box
 from workbench.model.text import assignment
+from workbench.numerics.boxes import corners, spread
 from workbench.symbolic.lqr import closed_loop_matrix, local_gain, lqr
 
 _MOST_CORNERS = 256
@@ -45,14 +44,13 @@ class Witness:
 def box_points(loop: ClosedLoop, box: Box, count: int) -> np.ndarray:
     """Corners of a box, then other points of it, in unit coordinates."""
     low, high = loop.plant.unit.points(np.array(box, float).T)
-    corners = list(itertools.islice(itertools.product(*(np.unique(ends) for ends in zip(low, high))), _MOST_CORNERS))
-    return np.vstack([corners, spread(low, high, count)])
+    return np.vstack([corners(low, high, _MOST_CORNERS), spread(low, high, count)])
 
 
 def _plants(loop: ClosedLoop) -> Iterator[tuple[dict[sp.Symbol, sp.Expr], ClosedLoop]]:
     yield {}, loop
     ranges = loop.plant.parameter_ranges
-    for ends in itertools.islice(itertools.product(*ranges.values()), _PARAMETER_CORNERS if ranges else 0):
+    for ends in corners(*zip(*ranges.values()), _PARAMETER_CORNERS) if ranges else ():
         values = dict(zip(ranges, ends))
         yield values, replace(loop, rig=Rig(loop.plant, values))
 

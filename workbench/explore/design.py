@@ -4,8 +4,6 @@ The aim is the regressor's smallest singular value. The signal with the largest 
 noise, so the climb also keeps the predicted gain error below that of every usual signal.
 """
 
-import warnings
-from contextlib import suppress
 from dataclasses import dataclass
 
 import numpy as np
@@ -16,6 +14,7 @@ from workbench.explore.bench import Bench, Path
 from workbench.explore.limits import Limits
 from workbench.explore.noise import GainError, GainModel, Triangles
 from workbench.explore.regressor import Regressor, Spectrum
+from workbench.numerics.convex import solve_convex
 
 DRAWS = 4
 _MOST_STEPS = 3000  # a longer signal repeats a block
@@ -205,6 +204,5 @@ def _best_shares(tables: np.ndarray) -> np.ndarray:
     shares, floor = cp.Variable(len(tables), nonneg=True), cp.Variable()
     total = cp.reshape(shares @ information, (len(values), len(values)), order="C")
     constraints = [cp.sum(shares) == 1, total >> floor * np.diag((values[0] / values) ** 2)]
-    with warnings.catch_warnings(action="ignore"), suppress(cp.SolverError):  # the climb mends a rough answer
-        cp.Problem(cp.Maximize(floor), constraints).solve(solver=cp.CLARABEL, max_threads=1)
+    solve_convex(cp.Problem(cp.Maximize(floor), constraints))  # the climb mends a rough answer
     return np.ones(len(tables)) if shares.value is None else np.maximum(shares.value, 0)

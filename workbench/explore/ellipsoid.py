@@ -10,14 +10,14 @@ For a fixed alpha each is a linear matrix inequality in Y and a^2. The domain, t
 each corner of the parameter ranges add more of them.
 """
 
-import warnings
 from typing import Any
 
 import numpy as np
 import scipy.linalg
 
 from workbench.explore.loop import ProbedLoop
-from workbench.model.evaluate import spread
+from workbench.numerics.boxes import spread
+from workbench.numerics.convex import solve_convex
 
 _LMI_STATES = 80  # states times cases, past which only the hardest cases are imposed
 
@@ -99,12 +99,7 @@ class Ellipsoids:
             share = size / self._rooms[limited]  # (1 - a / room)^2 is convex in a^2, so its tangent is a safe bound
             left = 1 - share + (share**2 - share) * square
             constraints.append(extents(loop.gain[limited] / self._rooms[limited, None]) <= left)
-        try:
-            with warnings.catch_warnings(action="ignore"):  # an inaccurate answer is still a candidate for the prover
-                cp.Problem(cp.Maximize(square), constraints).solve(solver=cp.CLARABEL, max_threads=1)
-        except cp.SolverError:
-            return frame, 0.0
-        if y.value is None:
+        if not solve_convex(cp.Problem(cp.Maximize(square), constraints)) or y.value is None:
             return frame, 0.0
         return frame @ y.value @ frame.T, size * float(np.sqrt(max(square.value, 0)))
 

@@ -1,6 +1,5 @@
 """A plant under the running policy, as numbers: z', or the next z, is F(z) + G(z) e while no input is at its limit."""
 
-import itertools
 from collections.abc import Sequence
 from functools import cached_property
 
@@ -12,6 +11,7 @@ from workbench.model import Plant
 from workbench.model.expressions import substitute
 from workbench.model.modes import growth
 from workbench.model.unit import Linearisation
+from workbench.numerics.boxes import corners
 
 _MOST_CORNERS = 32
 
@@ -30,10 +30,9 @@ class ProbedLoop:
         self._gains = [substitute(unit.to_unit(entry), fixed) / sp.Rational(s) for row, s in rows for entry in row]
         self._rates = unit.closed_loop(policy, ranged=True)
         self._law = Law.of([*unit.z, *ranges], [*self._rates, *self._gains, *unit.policy(policy)])
-        corners = np.array(list(itertools.product(*ranges.values())) if ranges else np.zeros((0, 0)), float)
-        if len(corners) > _MOST_CORNERS:
-            corners = np.random.default_rng(0).permutation(corners)[:_MOST_CORNERS]
-        self.cases = np.vstack([np.array([[plant.parameters[p] for p in ranges]], float), corners])
+        ends = np.array(list(ranges.values()), float).reshape(-1, 2).T
+        declared = np.array([[plant.parameters[p] for p in ranges]], float)
+        self.cases = np.vstack([declared, corners(*ends, _MOST_CORNERS)]) if ranges else declared
 
     def __call__(self, z: np.ndarray, cases: np.ndarray) -> list[np.ndarray]:
         """F, G and the policy's input, at points and cases that broadcast against each other."""

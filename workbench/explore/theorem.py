@@ -13,7 +13,8 @@ from workbench.codegen import Law
 from workbench.experiment.laws import policy_law, state_law
 from workbench.explore.loop import ProbedLoop
 from workbench.model import Problem
-from workbench.model.evaluate import spread
+from workbench.numerics.boxes import spread
+from workbench.numerics.rays import level_crossing
 from workbench.symbolic.hjb import check_solution, is_quadratic, minimiser
 from workbench.symbolic.lqr import lqr
 
@@ -74,8 +75,8 @@ def _exactly(problem: Problem, p: np.ndarray, gain: np.ndarray) -> tuple[float, 
 def _sampled(problem: Problem, value: Law, cost: Law) -> tuple[float, np.ndarray]:
     unit, count = problem.plant.unit, len(problem.plant.x)
     rays = np.vstack([np.eye(count), -np.eye(count), np.random.default_rng(0).normal(size=(_RAYS, count))])
-    points = np.linspace(0, 1, 101)[:, None, None] * (rays / unit.reach(rays)[:, None])
-    values, distances = value(points)[..., 0], np.linalg.norm(points * unit.scale, axis=-1)
-    inside = np.logical_and.accumulate(values <= values[-1].min())
-    last = inside.sum(0) - 1, np.arange(len(rays))
-    return float(cost(points[distances >= distances[last].min()]).min()), points[last]
+    ends = rays / unit.reach(rays)[:, None]
+    edge = ends * level_crossing(value, ends, value(ends).min())[:, None]
+    points = np.linspace(0, 1, 101)[:, None, None] * ends
+    beyond = np.linalg.norm(points * unit.scale, axis=-1) >= np.linalg.norm(edge * unit.scale, axis=-1).min()
+    return float(cost(np.vstack([points[beyond], edge])).min()), edge

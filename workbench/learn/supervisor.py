@@ -22,7 +22,7 @@ from workbench.learn.regression import LearningError
 from workbench.learn.task import Task
 from workbench.learn.windows import Windows
 from workbench.model import Plant
-from workbench.model.evaluate import spread
+from workbench.numerics.boxes import spread
 
 Certifier = Callable[[Function, SafeSet | None], SafeSet]
 

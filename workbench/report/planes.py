@@ -7,9 +7,9 @@ from dataclasses import dataclass
 import numpy as np
 from matplotlib.axes import Axes
 
-from workbench.certify.extent import piece_reach
 from workbench.codegen import Law
 from workbench.model import Plant
+from workbench.numerics.rays import piece_crossing
 from workbench.report.charts import chart, heat_map
 from workbench.report.page import Block
 
@@ -58,7 +58,7 @@ class Plane:
             directions = np.column_stack([np.cos(angles), np.sin(angles)]) @ stretch.T
         rays = self.embed(directions)
         rays /= self.plant.unit.reach(rays)[:, None]
-        return np.asarray(rays * piece_reach(function, rays, level)[:, None])
+        return np.asarray(rays * piece_crossing(function, rays, level)[:, None])
 
     @contextmanager
     def chart(self, blocks: list[Block], caption: str, height: str) -> Iterator[Axes]:

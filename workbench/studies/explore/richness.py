@@ -14,8 +14,8 @@ from workbench.learn.equations import Equations
 from workbench.learn.probing import signal_condition
 from workbench.learn.recorders import Continuing, Stretch
 from workbench.learn.regression import MAX_CONDITION, undetermined
-from workbench.model.evaluate import spread
 from workbench.model.names import listing
+from workbench.numerics.boxes import spread
 from workbench.report.page import number, percentage
 from workbench.studies.explore.plan import Plan
 from workbench.studies.study import Claim
