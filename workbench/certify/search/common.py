@@ -1,10 +1,9 @@
 """One quadratic that falls along the linearisation at every corner of the parameter ranges. It is only a candidate."""
 
-import warnings
-
 import numpy as np
 
 from workbench.certify.search.samples import SampledLoop
+from workbench.numerics.convex import solve_convex
 
 
 def common_form(loop: SampledLoop) -> np.ndarray | None:
@@ -29,11 +28,7 @@ def _largest_ellipsoid(loop: SampledLoop, whiten: np.ndarray, rate: float) -> np
     for a in np.linalg.solve(whiten, loop.jacobians @ whiten):
         change = a @ shape @ a.T - shape if loop.discrete else a @ shape + shape @ a.T
         limits.append(change / rate + shape << 0)
-    try:
-        with warnings.catch_warnings(action="ignore"):  # the caller tests the answer
-            cp.Problem(cp.Maximize(cp.log_det(shape)), limits).solve(cp.CLARABEL, max_iter=50)
-    except cp.SolverError:
-        return None
+    solve_convex(cp.Problem(cp.Maximize(cp.log_det(shape)), limits), max_iter=50)
     if shape.value is None:
         return None
     sizes, axes = np.linalg.eigh(whiten @ shape.value @ whiten.T)

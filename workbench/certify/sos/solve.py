@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-import warnings
-
 import numpy as np
 import scipy.sparse
 
 from workbench.certify.budget import Budget
 from workbench.certify.sos.polynomials import Polynomial
 from workbench.certify.sos.program import Block, Program
+from workbench.numerics.convex import solve_convex
 
 # An interior-point step costs the sixth power of a block's size, and a first-order step the third.
 _LARGEST_INTERIOR_POINT_BLOCK = 30
@@ -101,14 +100,11 @@ def _widest_margin(
     budget.spend(_setup_cost(program))
     seconds, steps = max(budget.clock_left, 1e-3), max(int(budget.left / _step_cost(program)), 1)
     if _is_small(program):
-        options = {"solver": cp.CLARABEL, "time_limit": seconds, "max_iter": min(steps, 60), "max_threads": 1}
+        options = {"solver": cp.CLARABEL, "time_limit": seconds, "max_iter": min(steps, 60)}
     else:
         options = {"solver": cp.SCS, "max_iters": min(steps, 1500), "eps": 1e-6}
         options |= {"time_limit_secs": seconds} if np.isfinite(seconds) else {}
-    try:
-        with warnings.catch_warnings(action="ignore"):  # an inaccurate answer may still pass the exact check
-            problem.solve(**options)
-    except cp.SolverError:
+    if not solve_convex(problem, **options):
         budget.spend(least_cost(program))
         return None
     budget.spend(problem.solver_stats.num_iters * _step_cost(program))
