@@ -3,36 +3,41 @@
 import io
 import signal
 import sys
+import traceback
 import warnings
 
-INTERRUPTED = 130
+from workbench.errors import ExitStatus
+from workbench.interrupt import interruptible
+
+_FRAMES_SHOWN = 6  # of a crash: enough to find the fault, and short enough to paste
 
 
 def main() -> None:
-    """Run the command line. Ctrl-C ends it quietly, even inside a library that turns that into an error of its own."""
-    presses: list[object] = []
-
-    def interrupt(*press: object) -> None:
-        presses.append(press)
-        raise KeyboardInterrupt
-
-    if signal.getsignal(signal.SIGINT) is signal.default_int_handler:
-        signal.signal(signal.SIGINT, interrupt)
+    """Run the command line. Python ends a crash with status 1, which here is a verdict, so no error may reach it."""
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
     if not sys.warnoptions:  # studies check for what is not finite, and say so themselves
         warnings.filterwarnings("ignore", category=RuntimeWarning, module="workbench|numpy|scipy")
+    status: int = ExitStatus.CRASHED
     try:
-        from workbench.cli import run
+        with interruptible():
+            from workbench.cli import run
 
-        status = run(sys.argv[1:])
-    except BaseException:
-        if not presses:
-            raise
-        print("Interrupted.", file=sys.stderr)
-        status = INTERRUPTED
-    signal.signal(signal.SIGINT, signal.SIG_IGN)
-    sys.exit(status)
+            status = run(sys.argv[1:])
+    except KeyboardInterrupt:
+        if status != ExitStatus.INTERRUPTED:
+            print("Interrupted.", file=sys.stderr)
+        status = ExitStatus.INTERRUPTED
+    except BaseException as error:  # a panic in a compiled library is not an Exception
+        frames = "".join(traceback.format_tb(error.__traceback__, -_FRAMES_SHOWN))
+        print(
+            f"{frames}{type(error).__name__}: {error}\n"
+            "workbench crashed, so there is no verdict. Please report this, with the model file and the lines above.",
+            file=sys.stderr,
+        )
+    finally:
+        signal.signal(signal.SIGINT, signal.SIG_IGN)
+        sys.exit(status)
 
 
 if __name__ == "__main__":

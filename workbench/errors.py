@@ -1,11 +1,22 @@
-"""The error for input that cannot be used, and the check of plain numeric settings."""
+"""The error for input that cannot be used, the checks of plain numeric settings, and how a command ends."""
 
 import math
+from enum import IntEnum
 from typing import Any
 
 
 class InputError(ValueError):
     """Input that cannot be used. The message names the cause and the remedy."""
+
+
+class ExitStatus(IntEnum):
+    """Only a verdict gives 0 or 1."""
+
+    VERIFIED = 0
+    NOT_VERIFIED = 1
+    UNUSABLE_INPUT = 2
+    CRASHED = 3
+    INTERRUPTED = 130
 
 
 def positive(value: Any, what: str) -> float:

@@ -7,7 +7,6 @@ from pathlib import Path
 import pytest
 from examples import ROOT
 
-from workbench import files
 from workbench.cli import run
 from workbench.report.page import Page
 
@@ -116,7 +115,7 @@ def test_the_degree_replaces_that_of_the_files_learner_and_keeps_its_other_setti
 def test_the_exit_status_follows_the_verdict():
     Path("model.py").write_text(SCALAR + "policy = {u: -x / 2}\n")
     assert run(["certify", "model.py"]) == 1
-    record = json.loads(Path("reports/model/result.json").read_text())
+    record = json.loads(Path("reports/model/certify/result.json").read_text())
     assert record["verdict"] == "refuted" and record["region"] is None and record["witnesses"]
 
 
@@ -148,16 +147,31 @@ def test_an_interrupted_run_leaves_the_previous_report_whole(monkeypatch):
         assert written() == before
 
 
-def test_an_interrupt_between_two_moves_never_mixes_runs(monkeypatch):
-    files.write_together(Path("out"), {"a": "old", "b": "old", "c": "old"})
-    replace, moved = Path.replace, []
+@pytest.mark.parametrize(
+    ("command", "name"),
+    [
+        ("verify", "controller.c"),
+        ("certify", "controller.h"),
+        ("explore", "signal.csv"),
+        ("sweep", "runs.csv"),
+        ("compare", "result.json"),
+        ("track", "report.html"),
+    ],
+)
+def test_a_file_of_the_users_is_refused_before_the_model_is_run(command, name, capsys):
+    Path("model.py").write_text("open('started', 'w').close()")
+    Path(name).write_text("my own work")
+    before = written()
+    assert run([command, "model.py", "--out", "."]) == 2
+    assert name in capsys.readouterr().err and written() == before
 
-    def interrupted_once(source, target):
-        moved.append(replace(source, target))
-        if len(moved) == 1:
-            raise KeyboardInterrupt
 
-    monkeypatch.setattr(Path, "replace", interrupted_once)
-    with pytest.raises(KeyboardInterrupt):
-        files.write_together(Path("out"), {"a": "new", "b": "new", "c": None})
-    assert written() == {"out/a": b"new", "out/b": b"new"}
+def test_commands_and_models_of_one_name_keep_each_others_files(capsys):
+    for place in ("a", "b"):
+        Path(place).mkdir()
+        Path(place, "model.py").write_text(SCALAR + "policy = {u: -2 * x}\n")
+    for command, model in [("certify", "a"), ("certify", "b"), ("verify", "b"), ("certify", "b/../a")]:
+        assert run([command, f"{model}/model.py"]) == 0
+    reports = {path.parent.as_posix() for path in Path().rglob("report.html")}
+    assert reports == {"reports/model/certify", "reports/model-2/certify", "reports/model-2"}
+    assert "reports/model-2" in capsys.readouterr().err

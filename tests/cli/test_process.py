@@ -1,12 +1,10 @@
 import os
 import subprocess
 import sys
-import threading
 
 import pytest
 from examples import ROOT
 
-from workbench import files
 from workbench.cli import run
 
 MODEL = """\
@@ -70,18 +68,15 @@ def test_running_out_of_memory_is_explained(tmp_path, monkeypatch, capsys):
     assert "Memory ran out" in capsys.readouterr().err
 
 
-@pytest.mark.skipif(sys.platform == "win32", reason="folders cannot be locked")
-def test_two_runs_never_mix_their_files(tmp_path, monkeypatch):
-    rival = threading.Thread(target=files.write_together, args=(tmp_path, {"a": "second", "b": "second"}))
-    replace = files.Path.replace
-
-    def overtaken(source, target):
-        replace(source, target)
-        if rival.ident is None:
-            rival.start()
-            rival.join(0.3)
-
-    monkeypatch.setattr(files.Path, "replace", overtaken)
-    files.write_together(tmp_path, {"a": "first", "b": "first"})
-    rival.join()
-    assert [path.read_text() for path in tmp_path.iterdir()] == ["second", "second"]
+@pytest.mark.parametrize("error", ["ZeroDivisionError()", "SystemExit(1)", "BaseException('panic')"])
+def test_a_crash_is_not_a_verdict(tmp_path, error):
+    script = f"""
+import workbench.__main__, workbench.cli.commands
+def crash(*_, **__):
+    raise {error}
+workbench.cli.commands.Path = crash
+workbench.__main__.main()
+"""
+    process = start(tmp_path, "-c", script, "new", "model")
+    _, errors = process.communicate()
+    assert process.returncode == 3 and b"no verdict" in errors and error.partition("(")[0].encode() in errors

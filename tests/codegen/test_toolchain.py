@@ -1,5 +1,6 @@
 """The compiler and the cache, seen from fresh processes."""
 
+import ctypes
 import os
 import shlex
 import shutil
@@ -100,12 +101,52 @@ def test_no_compiler_is_said_once(monkeypatch, caplog, tmp_path):
 
 def test_a_compiler_that_fails_is_said_once(cache, monkeypatch, caplog, tmp_path):
     script = tmp_path / "broken cc"
-    script.write_text('#!/bin/sh\ncase "$*" in *-dM*) exec cc "$@";; esac\nexit 1\n')
+    script.write_text('#!/bin/sh\ncase "$*" in *-dM*) exec cc "$@";; esac\necho 'math.h: not found' >&2; exit 1\n')
     script.chmod(0o755)
     monkeypatch.setenv("CC", shlex.quote(str(script)))
     decay()
     decay(2.0)
     assert caplog.text.count("could not build") == 1
+    assert "math.h: not found" in caplog.text and "Install gcc" not in caplog.text
+
+
+def test_a_flag_that_the_compiler_refuses_is_shown(monkeypatch, caplog):
+    monkeypatch.setenv("CC", "cc --no-such-flag")
+    assert toolchain.compiler() is None
+    assert caplog.text.count("--no-such-flag") >= 2 and "Install gcc" not in caplog.text
+
+
+@pytest.mark.parametrize("setting", [r"tools\bin/my cc", r'"tools\bin/my cc" -g', r"~/tools\bin/cc -g"])
+def test_a_path_to_the_compiler_is_taken_as_written(setting, cache, monkeypatch, tmp_path):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("HOME", str(tmp_path))
+    monkeypatch.setenv("CC", setting)
+    Path(r"tools\bin").mkdir()
+    for name in ("my cc", "cc"):
+        Path(r"tools\bin", name).symlink_to(shutil.which("cc"))
+    assert toolchain.compiler().load(SOURCE).answer() == 42
+
+
+@pytest.mark.parametrize("flag", ["-ffast-math", "-Ofast", "-funsafe-math-optimizations", "-ffinite-math-only"])
+def test_fast_math_changes_neither_the_code_nor_the_process(flag, cache, monkeypatch):
+    monkeypatch.setenv("CC", f"cc {flag}")
+    library = toolchain.compiler().load("int is_nan(double x) { return x != x; }")
+    assert library.is_nan(ctypes.c_double(np.nan))
+    assert (np.array([1e-308]) / 1024 * 1024)[0] > 0.99e-308
+
+
+def test_a_wrapper_that_forces_fast_math_is_not_used(monkeypatch, caplog, tmp_path):
+    script = tmp_path / "cc"
+    script.write_text('#!/bin/sh\nexec cc "$@" -ffast-math\n')
+    script.chmod(0o755)
+    monkeypatch.setenv("CC", str(script))
+    assert toolchain.compiler() is None and "IEEE 754" in caplog.text
+
+
+def test_a_tilde_in_the_cache_is_the_home_folder(monkeypatch, tmp_path):
+    monkeypatch.setenv("HOME", str(tmp_path))
+    monkeypatch.setenv("WORKBENCH_CACHE", "~/x")
+    assert toolchain.cache_folder() == tmp_path / "x"
 
 
 def test_loading_code_leaves_the_floating_point_mode_alone(cache):

@@ -7,9 +7,7 @@ from cyclopts import App, CycloptsError, UnknownCommandError, UnusedCliTokensErr
 from workbench import __version__
 from workbench.cli import commands, explore, sweep
 from workbench.cli.terminal import complain
-from workbench.errors import InputError
-
-UNUSABLE_INPUT, INTERRUPTED = 2, 130
+from workbench.errors import ExitStatus, InputError
 
 app = App(
     name="workbench",
@@ -42,13 +40,13 @@ def run(arguments: list[str]) -> int:
             complain("A command takes one model file. Give logs with --data, and a signal with --signal.")
         elif isinstance(error, UnknownCommandError):
             complain("Start with `workbench verify MODEL.py`. It learns, proves, and exports the controller as C.")
-        return UNUSABLE_INPUT
+        return ExitStatus.UNUSABLE_INPUT
     except InputError as error:
         complain(f"error: {error}")
-        return UNUSABLE_INPUT
+        return ExitStatus.UNUSABLE_INPUT
     except MemoryError:
         complain("error: Memory ran out. Use a lower degree, fewer runs or a shorter log, or allow more memory.")
-        return UNUSABLE_INPUT
+        return ExitStatus.UNUSABLE_INPUT
     except KeyboardInterrupt:
-        complain("Interrupted. Any earlier report is untouched.")
-        return INTERRUPTED
+        complain("Interrupted. No report is left half written.")
+        return ExitStatus.INTERRUPTED

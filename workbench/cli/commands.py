@@ -103,6 +103,7 @@ def verify(
             time_budget=time_budget,
             **file.heading,
         ),
+        writes=_c_files(),
     )
 
 
@@ -112,7 +113,7 @@ def certify(model: Path, /, *, out: Path | None = None, seed: int = 0, time_budg
     Args:
         model: The model file. It defines `problem` or just `plant`, and may define `policy`, `lyapunov` and
             `requirements`.
-        out: The folder for report.html and result.json. Default: `reports/<model name>`.
+        out: The folder for report.html and result.json. Default: `reports/<model name>/certify`.
         seed: The same seed gives the same result.
         time_budget: The seconds that each proof may take.
     """
@@ -128,6 +129,8 @@ def certify(model: Path, /, *, out: Path | None = None, seed: int = 0, time_budg
             time_budget=time_budget,
             **file.heading,
         ),
+        inside="certify",
+        writes=_c_files(),
     )
 
 
@@ -137,7 +140,7 @@ def compare(model: Path, /, *, learner: Repeated = None, out: Path | None = None
     Args:
         model: The model file. It may list `learners`, and give a `shown_state`.
         learner: The learners' names. Default: the file's `learners`, else all that suit the plant.
-        out: The folder for report.html and result.json. Default: `reports/<model name>`.
+        out: The folder for report.html and result.json. Default: `reports/<model name>/compare`.
         seed: The same seed gives the same result.
     """
     return run_study(
@@ -150,6 +153,7 @@ def compare(model: Path, /, *, learner: Repeated = None, out: Path | None = None
             seed=seed,
             **file.heading,
         ),
+        inside="compare",
     )
 
 
@@ -170,7 +174,7 @@ def track(
         change: The parameters' new values, such as `m=2`. Default: the file's `change`.
         learner: The learner's name. Default: the file's `learner`, else `lspi`.
         updates: How often the policy is updated. The change comes after a third of them.
-        out: The folder for report.html and result.json. Default: `reports/<model name>`.
+        out: The folder for report.html and result.json. Default: `reports/<model name>/track`.
         seed: The same seed gives the same result.
     """
     try:
@@ -188,4 +192,11 @@ def track(
             seed=seed,
             **file.heading,
         ),
+        inside="track",
     )
+
+
+def _c_files() -> tuple[str, ...]:
+    from workbench.export.controller import C_FILES
+
+    return C_FILES

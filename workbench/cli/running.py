@@ -2,31 +2,49 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from workbench import progress
+from workbench.cli.folders import claim_model_folder, model_folder
 from workbench.cli.terminal import summarise, watching
-from workbench.errors import InputError
-from workbench.files import check_writable
+from workbench.errors import InputError, printable
+from workbench.files import REPORT_FILES, check_writable
+from workbench.interrupt import interruptible
 
 if TYPE_CHECKING:
     from workbench.model.file import ModelFile
-    from workbench.studies.study import Study
+    from workbench.report.results import Report
 
 
-def run_study(model: Path, out: Path | None, study: Callable[[ModelFile], Study]) -> int:
-    """Load a model file, run a study on it, write its files, and return the exit status."""
-    folder = out or Path("reports", model.stem)
-    check_writable(folder)
+def run_study(
+    model: Path, out: Path | None, study: Callable[[ModelFile], Report], inside: str = "", writes: Sequence[str] = ()
+) -> int:
+    """Load a model file, run a study on it, write its files, and return the exit status.
+
+    Args:
+        inside: the command's own folder within the model's, which is used without `out`.
+        writes: the files that the study may write beside the report.
+    """
+    check_writable(out or model_folder(model) / inside, [*REPORT_FILES, *writes])
     with watching():
-        from workbench.model.file import load
+        with interruptible():
+            from workbench.model.file import load
 
-        file = load(model)
-        with file.blamed():
-            result = study(file)
+            file = load(model)
+            with file.blamed():
+                result = study(file)
+        folder = out or _own_folder(model) / inside
         report = result.write(folder)
-    return summarise(result, report)
+    return summarise(result, report, ["result.json", *writes])
+
+
+def _own_folder(model: Path) -> Path:
+    folder = claim_model_folder(model)
+    if folder.name != model.stem:
+        progress.notice(printable(f"Another model file has reports/{model.stem}, so this one has {folder}."))
+    return folder
 
 
 def headings(pairs: list[str] | None) -> dict[str, str]:

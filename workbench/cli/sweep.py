@@ -11,6 +11,7 @@ from cyclopts import Parameter
 
 import workbench as wb
 from workbench.cli.commands import Repeated
+from workbench.cli.folders import model_folder
 from workbench.cli.running import run_study
 from workbench.errors import InputError
 
@@ -58,11 +59,11 @@ def sweep(
         seed: The same seed gives the same result.
         workers: Local processes. Default: all cores, unless the sweep is short.
         scheduler: The address of a Dask scheduler to run on instead.
-        out: The folder for the report and the runs. Default: `reports/<model name>`.
+        out: The folder for the report and the runs. Default: `reports/<model name>/sweep`.
         fresh: Do not reuse saved runs.
         replay: Do just the run of this number, and plot it. Its report goes to `run-<number>` inside the folder.
     """
-    folder = out or Path("reports", model.stem)
+    folder = out or _default_runs_folder(model)
     test = {"starts": starts, "duration": duration, "band": band, "seed": seed or None}
     words = [f"./{model}" if str(model).startswith("-") else str(model), *["--relearn"] * relearn]
     for option, values in (("--vary", vary), ("--noise", noise)):
@@ -83,7 +84,16 @@ def sweep(
         settings: dict[str, Any] = {**options, **file.heading}
         return wb.sweep(file.problem_or_plant, policy, learner=chosen, requirements=requirements, **settings)
 
-    return run_study(model, folder if replay is None else folder / f"run-{replay}", study)
+    if replay is None:
+        return run_study(model, out, study, "sweep", ["runs.csv"])
+    return run_study(model, out and out / f"run-{replay}", study, f"sweep/run-{replay}")
+
+
+def _default_runs_folder(model: Path) -> Path:
+    """Version 0.1 kept the runs in the model's own folder. They resume from there."""
+    folder = model_folder(model)
+    earlier = (folder / "runs.sqlite").exists() and not (folder / "sweep" / "runs.sqlite").exists()
+    return folder if earlier else folder / "sweep"
 
 
 def _ranges(entries: list[str]) -> dict[str, Any]:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import logging
 import os
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -14,13 +14,12 @@ from rich.console import Console
 from rich.text import Text
 
 from workbench import progress
-from workbench.errors import printable
+from workbench.errors import ExitStatus, printable
 
 if TYPE_CHECKING:
-    from workbench.studies.study import Study
+    from workbench.report.results import Report
 
 _COLOURS = {"verified": "green", "proved": "green", "tested": "blue", "undecided": "yellow", "refuted": "red"}
-_FILES = ("result.json", "controller.c", "controller.h", "signal.csv", "runs.csv")
 _QUIET_SECONDS = 5.0  # between lines of progress when there is no terminal to redraw
 
 
@@ -44,7 +43,9 @@ def complain(message: str) -> None:
 class _Watcher(logging.Handler):
     def __init__(self, console: Console, redraw: Callable[[Text], None]) -> None:
         super().__init__()
-        self._console, self._redraw, self._last = console, redraw, time.monotonic()
+        self._console = console
+        self._redraw = redraw
+        self._last = time.monotonic()
 
     def emit(self, record: logging.LogRecord) -> None:
         message = Text(record.getMessage())
@@ -59,7 +60,8 @@ class _Watcher(logging.Handler):
 @contextmanager
 def watching() -> Iterator[None]:
     """Show the activity that the library reports."""
-    console, level = _Console(stderr=True), progress.LOG.level
+    console = _Console(stderr=True)
+    level = progress.LOG.level
     with console.status("starting") as status:
         watcher = _Watcher(console, status.update)
         progress.LOG.addHandler(watcher)
@@ -71,7 +73,7 @@ def watching() -> Iterator[None]:
             progress.LOG.setLevel(level)
 
 
-def summarise(result: Study, report: Path) -> int:
+def summarise(result: Report, report: Path, beside: Iterable[str]) -> int:
     """Print the verdict and the claims, and return the exit status."""
     console = _Console(highlight=False, soft_wrap=True)
     console.print(Text.assemble(f"{result.name}: ", (result.verdict, f"bold {_COLOURS[result.verdict]}")))
@@ -79,6 +81,6 @@ def summarise(result: Study, report: Path) -> int:
         console.print(Text.assemble((f"  {claim.status:11}", _COLOURS[claim.status]), claim.statement))
         if not claim.holds:
             console.print(Text(f"{'':13}{claim.evidence} {claim.remedy}".rstrip()))
-    beside = ", ".join(name for name in _FILES if report.with_name(name).exists())
-    console.print(Text("\n".join([*result.highlights(), f"Report: {printable(str(report))}", f"Beside it: {beside}"])))
-    return int(result.verdict != "verified")
+    files = ", ".join(name for name in beside if report.with_name(name).exists())
+    console.print(Text("\n".join([*result.highlights(), f"Report: {printable(str(report))}", f"Beside it: {files}"])))
+    return ExitStatus.VERIFIED if result.verdict == "verified" else ExitStatus.NOT_VERIFIED

@@ -4,19 +4,29 @@ import os
 import time
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
+from functools import cache
 
 import numpy as np
 
-_SAMPLE = 32  # lanes that are timed first: whole blocks at every vector width
-_WORTH_SHARING = 0.002  # seconds
-_UNNOTICED = 0.05  # seconds
+_BLOCK = 8  # lanes in the widest vector, so that no share splits one
+_TIMED_LANES = 4 * _BLOCK  # run first, to predict how long the rest will take
+_SHARES_PER_THREAD = 4  # lanes differ in cost, and a thread that is done early takes another share
+_WORTH_SHARING = 0.002  # seconds: about ten times what starting the threads costs
+_UNNOTICED = 0.05  # seconds for which Ctrl-C may go unheard
 
 
 def cores() -> int:
     """The cores that this process may use, or `OMP_NUM_THREADS` if that is fewer."""
-    count = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
     limit = os.environ.get("OMP_NUM_THREADS", "")
-    return min(count, int(limit) or count) if limit.isdecimal() else count
+    return min(_allowed_cores(), int(limit)) if limit.isdecimal() and int(limit) else _allowed_cores()
+
+
+@cache
+def _allowed_cores() -> int:
+    """With the affinity and a container's quota counted."""
+    from joblib import cpu_count
+
+    return int(cpu_count())
 
 
 def spread(work: Callable[[int, int], None], lanes: int, halt: np.ndarray, brief: bool) -> None:
@@ -24,16 +34,19 @@ def spread(work: Callable[[int, int], None], lanes: int, halt: np.ndarray, brief
 
     With `brief`, a few lanes are known to take little time, so small jobs need no thread.
     """
-    done, threads = 0, cores()
+    done = 0
     if brief:
-        began, done = time.thread_time(), min(lanes, _SAMPLE)
+        began = time.thread_time()
+        done = min(lanes, _TIMED_LANES)
         work(0, done)
         if done == lanes:
             return
-        if (time.thread_time() - began) * (lanes / done - 1) < (_WORTH_SHARING if threads > 1 else _UNNOTICED):
+        seconds_left = (time.thread_time() - began) * (lanes / done - 1)
+        if seconds_left < _WORTH_SHARING or (seconds_left < _UNNOTICED and cores() == 1):
             work(done, lanes)
             return
-    share = 8 * (1 + (lanes - done) // (32 * threads))
+    threads = cores()
+    share = _BLOCK * (1 + (lanes - done) // (_BLOCK * _SHARES_PER_THREAD * threads))
     with ThreadPoolExecutor(threads) as pool:
         try:
             list(pool.map(lambda first: work(first, min(first + share, lanes)), range(done, lanes, share)))

@@ -7,6 +7,7 @@ import hashlib
 import os
 import platform
 import shlex
+import shutil
 import subprocess
 import tempfile
 from contextlib import suppress
@@ -18,9 +19,14 @@ import platformdirs
 
 from workbench import progress
 
-# No fast-math: linking with it makes the whole process flush subnormal numbers to zero.
-_FLAGS = ("-O1", "-fPIC", "-shared", "-fno-math-errno", "-w")
+# These follow the user's flags, and so undo any fast-math among them. It drops the tests for NaN, and a library that
+# is linked with it makes the whole process flush subnormal numbers to zero.
+_ARITHMETIC = ("-O1", "-fno-fast-math", "-fno-unsafe-math-optimizations", "-fno-finite-math-only", "-fno-math-errno")
+_NOT_IEEE = ("#define __FAST_MATH__ 1", "#define __FINITE_MATH_ONLY__ 1", "#define __GCC_IEC_559 0")
+_FLAGS = (*_ARITHMETIC, "-fPIC", "-shared", "-w")
+_LINES_SHOWN = 8  # of a compiler's complaint: its first errors name the cause
 _DIGEST = hashlib.sha256().digest_size
+_FAILED: set[Compiler] = set()
 
 
 class CompileError(Exception):
@@ -55,7 +61,8 @@ class Compiler:
 
 def cache_folder() -> Path:
     """Where compiled code is kept: `WORKBENCH_CACHE`, else the user's cache folder."""
-    return Path(os.environ.get("WORKBENCH_CACHE") or platformdirs.user_cache_dir("adp-workbench")).absolute()
+    folder = os.environ.get("WORKBENCH_CACHE") or platformdirs.user_cache_dir("adp-workbench")
+    return Path(os.path.expanduser(folder)).absolute()
 
 
 def compiler() -> Compiler | None:
@@ -64,20 +71,57 @@ def compiler() -> Compiler | None:
 
 
 @cache
-def _probe(name: str) -> Compiler | None:
-    for tuning in (["-march=native"], []):
-        with suppress(CompileError, ValueError):
-            command = (*shlex.split(name), *tuning)
-            macros = _run([*command, "-E", "-dM", "-x", "c", "-"], tempfile.gettempdir())
-            return Compiler(command, "\n".join(sorted(macros.splitlines())))
-    use_interpreter(f"No working C compiler was found (tried {name!r})")
+def _probe(setting: str) -> Compiler | None:
+    try:
+        command = _command(setting)
+        try:
+            return _identified((*command, "-march=native"))
+        except CompileError:  # some processors have no such tuning
+            return _identified(command)
+    except FileNotFoundError:
+        _interpret(f"No working C compiler was found (tried {setting})", "Install gcc or clang, or name one in CC.")
+    except (CompileError, ValueError) as error:
+        _interpret(f"The C compiler {setting} cannot be used", f"Check CC. The cause:\n{_first_lines(error)}")
     return None
 
 
-@cache
-def use_interpreter(reason: str) -> None:
-    """Say once that code will be interpreted."""
-    progress.notice(f"{reason}, so CasADi's slower interpreter runs instead. Install gcc or clang, or name one in CC.")
+def _command(setting: str) -> tuple[str, ...]:
+    """A program's path, or a program and its flags. Quotes group words, and a backslash is part of a path."""
+    words = shlex.shlex(setting, posix=True)
+    words.whitespace_split = True
+    words.escape = words.commenters = ""
+    program, *flags = [setting] if shutil.which(setting) else words
+    path = shutil.which(os.path.expanduser(program))
+    if path is None:
+        raise FileNotFoundError(program)
+    return (os.path.abspath(path), *flags)  # it runs in another folder
+
+
+def _identified(command: tuple[str, ...]) -> Compiler:
+    macros = _run([*command, *_ARITHMETIC, "-E", "-dM", "-x", "c", "-"], tempfile.gettempdir()).splitlines()
+    if set(macros) & set(_NOT_IEEE):
+        raise CompileError("Its flags, such as -ffast-math, give up IEEE 754 arithmetic, which results rest on.")
+    return Compiler(command, "\n".join(sorted(macros)))
+
+
+def report_failure(compiler: Compiler, error: CompileError) -> None:
+    """Say, once for each compiler, that it could not build a library, and what it printed."""
+    if compiler not in _FAILED:
+        _FAILED.add(compiler)
+        reason = f"The C compiler {compiler.command[0]} could not build the generated code"
+        _interpret(reason, f"The cause:\n{_first_lines(error)}")
+
+
+def use_interpreter(reason: str) -> None:  # TRANSITION
+    _interpret(reason, "")
+
+
+def _interpret(reason: str, advice: str) -> None:
+    progress.notice(f"{reason}, so CasADi's slower interpreter runs instead. {advice}")
+
+
+def _first_lines(error: Exception) -> str:
+    return "\n".join(f"    {line}" for line in str(error).splitlines()[:_LINES_SHOWN])
 
 
 def _run(command: list[str], folder: str) -> str:
@@ -100,7 +144,7 @@ def _loaded(compiler: Compiler, source: str, options: tuple[str, ...], path: Pat
     progress.report("compiling")
     with tempfile.TemporaryDirectory(prefix="workbench-") as scratch:
         built = Path(scratch, path.name)
-        Path(scratch, "kernel.c").write_text(source)
+        Path(scratch, "kernel.c").write_text(source, encoding="utf-8")
         _run([*compiler.command, "kernel.c", "-o", built.name, *options], scratch)
         try:
             return ctypes.CDLL(str(_store(built, path)))

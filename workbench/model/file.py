@@ -67,7 +67,7 @@ class ModelFile:
         """Show the user's line for an error in their own code, such as a learner, that runs after loading."""
         try:
             yield
-        except Exception as error:
+        except (Exception, SystemExit) as error:
             if not _frames(self.path, error):
                 raise
             with _located(self.path):
@@ -88,7 +88,8 @@ def load(path: Path) -> ModelFile:
             f"{path} is not a model, which is a Python file that defines `problem`. Name the model first, and give a "
             "log with --data or a signal with --signal."
         )
-    folder, wrote_bytecode = str(path.resolve().parent), sys.dont_write_bytecode
+    folder = str(path.resolve().parent)
+    wrote_bytecode = sys.dont_write_bytecode
     sys.path.insert(0, folder)
     sys.dont_write_bytecode = True
     try:

@@ -17,11 +17,11 @@ from workbench.codegen import Law
 from workbench.errors import InputError, positive
 from workbench.learn import Learner
 from workbench.model import Plant, Problem
-from workbench.model.evaluate import spread
 from workbench.model.expressions import exact_number
 from workbench.model.limits import check_size
 from workbench.model.names import interval
 from workbench.model.requirements import Requirements
+from workbench.numerics.boxes import spread
 from workbench.studies.records import model_record
 
 FINAL_SHARE = 0.2  # of the duration, for which a run must stay in the band
