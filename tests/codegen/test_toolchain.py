@@ -101,7 +101,7 @@ def test_no_compiler_is_said_once(monkeypatch, caplog, tmp_path):
 
 def test_a_compiler_that_fails_is_said_once(cache, monkeypatch, caplog, tmp_path):
     script = tmp_path / "broken cc"
-    script.write_text('#!/bin/sh\ncase "$*" in *-dM*) exec cc "$@";; esac\necho 'math.h: not found' >&2; exit 1\n')
+    script.write_text('#!/bin/sh\ncase "$*" in *-dM*) exec cc "$@";; esac\necho math.h: not found >&2; exit 1\n')
     script.chmod(0o755)
     monkeypatch.setenv("CC", shlex.quote(str(script)))
     decay()
