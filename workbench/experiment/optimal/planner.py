@@ -1,0 +1,168 @@
+"""The cheapest plan from a start, among the local optima that several first guesses lead to."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+from scipy.linalg import expm
+
+from workbench.experiment.optimal.collocation import Collocation, Path, Solution
+from workbench.model import Problem
+from workbench.model.modes import growth
+from workbench.symbolic.lqr import is_linear_quadratic, lqr
+
+_TINY = np.finfo(float).tiny
+_BLOCK = 36  # intervals come in blocks, so that solves share a solver; a path that meets a limit needs two
+_MAX_INTERVALS = 300
+_MAX_STEPS = 2000  # of a discrete plant
+_COST_LEFT = 1e-5  # a mesh ends where this share of the cost is left, and LQR's value stands for the rest
+_ARRIVED = 1e-3  # a plan that leaves more of its cost than this to LQR's value has not reached rest
+_SAME_OPTIMUM = 2e-3  # costs this close, as shares, are taken for one local optimum
+_SECOND_OPINIONS = 2  # if these guesses lead where the first did, the problem is taken to have one optimum
+_GUESSES = 12
+_SCOUTS = 4  # guesses that must all fail to arrive before the horizon is doubled
+_HORIZONS = (8, 16, 32, 64)  # in time constants of LQR's slowest mode; a weak actuator needs many swings
+_FINALISTS = 3  # an even mesh can misjudge a cost by a few percent, so several optima get a fitted one
+_HARMONICS = 4  # of a random guess
+
+
+@dataclass(frozen=True)
+class Search:
+    """The cheapest plan that reaches rest, if any does, and how many first guesses were tried."""
+
+    best: Solution | None
+    guesses: int
+
+
+class Planner:
+    """Solves in unit coordinates. With `room`, states keep within that share of the way to the domain's edge."""
+
+    def __init__(self, problem: Problem, room: float = np.inf) -> None:
+        plant = problem.plant
+        self._unit = plant.unit
+        self._dt = plant.dt
+        self._room = room
+        self._is_convex = is_linear_quadratic(problem)
+        self._regulator = lqr(problem)
+        self.collocation = Collocation(problem, self._regulator.p)
+        self._loop = self._unit.linearisation.a - self._unit.linearisation.b @ self._regulator.k
+        poles = np.linalg.eigvals(self._loop)
+        self.slowest = float(max(-1 / growth(poles, plant.dt).max(), plant.dt or 0))
+        self.fastest = float(plant.dt or 1 / abs(poles).max())
+        is_limited = np.isfinite([*self._unit.input_low, *self._unit.input_high, room]).any()
+        self._block = 2 * _BLOCK if is_limited else _BLOCK
+
+    def search(self, start: np.ndarray, guess: Path | None) -> Search:
+        """Start from the guess, or from LQR's linear response, and from random guesses if optima seem to differ."""
+        rng = np.random.default_rng(0)
+        first = self.improve(start, guess or self._linear_path(start))
+        found = [first]
+        if self.arrives(first):
+            for _ in range(0 if self._is_convex else _SECOND_OPINIONS):
+                found.append(self._solve(start, first.edges, self._random_path(start, first.edges[-1], rng)))
+            if all(other.solved and abs(other.cost / first.cost - 1) < _SAME_OPTIMUM for other in found):
+                return Search(first, len(found))
+        found += self._scatter(start, rng)
+        finalists = [self.improve(start, self.path(rough)) for rough in self._distinct(found[1:])[:_FINALISTS]]
+        return Search(next(iter(self._distinct([first, *finalists])), None), len(found))
+
+    def improve(self, start: np.ndarray, guess: Path, fineness: int = 1) -> Solution:
+        """The local optimum near a guess, on a mesh fitted to that guess."""
+        return self._solve(start, self._fitted_mesh(guess, fineness), guess)
+
+    def arrives(self, plan: Solution) -> bool:
+        """Whether the solver converged on a plan that ends at rest."""
+        end = plan.states[-1, -1]
+        return bool(plan.solved and end @ self._regulator.p @ end <= _ARRIVED * plan.cost)
+
+    def path(self, plan: Solution) -> Path:
+        """A plan at its nodes, continued by LQR's linear response."""
+        tail = self._linear_path(plan.states[-1, -1])
+        times = self.collocation.node_times(plan.edges).ravel()
+        inputs = plan.inputs.reshape(len(times), -1)
+        inputs = np.vstack([inputs, tail.inputs] if self._dt else [inputs[:1], inputs, tail.inputs[1:]])
+        states = np.vstack([plan.start, plan.states.reshape(len(times), -1), tail.states[1:]])
+        return Path(plan.cost, np.concatenate([[0], times, times[-1] + tail.times[1:]]), states, inputs)
+
+    def _solve(self, start: np.ndarray, edges: np.ndarray, guess: Path) -> Solution:
+        # A start may lie beyond the room, where the first node could not be brought back in time.
+        low = np.minimum(self._room * self._unit.low, np.maximum(start, self._unit.low))
+        high = np.maximum(self._room * self._unit.high, np.minimum(start, self._unit.high))
+        if self._room == np.inf:
+            low, high = np.outer([-np.inf, np.inf], np.ones(len(start)))
+        return self.collocation.solve(start, edges, replace(guess, cost=max(guess.cost, _TINY)), low, high)
+
+    def _scatter(self, start: np.ndarray, rng: np.random.Generator) -> list[Solution]:
+        """Plans from random guesses, over the shortest horizon in which any reaches rest."""
+        found: list[Solution] = []
+        for horizon in self.slowest * np.array(_HORIZONS):
+            edges = self._even_mesh(horizon)
+            for count in range(1, _GUESSES + 1):
+                found.append(self._solve(start, edges, self._random_path(start, horizon, rng)))
+                if count == _SCOUTS and not any(map(self.arrives, found)):
+                    break
+            else:
+                break
+        return found
+
+    def _distinct(self, plans: list[Solution]) -> list[Solution]:
+        """One plan for each local optimum that reaches rest, the cheapest first."""
+        kept: list[Solution] = []
+        for plan in sorted(filter(self.arrives, plans), key=lambda plan: plan.cost):
+            if not kept or plan.cost > kept[-1].cost * (1 + _SAME_OPTIMUM):
+                kept.append(plan)
+        return kept
+
+    def _linear_path(self, start: np.ndarray) -> Path:
+        """What LQR does to the linearisation, over ten time constants, in steps that double after every few."""
+        step = self._dt or self.fastest / 4
+        transition = self._loop if self._dt else expm(self._loop * step)
+        times, states = [0.0], [start]
+        while times[-1] < 10 * self.slowest:
+            times.append(times[-1] + step)
+            states.append(transition @ states[-1])
+            if len(times) % 16 == 0:
+                step *= 2
+                transition = transition @ transition
+        inputs = np.clip(-np.array(states) @ self._regulator.k.T, self._unit.input_low, self._unit.input_high)
+        return Path(start @ self._regulator.p @ start, np.array(times), np.array(states), inputs)
+
+    def _random_path(self, start: np.ndarray, horizon: float, rng: np.random.Generator) -> Path:
+        """A straight line to rest over a random time, bent by random sines as large as the start. It has no input."""
+        shares = np.linspace(0, 1, 50)
+        orders = np.arange(1, _HARMONICS + 1)
+        amplitudes = rng.normal(size=(_HARMONICS, len(start))) * abs(start).max() / 3
+        states = np.outer(1 - shares, start) + np.sin(np.pi * np.outer(shares, orders)) @ amplitudes
+        times = shares * horizon * rng.uniform(0.1, 0.6)
+        return Path(start @ self._regulator.p @ start, times, states, np.zeros((len(shares), len(self._unit.v))))
+
+    def _even_mesh(self, horizon: float) -> np.ndarray:
+        """Edges for a path of unknown shape. They are closer early on, where most of the cost is paid."""
+        if self._dt:
+            return self._steps(horizon)
+        return horizon * np.linspace(0, 1, _BLOCK + 1) ** 1.5
+
+    def _steps(self, horizon: float) -> np.ndarray:
+        assert self._dt
+        return self._dt * np.arange(min(_BLOCK * int(1 + horizon / self._dt / _BLOCK), _MAX_STEPS) + 1)
+
+    def _fitted_mesh(self, path: Path, fineness: int) -> np.ndarray:
+        """Edges of intervals that last until little cost is left, and are short where the path turns quickly."""
+        left = _largest_to_come(np.einsum("ti,ij,tj->t", path.states, self._regulator.p, path.states))
+        left /= left[0]
+        end = max(int(np.count_nonzero(left > _COST_LEFT / fineness)), 2) + 1
+        times = path.times[:end]
+        if self._dt:
+            return self._steps(times[-1])
+        inputs = path.inputs / (abs(path.inputs).max(0) + _TINY) * abs(path.states).max()
+        curve = np.hstack([path.states, inputs])[:end]
+        turning = np.linalg.norm(np.diff(curve, axis=0), axis=1) / _largest_to_come(np.linalg.norm(curve, axis=1))[:-1]
+        # The error in the cost grows about as the sixth power of a step, and in proportion to the cost that is left.
+        demand = (turning + np.diff(times) / times[-1]) * (left[: len(turning)] + _COST_LEFT / 10) ** (1 / 6)
+        total = np.append(0, np.cumsum(demand))
+        count = min(fineness * self._block * int(1 + 2 * total[-1] / self._block), _MAX_INTERVALS)
+        return np.asarray(np.interp(np.linspace(0, total[-1], count + 1), total, times))
+
+
+def _largest_to_come(values: np.ndarray) -> np.ndarray:
+    """The largest of each value and those after it, never zero."""
+    return np.asarray(np.maximum.accumulate(values[::-1])[::-1] + _TINY)
