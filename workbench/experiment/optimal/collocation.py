@@ -73,7 +73,7 @@ class Collocation:
         self.nodes = np.array([1.0] if problem.plant.dt else ca.collocation_points(_NODES, "radau"))
         # IPOPT gets inputs in units that cost about as much as a unit state, even where the state cost is flat at rest.
         state_weight = max(problem.q.max(), 1e-6 * p.max(), np.finfo(float).tiny)
-        self._input_size = np.sqrt(state_weight / problem.r.diagonal())
+        self._input_size = np.sqrt(state_weight / problem.input_cost.r.diagonal())
         self._solvers: dict[int, ca.Function] = {}
         self.iterations = 0
 

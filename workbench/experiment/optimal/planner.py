@@ -7,7 +7,6 @@ from scipy.linalg import expm
 
 from workbench.experiment.optimal.collocation import Collocation, Path, Solution
 from workbench.model import Problem
-from workbench.model.modes import growth
 from workbench.symbolic.lqr import is_linear_quadratic, lqr
 
 _TINY = np.finfo(float).tiny
@@ -46,7 +45,7 @@ class Planner:
         self.collocation = Collocation(problem, self._regulator.p)
         self._loop = self._unit.linearisation.a - self._unit.linearisation.b @ self._regulator.k
         poles = np.linalg.eigvals(self._loop)
-        self.slowest = float(max(-1 / growth(poles, plant.dt).max(), plant.dt or 0))
+        self.slowest = float(max(-1 / plant.time.growth(poles).max(), plant.dt or 0))
         self.fastest = float(plant.dt or 1 / abs(poles).max())
         is_limited = np.isfinite([*self._unit.input_low, *self._unit.input_high, room]).any()
         self._block = 2 * _BLOCK if is_limited else _BLOCK

@@ -48,7 +48,9 @@ class Replay:
         for gain, times, states, inputs in zip(self._tracking_gains(plan), *self._sampled(plan)):
             pushes = inputs + states @ gain.T
             law = Law(self._linear_form, gain.ravel("F"))
-            flow = self._rig.run(law, state[None], times, pushes=np.vstack([pushes[:1], pushes])[None], tolerance=_TOLERANCE)
+            flow = self._rig.run(
+                law, state[None], times, pushes=np.vstack([pushes[:1], pushes])[None], tolerance=_TOLERANCE
+            )
             visited = flow.states[0, :-1, :-1]
             pieces.append(Path(flow.final[0, -1], times[:-1], visited, self._rig.clip(law(visited) + pushes)))
             state = flow.final[0, :-1]
@@ -90,8 +92,8 @@ class Replay:
             else:
                 slope = expm(length * np.pad(slope, ((0, self._rig.inputs), (0, 0))))[:n]
             a, b = np.hsplit(slope, [n])
-            gain = np.linalg.solve(length * problem.r + b.T @ p @ b, b.T @ p @ a)
-            p = length * (problem.q + gain.T @ problem.r @ gain) + (a - b @ gain).T @ p @ (a - b @ gain)
+            gain = np.linalg.solve(length * problem.input_cost.r + b.T @ p @ b, b.T @ p @ a)
+            p = length * (problem.q + gain.T @ problem.input_cost.r @ gain) + (a - b @ gain).T @ p @ (a - b @ gain)
             gains.append(gain)
         return gains[::-1]
 
