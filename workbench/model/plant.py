@@ -1,7 +1,6 @@
 """The plant: x' = f(x) + g(x) u, or the next x when it is discrete."""
 
 from collections.abc import Collection, Mapping, Sequence
-from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -11,7 +10,6 @@ from workbench.errors import InputError, positive
 from workbench.model import affine
 from workbench.model.equilibrium import complete, refine, typing_error
 from workbench.model.evaluate import Precise, vectorised
-from workbench.model.exponential import step_error
 from workbench.model.expressions import clip, exact_number, parts, substitute, undefined
 from workbench.model.finite import check_finite
 from workbench.model.limits import MAX_INPUTS, MAX_STATES, WIDTHS, check_size
@@ -200,18 +198,6 @@ class Plant:
         """Whether the rates are of first degree in the states and inputs."""
         symbols = self.x + self.u
         return all(rate.is_polynomial(*symbols) and sp.total_degree(rate, *symbols) <= 1 for rate in self.rates)
-
-    @cached_property
-    def step_error(self) -> np.ndarray | None:
-        """For a sampled linear plant, how far `unit.rates` may be from its true step. For any other plant, None.
-
-        The true next z is `unit.rates` + D (z, v), for a constant D whose entries are no larger than these in size.
-        """
-        return (
-            step_error(self.source.unit, self.unit, self.dt)
-            if self.source and self.dt and not self.approximate
-            else None
-        )
 
     def check_exact(self) -> None:
         """Refuse to prove anything about a sampled plant whose `rates` only approximate it."""

@@ -66,10 +66,6 @@ class Unit:
             )
         return Linearisation(jacobian[:, : len(self.z)], jacobian[:, len(self.z) :])
 
-    def exact_jacobian(self) -> sp.Matrix:
-        """[a b] of a linear plant, exactly, for the declared parameter values."""
-        return sp.Matrix([self._plant.nominal(rate) for rate in self.rates]).jacobian(self.z + self.v)
-
     def to_unit(self, expression: sp.Expr) -> sp.Expr:
         """An expression of x and u, written in z and v."""
         plant = self._plant
