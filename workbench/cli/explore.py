@@ -47,7 +47,7 @@ def explore(
         bandwidth: A frequency in Hz below which 99% of the signal's energy must lie.
         noise: `STATE=LEVEL` for each sensor's standard deviation, or a share of each state's spread, such as `1%`.
         sample_time: The seconds between the rows of the noisy log.
-        out: The folder for report.html, result.json and signal.csv. Default: `reports/<model name>`.
+        out: The folder for report.html, result.json and signal.csv. Default: `reports/<model name>/explore`.
         seed: The same seed gives the same result.
         time_budget: The seconds that the proofs may take.
     """
@@ -72,7 +72,7 @@ def explore(
             return wb.check_signal(problem, signal, method, columns=headings(column), **options, **file.heading)
         return wb.design_signal(problem, method, amplitude=amplitude, **options, **file.heading)
 
-    return run_study(model, out, study)
+    return run_study(model, out, study, "explore", [] if signal else ["signal.csv"])
 
 
 def _noise(words: list[str] | None) -> float | dict[str, float] | None:

@@ -148,7 +148,13 @@ def _sensors(plant: Plant, noise: Any, sample_time: float) -> Sensors:
     if noise is None:
         return Sensors(sample_time)
     if not isinstance(noise, Mapping):
-        return Sensors(sample_time, share=positive(noise, "noise, as a share of each state's spread,"))
+        share = positive(noise, "noise, as a share of each state's spread,")
+        if share >= 1:
+            raise InputError(
+                f"noise is a share of each state's spread, so {share:g} would drown the signal. For {share:g}%, write "
+                f"{share / 100:g}. For a sensor's own level, name its state, as in --noise {plant.x[0]}={share:g}."
+            )
+        return Sensors(sample_time, share=share)
     table = plant.names.table(noise, "noise", plant.x)
     levels = finite([table.get(x, 0) for x in plant.x], "noise")
     if levels.ndim > 1 or levels.min() < 0 or not levels.any():
