@@ -74,8 +74,7 @@ class Graph:
 
     def values(self, parameters: Mapping[sp.Symbol, sp.Expr] | None = None) -> np.ndarray:
         """The constants as floats, for these parameter values."""
-        numbers = (c if c.is_Rational else substitute(c, parameters or {}).evalf(20) for c in self.constants)
-        return np.array([float(number) if number.is_real else np.nan for number in numbers])
+        return constant_values(self.constants, parameters or {})
 
     def column(self, expressions: Sequence[sp.Expr]) -> ca.SX:
         """Convert several expressions, sharing their common parts."""
@@ -148,6 +147,12 @@ class Graph:
                 value = self._whole_power(base, power // 2) ** 2
             self._powers[base, power] = value
         return self._powers[base, power]
+
+
+def constant_values(constants: Sequence[sp.Expr], parameters: Mapping[sp.Symbol, sp.Expr]) -> np.ndarray:
+    """Exact expressions of the parameters as floats, and NaN for one that is not real."""
+    numbers = (c if c.is_Rational else substitute(c, parameters).evalf(20) for c in constants)
+    return np.array([float(number) if number.is_real else np.nan for number in numbers])
 
 
 _ORDER = cmp_to_key(sp.Basic.compare)

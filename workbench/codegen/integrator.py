@@ -50,7 +50,8 @@ class Integrator:
     """
 
     def __init__(self, system: System, dt: float | None = None) -> None:
-        self._system, self._dt = system, dt
+        self._system = system
+        self._dt = dt
 
     @property
     def compiled(self) -> bool:

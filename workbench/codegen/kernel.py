@@ -1,5 +1,7 @@
 """Run a CasADi function over many lanes: as compiled SIMD code, or in CasADi's interpreter when nothing compiles."""
 
+import threading
+from functools import partial
 from typing import Any
 
 import casadi as ca
@@ -22,10 +24,15 @@ class Kernel:
 
     def __init__(self, function: ca.Function, *, exact: bool = False, compiled: bool = True) -> None:
         self._function = function
+        self._options = {"exact": exact, "compiled": compiled}
         self._inputs = lane_sizes(function)
         self._outputs = [function.nnz_out(k) for k in range(function.n_out())]
         self._native = native.build(self._loop, exact) if compiled else None
-        self._maps: dict[int, Any] = {}
+        self._buffers = threading.local()  # a buffer points at one call's arrays, so each thread needs its own
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """Machine code belongs to one process, so a copy is built again, as a rule from the cache."""
+        return partial(Kernel, **self._options), (self._function,)
 
     def _loop(self, source: Source) -> str:
         first = self._function.n_in()
@@ -53,13 +60,15 @@ class Kernel:
         return results
 
     def _interpret(self, arrays: list[np.ndarray], results: list[np.ndarray]) -> None:
-        lanes, varying = len(arrays[0]), len(self._inputs)
+        lanes = len(arrays[0])
+        varying = len(self._inputs)
+        buffers = vars(self._buffers)
         shared = [np.tile(array, min(lanes, _CHUNK)) for array in arrays[varying:]]
         for start in range(0, lanes, _CHUNK):
             count = min(_CHUNK, lanes - start)
-            if count not in self._maps:
-                self._maps[count] = self._function.map(count).buffer()
-            buffer, evaluate = self._maps[count]
+            if str(count) not in buffers:
+                buffers[str(count)] = self._function.map(count).buffer()
+            buffer, evaluate = buffers[str(count)]
             views = [array[start : start + count].data for array in arrays[:varying]]
             for k, view in enumerate(views + [array.data for array in shared]):
                 buffer.set_arg(k, view)

@@ -25,8 +25,8 @@ def build(write: Callable[[Source], str], exact: bool = False) -> Native | None:
     flags = ("-ffp-contract=off",) if exact else ("-ffp-contract=fast", "-fexpensive-optimizations")
     try:
         run = compiler.load(source.text(entry), flags).run
-    except toolchain.CompileError:
-        toolchain.use_interpreter(f"The C compiler {compiler.command[0]!r} could not build the generated code")
+    except toolchain.CompileError as error:
+        toolchain.report_failure(compiler, error)
         return None
 
     def call(counts: Sequence[int], arrays: Sequence[np.ndarray]) -> None:

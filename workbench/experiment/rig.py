@@ -1,26 +1,25 @@
 """The simulated rig: it runs experiments on the compiled plant, and gives back only what sensors would record."""
 
 import copy
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
-from functools import cache
 
-import casadi as ca
 import numpy as np
 import sympy as sp
 
-from workbench.codegen import Flow, Graph, Integrator, Law, Status
+from workbench.codegen import Flow, Law, Status
+from workbench.codegen.graph import constant_values
 from workbench.codegen.integrator import MAX_STEPS
-from workbench.codegen.schemes import System
-from workbench.experiment.motion import formulas, motion
+from workbench.experiment.compiled import CompiledPlant
 from workbench.experiment.signal import Signal
 from workbench.model import Plant, Problem
-from workbench.model.evaluate import vectorised
 
 TOLERANCE = 1e-10
 ESCAPE = 1e6
-
-_Loop = Callable[[Law, Law, bool], Integrator]
+_PATIENCE = 200_000  # steps for a run to rest. A smooth loop needs hundreds, and only one that chatters needs more
+_RESTING = 1e-4  # of the first distance from rest. What remains of a quadratic cost is then 1e-8 of the total
+_STRAYING = 4  # domains from rest, beyond which a run is not followed
+_SAME_STEP = 1e-6  # of a step: a switch that rounding puts this far after a step's start belongs to that step
 
 
 @dataclass(frozen=True)
@@ -40,20 +39,24 @@ class Rig:
 
     def __init__(self, model: Plant | Problem, parameters: Mapping[sp.Symbol, sp.Expr] | None = None) -> None:
         plant = model.plant if isinstance(model, Problem) else model
-        self.dt, self.states, self.inputs = plant.dt, len(plant.x), len(plant.u)
-        self.input_low, self.input_high = plant.unit.input_low, plant.unit.input_high
-        self.seconds, self._silence = 0.0, Signal((sp.S.Zero,) * self.inputs)
-        self.patience = 200_000
-        self._loop, graph = _closed_loops(model, plant)
+        self.dt = plant.dt
+        self.states = len(plant.x)
+        self.inputs = len(plant.u)
+        self.input_low = plant.unit.input_low
+        self.input_high = plant.unit.input_high
+        self.seconds = 0.0
+        self.patience = _PATIENCE
+        self._silence = Signal((sp.S.Zero,) * self.inputs)
+        self._compiled = CompiledPlant(model)
         values = {**plant.parameters, **(parameters or {})}
-        self._constants, self._parameters = graph.values(values), {p: float(value) for p, value in values.items()}
-        self._evaluator = cache(lambda: vectorised(list(values), graph.constants))
+        self._parameters = {p: float(value) for p, value in values.items()}
+        self._constants = constant_values(self._compiled.constants, values)
 
     def varied(self, parameters: Mapping[sp.Symbol, float]) -> "Rig":
         """A rig on the same compiled code, with other values of some parameters."""
         other = self.fresh()
         other._parameters = {**self._parameters, **parameters}
-        other._constants = self._evaluator()(np.array(list(other._parameters.values())))
+        other._constants = self._compiled.quick_constants(np.array(list(other._parameters.values())))
         return other
 
     def fresh(self) -> "Rig":
@@ -72,7 +75,7 @@ class Rig:
 
     def is_compiled(self, policy: Law) -> bool:
         """Whether experiments under this policy run as machine code."""
-        return self._loop(policy, self._silence.law, False).compiled
+        return self._compiled.integrator(policy, self._silence.law, False).compiled
 
     def run(
         self,
@@ -95,18 +98,9 @@ class Rig:
         The policy sees the state plus `noise`, which is held likewise. The states are recorded as `offset + scale z`.
         """
         signal = signal or self._silence
-        integrator = self._loop(policy, signal.law, noise is not None)
+        integrator = self._compiled.integrator(policy, signal.law, noise is not None)
         shared = np.concatenate([self._constants, self.input_low, self.input_high, policy.weights, signal.law.weights])
-        grid, held = times, np.asarray(pushes)
-        if len(signal.switches):
-            breaks = signal.breaks(times[0], times[-1])
-            if self.dt:  # a switch takes effect with the next step to begin
-                breaks = np.minimum(times[0] + self.dt * np.ceil((breaks - times[0]) / self.dt - 1e-6), times[-1])
-            grid = np.union1d(times, breaks)
-            held = np.broadcast_to(held, np.broadcast_shapes(held.shape, (1, len(times), self.inputs)))
-            held = held[:, np.searchsorted(times, grid)]
-            earlier = np.append(grid[0], grid[:-1])
-            held = held + signal.level(earlier + 1e-6 * self.dt if self.dt else (earlier + grid) / 2)
+        grid, held = self._with_switches(times, np.asarray(pushes), signal)
         if noise is not None:
             held = np.broadcast_to(held, (len(starts), len(grid), self.inputs))
             held = np.concatenate([held, noise[:, np.searchsorted(times, grid)]], axis=2)
@@ -127,6 +121,20 @@ class Rig:
             return flow
         return Flow(flow.states[:, np.searchsorted(grid, times)], flow.final, flow.status, flow.stop)
 
+    def _with_switches(self, times: np.ndarray, pushes: np.ndarray, signal: Signal) -> tuple[np.ndarray, np.ndarray]:
+        """The times with the signal's switches among them, and what is held on the way to each."""
+        if not len(signal.switches):
+            return times, pushes
+        breaks = signal.breaks(times[0], times[-1])
+        if self.dt:  # a switch takes effect with the next step to begin
+            steps = np.ceil((breaks - times[0]) / self.dt - _SAME_STEP)
+            breaks = np.minimum(times[0] + self.dt * steps, times[-1])
+        grid = np.union1d(times, breaks)
+        pushes = np.broadcast_to(pushes, np.broadcast_shapes(pushes.shape, (1, len(times), self.inputs)))
+        earlier = np.append(grid[0], grid[:-1])
+        within = earlier + _SAME_STEP * self.dt if self.dt else (earlier + grid) / 2
+        return grid, pushes[:, np.searchsorted(times, grid)] + signal.level(within)
+
     def run_to_rest(
         self, policy: Law, starts: np.ndarray, times: np.ndarray, tolerance: float = 1e-7, escape: float | None = None
     ) -> Flow:
@@ -134,48 +142,12 @@ class Rig:
 
         One fails if it strays past `escape`, by default four domains, or takes more steps than the rig's `patience`.
         """
-        rest = 1e-4 * np.linalg.norm(starts, axis=1) + 1e-150
-        escape = escape or 4 * np.sqrt(self.states)
+        rest = _RESTING * np.linalg.norm(starts, axis=1) + np.sqrt(np.finfo(float).tiny)
+        escape = escape or _STRAYING * np.sqrt(self.states)
         return self.run(policy, starts, times, tolerance=tolerance, escape=escape, rest=rest, max_steps=self.patience)
 
     def settle(self, policy: Law, starts: np.ndarray, horizon: float, tolerance: float = 1e-7) -> Outcome:
         """The cost of running each start to rest."""
         flow = self.run_to_rest(policy, starts, np.array([0, horizon]), tolerance)
-        return Outcome(np.where(flow.status == Status.SETTLED, flow.final[:, -1], np.inf), flow.stop)
-
-
-def _closed_loops(model: Plant | Problem, plant: Plant) -> tuple[_Loop, Graph]:
-    """The one holder of the equations. It builds an integrator for each form of policy and signal, once."""
-    unit = plant.unit
-    z, v = ca.SX.sym("z", len(unit.z)), ca.SX.sym("v", len(unit.v))
-    graph = Graph({symbol: both[k] for symbols, both in ((unit.z, z), (unit.v, v)) for k, symbol in enumerate(symbols)})
-    metered = [unit.to_unit(model.cost)] if isinstance(model, Problem) else []
-    rates, limits = graph.column([*formulas(plant), *metered]), ca.SX.sym("limits", len(unit.v), 2)
-    rates[: len(unit.z)] = motion(plant, rates[: len(unit.z)], z, v, graph.slots)
-    equations = ca.Function("plant", [z, v, graph.slots], [rates])
-    bounds = np.column_stack([unit.input_low, unit.input_high])
-    integrators: dict[tuple[str, str, bool], Integrator] = {}
-
-    def build(policy: ca.Function, signal: ca.Function, noisy: bool) -> Integrator:
-        time, push, total = ca.SX.sym("t"), ca.SX.sym("push", len(unit.v)), ca.SX.sym("total", len(metered))
-        weights, tones = policy.sx_in(1), ca.SX.sym("tones", signal.numel_in(1))
-        noise = ca.SX.sym("noise", z.numel() * noisy)
-        asked = policy(z + noise if noisy else z, weights) + signal(time, tones) + push
-        for k in np.flatnonzero(np.isfinite(bounds).any(1)):
-            asked[k] = ca.if_else(
-                asked[k] < limits[k, 0], limits[k, 0], ca.if_else(asked[k] > limits[k, 1], limits[k, 1], asked[k])
-            )
-        rate = equations(z, asked, graph.slots)
-        if plant.dt:
-            rate += ca.vertcat(ca.SX.zeros(z.shape), total)
-        shared = ca.vertcat(graph.slots, ca.vec(limits), weights, tones)
-        system = System(time, ca.vertcat(z, total), ca.vertcat(push, noise), shared, rate, z.numel())
-        return Integrator(system, plant.dt)
-
-    def loop(policy: Law, signal: Law, noisy: bool) -> Integrator:
-        key = policy.form, signal.form, noisy
-        if key not in integrators:
-            integrators[key] = build(policy.function, signal.function, noisy)
-        return integrators[key]
-
-    return loop, graph
+        totals = flow.final[:, -1]  # NaN after an input whose cost is infinite
+        return Outcome(np.where((flow.status == Status.SETTLED) & ~np.isnan(totals), totals, np.inf), flow.stop)
