@@ -8,7 +8,7 @@ from math import comb
 
 import numpy as np
 
-from workbench.symbolic.monomials import factor_lists
+from workbench.numerics.monomials import monomials
 
 _FITTED, _BLOCK = 20_000, 512  # steps in the fit, and in the neighbourhood of a step
 _WILD = 4  # times the error that nine in ten steps stay under, or 6.6 standard deviations of normal noise
@@ -54,11 +54,11 @@ def _curved_errors(
     """The errors of these steps against a polynomial fit to the `fitted` ones, which explains a far excursion."""
     n = states.shape[1]
     degree = next((k for k in (3, 2) if comb(n + k, k) <= min(_MOST_TERMS, len(fitted) / 10)), 1)
-    terms = factor_lists(n, degree)
+    terms = monomials(n, degree)
 
     def table(rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         starts = states[rows]
-        columns = np.column_stack([*(starts[:, term].prod(1) for term in terms), inputs[rows]])
+        columns = np.column_stack([terms.at(starts.T).T, inputs[rows]])
         return columns * lengths[rows, None], states[rows + 1] - starts
 
     (regressor, moves), (columns, own) = table(fitted), table(steps)

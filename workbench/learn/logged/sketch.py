@@ -10,7 +10,7 @@ import numpy as np
 
 from workbench.learn.logged.pieces import Piece, Rates
 from workbench.learn.regression import LearningError, solve
-from workbench.symbolic.monomials import factor_lists
+from workbench.numerics.monomials import Monomials
 
 Term = tuple[int, ...]  # the entries of (z, v) that it multiplies
 
@@ -98,7 +98,7 @@ def monomials(terms: Sequence[Term], states: np.ndarray, inputs: np.ndarray) -> 
 
 def _terms(n: int, m: int, degree: int) -> tuple[Term, ...]:
     """Affine in the inputs."""
-    return tuple(term for term in factor_lists(n + m, degree) if len(term) < 2 or term[-2] < n)
+    return tuple(term for term in Monomials(n + m, degree).factors if len(term) < 2 or term[-2] < n)
 
 
 def fit_sketch(pieces: Sequence[Piece], names: Sequence[str]) -> Sketch:
