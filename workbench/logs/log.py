@@ -83,7 +83,10 @@ def read_log(plant: Plant, data: Any, columns: Mapping[Any, str] | None = None) 
     progress.report("reading the log")
     names = [symbol.name for symbol in plant.x + plant.u]
     labels = [f"data[{k}]" if several else "data" for k in range(len(sources))]
-    runs = [_run(plant, read_table(source, names, columns, label)) for source, label in zip(sources, labels)]
+    runs = [
+        _run(plant, read_table(source, names, columns, label, states=names[: len(plant.x)]))
+        for source, label in zip(sources, labels)
+    ]
     check_size(sum(len(run.times) for run in runs) * len(names), MAX_LOG_VALUES, "numbers in the log", "Use a part.")
     log = runs[0]
     if len(runs) > 1:
