@@ -1,21 +1,31 @@
 """How a controller does in simulation: beside other policies, the best trajectories found, and the HJB equation."""
 
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass, replace
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
-from workbench.assess.runs import ClosedLoop, Runs
+from workbench.assess.simulator import Runs, Simulator
+from workbench.claims import Claim
 from workbench.codegen import Law
+from workbench.experiment.optimal.starts import UnitBox, box_samples, representatives
 from workbench.experiment.optimise import Trajectory, best_trajectories
 from workbench.learn.survey import draw
-from workbench.model import Problem
-from workbench.report.page import percent_at_most
-from workbench.studies.study import Claim
+from workbench.model import ClosedLoop, Plant, Problem
 from workbench.symbolic.lqr import lqr
 
-CONTROLLER, START, LQR = "this controller", "starting policy", "LQR"
-_STARTS, _EXAMPLES = 200, 3
+CONTROLLER = "this controller"
+START = "starting policy"
+LQR = "LQR"
+
+_STARTS = 200
+_EXAMPLES = 3  # each costs several trajectory optimisations
+_NEARLY_AT_REST = 0.02  # the pictures end when every example is within this share of its start's distance
+_VALUE_TOLERANCE = 0.2  # a value further than this share from the cost misleads whoever budgets with it
+_VALUE_QUANTILE = 0.9  # every fit frays in a few corners, which deserves no warning
+_NEGLIGIBLE_COST = 0.01  # as a share of the cost that is typical at that distance from rest
+_TINY = np.finfo(float).tiny
 
 
 @dataclass(frozen=True)
@@ -34,64 +44,163 @@ class Performance:
 
     Attributes:
         starts: random starts that learning never saw.
-        examples: a few far starts that the controller brings to rest inside the domain, where it brings any.
+        examples: a few of the required starts. With none required, far starts that the controller brings to rest
+            inside the domain, where it brings any.
         runs: each policy's runs from the examples.
-        best: the cheapest trajectory found from each example.
+        costs: each policy's cost from each example. It is infinite if the run does not come to rest or, from a required
+            start, if it leaves the domain.
+        best: the cheapest trajectory found from each example, which stays in the domain if that is a required start.
+        required: whether the examples are required starts.
+        missed: the share of a sample of the required starts that the controller does not bring to rest in the domain.
+        value_error: by how much the learned value differs from the simulated cost, as a share, at its worst tenth.
     """
 
     starts: np.ndarray
     standings: tuple[Standing, ...]
     examples: np.ndarray
     runs: dict[str, Runs]
-    best: tuple[Trajectory, ...]
+    costs: dict[str, np.ndarray]
+    best: tuple[Trajectory, ...] = ()
+    required: bool = False
+    missed: float = 0.0
+    value_error: float | None = None
 
     @property
     def excess(self) -> float | None:
-        """The most by which the controller costs more than the best trajectory found, as a share."""
-        gaps = [path.excess for path in self.best if path.converged and np.isfinite(path.excess)]
-        return max(gaps, default=None)
+        """The most by which the controller costs more than the best trajectory found, as a share.
+
+        It is infinite if only the trajectory comes to rest. A search that failed and gained nothing says nothing.
+        """
+        return max((path.excess for path in self._compared), default=None)
+
+    @property
+    def _compared(self) -> list[Trajectory]:
+        return [path for path in self.best if path.converged or path.excess > 0]
 
     def claims(self) -> list[Claim]:
-        """The comparison with the best trajectories, where there is a cost to compare."""
-        if not self.best:
-            return []
-        if self.excess is None:
-            evidence = "Direct optimisation did not converge from any example start."
-            return [Claim("The controller is close to the best trajectories", "undecided", evidence)]
-        count = sum(path.converged for path in self.best)
-        statement = f"The controller costs at most {percent_at_most(self.excess)} more than the best trajectory found"
-        return [Claim(statement, "tested", f"Direct trajectory optimisation from {count} start{'s' * (count > 1)}.")]
+        """The comparison with the best trajectories, and a warning if the learned value is not the cost."""
+        claims = [self._excess_claim()] if self.best else []
+        if self.value_error is not None and self.value_error > _VALUE_TOLERANCE:
+            claims.append(Claim("performance.value", "refuted", {"error": self.value_error}))
+        return claims
+
+    def _excess_claim(self) -> Claim:
+        figures = {
+            "required_starts": self.required,
+            "starts": len(self._compared),
+            "guesses": sum(path.guesses for path in self._compared),
+        }
+        if self.excess is None or self.excess == np.inf:
+            return Claim("performance.excess", "undecided", figures)
+        worst = next(k for k, path in enumerate(self.best) if path.excess == self.excess)
+        lqr_cost = float(self.costs[LQR][worst])
+        costs = {
+            "cost": self.best[worst].policy_cost,
+            "best_cost": self.best[worst].cost,
+            "lqr_cost": lqr_cost if np.isfinite(lqr_cost) else None,
+        }
+        return Claim("performance.excess", "tested", {"excess": self.excess, **figures, **costs})
+
+    def record(self, plant: Plant) -> dict[str, Any]:
+        """Its part of result.json."""
+        trajectories = [
+            {
+                "start": start,
+                "policy_cost": path.policy_cost,
+                "lqr_cost": lqr_cost,
+                "cost": path.cost,
+                "converged": path.converged,
+                "guesses": path.guesses,
+            }
+            for start, lqr_cost, path in zip(plant.unit.states(self.examples), self.costs.get(LQR, ()), self.best)
+        ]
+        return {
+            "starts": len(self.starts),
+            "policies": [asdict(standing) for standing in self.standings],
+            "best_trajectories": trajectories,
+            "from_required_starts": self.required,
+            "value_error": self.value_error,
+        }
 
 
-def measure(loop: ClosedLoop, problem: Problem | None, rng: np.random.Generator) -> Performance:
-    """Run the controller and, for a problem, the starting policy and LQR from the same fresh starts."""
-    plant, loops = loop.plant, {CONTROLLER: loop}
+def measure(
+    simulator: Simulator,
+    problem: Problem | None,
+    rng: np.random.Generator,
+    required: UnitBox | None = None,
+    value: Law | None = None,
+) -> Performance:
+    """Run the controller and, for a problem, the starting policy and LQR from the same fresh starts.
+
+    Args:
+        required: the box of required starts.
+        value: the learned value, to hold against the simulated cost.
+    """
+    plant = simulator.plant
+    simulators = {CONTROLLER: simulator}
     if problem:
-        rivals = {START: problem.initial_policy, LQR: lqr(problem).policy}
-        loops |= {name: ClosedLoop.of(plant, loop.rig, policy) for name, policy in rivals.items() if policy}
+        for name, policy in ((START, problem.initial_policy), (LQR, lqr(problem).policy)):
+            if policy:
+                simulators[name] = Simulator.of(ClosedLoop(plant, policy), simulator.rig)
     starts = draw(plant.unit.low, plant.unit.high, _STARTS, rng)
-    records = {name: each.run(starts) for name, each in loops.items()}
+    records = {name: each.run(starts) for name, each in simulators.items()}
     own = records[CONTROLLER]
     standings = tuple(_standing(name, runs, own if problem else None) for name, runs in records.items())
-    merit = (
-        4.0 * own.settled
-        + 2.0 * (own.reach <= 1)
-        + plant.unit.reach(starts) * (own.flow.final[:, -1] > 0 if problem else 1)
+    if required is not None and not np.any(required):
+        required = None  # the equilibrium alone asks for nothing
+    examples = (
+        _far_starts(plant, own, problem is not None) if required is None else representatives(required, _EXAMPLES)
     )
-    picked = np.argsort(-merit, kind="stable")[:_EXAMPLES]
-    moving = np.linalg.norm(own.states[picked], axis=2) > 0.02 * np.linalg.norm(starts[picked], axis=1)[:, None]
-    end = own.times[min(np.flatnonzero(moving.any(0)).max() + 1, len(own.times) - 1)]
-    times = loop.rig.on_grid(np.union1d(np.linspace(0, end, 150), np.linspace(0, end / 10, 50)))
-    runs = {name: each.run(starts[picked], times) for name, each in loops.items()}
-    best = best_trajectories(problem, loop.rig, loop.law, starts[picked]) if problem else []
-    return Performance(starts, standings, starts[picked], runs, tuple(best))
+    whole = {name: each.run(examples) for name, each in simulators.items()}
+    times = simulator.rig.on_grid(_picture_times(whole[CONTROLLER]))
+    runs = {name: each.run(examples, times) for name, each in simulators.items()}
+    performance = Performance(starts, standings, examples, runs, costs={}, required=required is not None)
+    if required is not None:
+        missed = ~_succeeded(simulator.run(box_samples(required, _STARTS, rng)))
+        performance = replace(performance, missed=float(missed.mean()))
+    if not problem:
+        return performance
+    costs = {name: np.where(_succeeded(each) | (required is None), each.costs, np.inf) for name, each in whole.items()}
+    best = best_trajectories(problem, simulator.rig, simulator.law, examples, inside_domain=required is not None)
+    error = _value_error(value, own, whole[CONTROLLER] if required is not None else None) if value else None
+    return replace(performance, costs=costs, best=tuple(best), value_error=error)
+
+
+def _succeeded(runs: Runs) -> np.ndarray:
+    """Which runs came to rest without leaving the domain. A start on its edge may lie a rounding outside."""
+    return np.asarray(runs.settled & (runs.reach <= 1 + 1e-12))
 
 
 def _standing(name: str, runs: Runs, own: Runs | None) -> Standing:
     ratio = np.nan
     if own is not None and (both := runs.settled & own.settled & (own.costs > 0)).any():
         ratio = float((runs.costs[both] / own.costs[both]).mean())
-    return Standing(name, int(runs.settled.sum()), int((runs.settled & (runs.reach <= 1)).sum()), ratio)
+    return Standing(name, int(runs.settled.sum()), int(_succeeded(runs).sum()), ratio)
+
+
+def _far_starts(plant: Plant, runs: Runs, is_metered: bool) -> np.ndarray:
+    """The farthest starts, with those first that come to rest, and then those that stay inside and cost something."""
+    starts = runs.states[:, 0]
+    distance = plant.unit.reach(starts) * (runs.flow.final[:, -1] > 0 if is_metered else 1)
+    return np.asarray(starts[np.lexsort((-distance, runs.reach > 1, ~runs.settled))[:_EXAMPLES]])
+
+
+def _picture_times(runs: Runs) -> np.ndarray:
+    """Even times while any run is moving, with more in the first tenth for its fast modes."""
+    distances = np.linalg.norm(runs.states, axis=2)
+    moving = (distances > _NEARLY_AT_REST * distances[:, :1]).any(0)
+    end = runs.times[min(np.flatnonzero(moving).max() + 1, len(runs.times) - 1)]
+    return np.union1d(np.linspace(0, end, 150), np.linspace(0, end / 10, 50))
+
+
+def _value_error(value: Law, anywhere: Runs, from_required: Runs | None) -> float | None:
+    """|V / cost - 1| at the worst tenth of the random starts, or at the worst required one if that is more."""
+    errors = []
+    for runs, quantile in ((anywhere, _VALUE_QUANTILE), (from_required, 1.0)):
+        if runs is not None and (counted := _succeeded(runs) & (runs.costs > 0)).any():
+            shares = value(runs.states[counted, 0])[:, 0] / runs.costs[counted]
+            errors.append(float(np.quantile(abs(shares - 1), quantile)))
+    return max(errors, default=None)
 
 
 @dataclass(frozen=True)
@@ -99,7 +208,7 @@ class Residual:
     """r(x, mu) + the rate of change of V under mu, which is zero where V is the policy's true cost."""
 
     problem: Problem
-    loop: ClosedLoop
+    simulator: Simulator
     value: Law
 
     @cached_property
@@ -109,11 +218,12 @@ class Residual:
 
     def share(self, points: np.ndarray) -> np.ndarray:
         """Its size at each point, as a share of the running cost there. A tiny cost is raised to what is typical."""
-        loop, rates = self.loop, self.loop.rates(points)
-        cost = self._cost(np.hstack([points, loop.inputs(points)]))[:, 0]
-        if loop.plant.dt:
+        rates = self.simulator.rates(points)
+        cost = self._cost(np.hstack([points, self.simulator.inputs(points)]))[:, 0]
+        if self.problem.plant.dt:
             change = (self.value(rates) - self.value(points))[:, 0]
         else:
             change = (self.value.jacobian()(points) * rates).sum(1)
-        squares = (points**2).sum(1) + 1e-300
-        return np.asarray(abs(cost + change) / np.maximum(cost, 0.01 * np.median(cost / squares) * squares + 1e-300))
+        squares = (points**2).sum(1) + _TINY
+        typical = np.median(cost / squares) * squares
+        return np.asarray(abs(cost + change) / np.maximum(cost, _NEGLIGIBLE_COST * typical + _TINY))

@@ -75,7 +75,6 @@ class Collocation:
         state_weight = max(problem.q.max(), 1e-6 * p.max(), np.finfo(float).tiny)
         self._input_size = np.sqrt(state_weight / problem.input_cost.r.diagonal())
         self._solvers: dict[int, ca.Function] = {}
-        self.iterations = 0
 
     def node_times(self, edges: np.ndarray) -> np.ndarray:
         """The times of the nodes, of shape (intervals, nodes)."""
@@ -96,7 +95,6 @@ class Collocation:
                 lbg=0,
                 ubg=0,
             )
-        self.iterations += solver.stats()["iter_count"]
         states, inputs = np.split(found["x"].full().reshape(unknowns.shape), [len(start)], axis=2)
         cost = float(found["f"]) * guess.cost
         return Solution(start, edges, self.nodes, states, inputs * self._input_size, cost, solver.stats()["success"])

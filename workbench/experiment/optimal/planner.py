@@ -1,6 +1,8 @@
 """The cheapest plan from a start, among the local optima that several first guesses lead to."""
 
 from dataclasses import dataclass, replace
+from functools import lru_cache
+from itertools import islice
 
 import numpy as np
 from scipy.linalg import expm
@@ -19,7 +21,8 @@ _SAME_OPTIMUM = 2e-3  # costs this close, as shares, are taken for one local opt
 _SECOND_OPINIONS = 2  # if these guesses lead where the first did, the problem is taken to have one optimum
 _GUESSES = 12
 _SCOUTS = 4  # guesses that must all fail to arrive before the horizon is doubled
-_HORIZONS = (8, 16, 32, 64)  # in time constants of LQR's slowest mode; a weak actuator needs many swings
+# Horizons in time constants of LQR's slowest mode, and their blocks of intervals. A weak actuator needs many swings.
+_HORIZONS = ((8, 1), (16, 1), (32, 2), (64, 4))
 _FINALISTS = 3  # an even mesh can misjudge a cost by a few percent, so several optima get a fitted one
 _HARMONICS = 4  # of a random guess
 
@@ -37,6 +40,7 @@ class Planner:
 
     def __init__(self, problem: Problem, room: float = np.inf) -> None:
         plant = problem.plant
+        self._problem = problem
         self._unit = plant.unit
         self._dt = plant.dt
         self._room = room
@@ -60,9 +64,25 @@ class Planner:
                 found.append(self._solve(start, first.edges, self._random_path(start, first.edges[-1], rng)))
             if all(other.solved and abs(other.cost / first.cost - 1) < _SAME_OPTIMUM for other in found):
                 return Search(first, len(found))
-        found += self._scatter(start, rng)
-        finalists = [self.improve(start, self.path(rough)) for rough in self._distinct(found[1:])[:_FINALISTS]]
-        return Search(next(iter(self._distinct([first, *finalists])), None), len(found))
+        rivals = [self.improve(start, self.path(other)) for other in self._distinct(found[1:])[:1]]
+        scattered = _scattered(self._problem, self._room, tuple(start))
+        plans = self._distinct([first, *rivals, *filter(None, [scattered.best])])
+        return Search(plans[0] if plans else None, len(found) + scattered.guesses)
+
+    def scatter(self, start: np.ndarray) -> Search:
+        """From random guesses alone, over the shortest horizon in which any of them reaches rest."""
+        rng = np.random.default_rng(1)
+        found: list[Solution] = []
+        for time_constants, blocks in _HORIZONS:
+            edges = self._even_mesh(time_constants * self.slowest, blocks)
+            guesses = (self._random_path(start, edges[-1], rng) for _ in range(_GUESSES))
+            found += [self._solve(start, edges, guess) for guess in islice(guesses, _SCOUTS)]
+            if any(map(self.arrives, found)):
+                found += [self._solve(start, edges, guess) for guess in guesses]
+                break
+        finalists = [self.improve(start, self.path(rough)) for rough in self._distinct(found)[:_FINALISTS]]
+        plans = self._distinct(finalists)
+        return Search(plans[0] if plans else None, len(found))
 
     def improve(self, start: np.ndarray, guess: Path, fineness: int = 1) -> Solution:
         """The local optimum near a guess, on a mesh fitted to that guess."""
@@ -89,19 +109,6 @@ class Planner:
         if self._room == np.inf:
             low, high = np.outer([-np.inf, np.inf], np.ones(len(start)))
         return self.collocation.solve(start, edges, replace(guess, cost=max(guess.cost, _TINY)), low, high)
-
-    def _scatter(self, start: np.ndarray, rng: np.random.Generator) -> list[Solution]:
-        """Plans from random guesses, over the shortest horizon in which any reaches rest."""
-        found: list[Solution] = []
-        for horizon in self.slowest * np.array(_HORIZONS):
-            edges = self._even_mesh(horizon)
-            for count in range(1, _GUESSES + 1):
-                found.append(self._solve(start, edges, self._random_path(start, horizon, rng)))
-                if count == _SCOUTS and not any(map(self.arrives, found)):
-                    break
-            else:
-                break
-        return found
 
     def _distinct(self, plans: list[Solution]) -> list[Solution]:
         """One plan for each local optimum that reaches rest, the cheapest first."""
@@ -134,11 +141,11 @@ class Planner:
         times = shares * horizon * rng.uniform(0.1, 0.6)
         return Path(start @ self._regulator.p @ start, times, states, np.zeros((len(shares), len(self._unit.v))))
 
-    def _even_mesh(self, horizon: float) -> np.ndarray:
+    def _even_mesh(self, horizon: float, blocks: int) -> np.ndarray:
         """Edges for a path of unknown shape. They are closer early on, where most of the cost is paid."""
         if self._dt:
             return self._steps(horizon)
-        return horizon * np.linspace(0, 1, _BLOCK + 1) ** 1.5
+        return horizon * np.linspace(0, 1, blocks * _BLOCK + 1) ** 1.5
 
     def _steps(self, horizon: float) -> np.ndarray:
         assert self._dt
@@ -160,6 +167,12 @@ class Planner:
         total = np.append(0, np.cumsum(demand))
         count = min(fineness * self._block * int(1 + 2 * total[-1] / self._block), _MAX_INTERVALS)
         return np.asarray(np.interp(np.linspace(0, total[-1], count + 1), total, times))
+
+
+@lru_cache(maxsize=16)
+def _scattered(problem: Problem, room: float, start: tuple[float, ...]) -> Search:
+    """This is the dear part of a search, and the same whichever policy is being judged or learned."""
+    return Planner(problem, room).scatter(np.array(start))
 
 
 def _largest_to_come(values: np.ndarray) -> np.ndarray:
