@@ -1,7 +1,8 @@
 """A controller with memory, as the exact expressions that the C, the simulator and the prover all read."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
 
 import sympy as sp
 
@@ -29,6 +30,7 @@ class Firmware:
         start: the first memory, from the measurements alone.
         output: the inputs in the user's units, within their limits.
         update: the next memory.
+        design: figures that describe how it was designed, for the report.
     """
 
     measurements: tuple[sp.Symbol, ...]
@@ -39,6 +41,17 @@ class Firmware:
     start: tuple[sp.Expr, ...]
     output: tuple[sp.Expr, ...]
     update: tuple[sp.Expr, ...]
+    design: Mapping[str, Any] = field(default_factory=dict, compare=False)
+
+    @classmethod
+    def static(cls, states: tuple[sp.Symbol, ...], policy: tuple[sp.Expr, ...]) -> "Firmware":
+        """A state feedback as it is, with every state measured and nothing remembered."""
+        return cls(states, (), (), (), (), (), policy, ())
+
+    @property
+    def is_static(self) -> bool:
+        """Whether the output depends on the latest measurements alone."""
+        return not (self.memory or self.sent or self.setpoints)
 
     @property
     def arguments(self) -> tuple[sp.Symbol, ...]:

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import sympy as sp
 
 from workbench.errors import InputError, positive
-from workbench.model.expressions import exact_number
+from workbench.model.expressions import decimal, exact_number
 from workbench.model.limits import check_size
 from workbench.model.names import interval
 from workbench.model.plant import Plant
@@ -66,6 +66,12 @@ class CheckedHardware:
     disturbances: dict[sp.Symbol, Range] = field(hash=False)
     setpoints: dict[sp.Symbol, Range] = field(hash=False)
     precision: str
+
+    @classmethod
+    def ideal(cls, plant: Plant, period: float, delay_periods: int = 0) -> CheckedHardware:
+        """A clock and a whole number of periods of delay, with every state measured exactly."""
+        exact = decimal(period)
+        return cls(exact, delay_periods * exact, dict.fromkeys(plant.x, sp.S.Zero), {}, {}, "double")
 
     @property
     def holds(self) -> tuple[Hold, ...]:

@@ -1,0 +1,1 @@
+"""Design what a state feedback needs around it to run on hardware."""

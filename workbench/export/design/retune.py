@@ -1,0 +1,49 @@
+"""Correct a policy that was optimal in continuous time for being held over a period."""
+
+import numpy as np
+import scipy.linalg
+
+from workbench.errors import InputError
+from workbench.experiment.deployed_linear import transition
+from workbench.model import Problem
+from workbench.model.riccati import solve_riccati
+from workbench.model.time_base import Discrete
+
+_OPTIMAL = 0.1  # a gain within this share of LQR's was meant to be optimal. Any other is the user's choice
+_MATTERS = 0.02  # a smaller change of the gain costs less than 0.1% of the total
+_DOUBLINGS = 12  # the cost is integrated over 2^-12 of the period first, where even a stiff plant's exponential is tame
+
+
+def retuned_gain(problem: Problem | None, gain: np.ndarray, period: float) -> np.ndarray:
+    """The gain at rest to use at this period: `gain` plus the sampled-data LQR's difference from the continuous one."""
+    if problem is None or problem.plant.dt:
+        return gain
+    linear, cost = problem.plant.unit.linearisation, problem.input_cost
+    n = len(linear.a)
+    weights = _sampled_weights(linear.a, linear.b, np.block([[problem.q, cost.n], [cost.n.T, cost.r]]), period)
+    flow, integral = transition(linear.a, None, period)
+    try:
+        _, continuous = solve_riccati(problem.plant.time, linear.a, linear.b, problem.q, cost.r, cost.n)
+        q, r, cross = weights[:n, :n], weights[n:, n:], weights[:n, n:]
+        _, sampled = solve_riccati(Discrete(period), flow, integral @ linear.b, q, r, cross)
+    except InputError:
+        return gain
+
+    def distance(other: np.ndarray) -> float:
+        root = np.linalg.cholesky(cost.r).T
+        return float(np.linalg.norm(root @ (other - continuous)) / (np.linalg.norm(root @ continuous) or 1))
+
+    return gain + sampled - continuous if distance(gain) <= _OPTIMAL and distance(sampled) > _MATTERS else gain
+
+
+def _sampled_weights(a: np.ndarray, b: np.ndarray, weights: np.ndarray, period: float) -> np.ndarray:
+    """The matrix of (z, v) whose form is the integral of the running cost over one period, by Van Loan's method."""
+    size = len(weights)
+    held = np.vstack([np.hstack([a, b]), np.zeros((b.shape[1], size))])
+    blocks = scipy.linalg.expm(period / 2**_DOUBLINGS * np.block([[-held.T, weights], [0 * held, held]]))
+    flow = blocks[size:, size:]
+    total = flow.T @ blocks[:size, size:]
+    for _ in range(_DOUBLINGS):
+        total = total + flow.T @ total @ flow
+        flow = flow @ flow
+    return np.asarray(total + total.T) / (2 * period)

@@ -1,0 +1,107 @@
+"""Choose how fast the estimator, the integrator and a change of set point are, by the room that each choice leaves."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import sympy as sp
+
+from workbench.experiment.deployed import run_deployed
+from workbench.experiment.deployed_conditions import Conditions, Constant, hardware_of, mostly_corners, range_table
+from workbench.experiment.deployed_linear import LinearLoop
+from workbench.export.design.estimator import sensor_errors
+from workbench.export.design.setpoints import steady_states
+from workbench.model import ClosedLoop
+from workbench.numerics.boxes import corners
+
+_RUNS = 48
+_MOST_PERIODS = 10_000  # of one trial. If that is too short to settle, it still ranks the candidates
+_EARLY = 0.8  # a trial must be settled by this share of the settling time, since a proof is slower than a run
+_PROOF_SLACK = 1.5  # a proof overstates what errors and disturbances do by about this factor
+_SENSITIVITY_PEAK = 3.0  # an unstable plant with a delay seldom allows much less. More means thin margins
+_MEMORY_PRICE = 0.003  # each entry is a state of the proof, so a filter that gains less than this is left out
+_FAILED = 1e6  # above any score of a candidate whose runs all stay in the domain
+_USUAL_ACCURACY = 0.05  # of the domain, where none is required
+_LOOSE_ACCURACY = 0.5  # for the other states, where some have an accuracy or a set point
+_FREQUENCIES = 60
+_ROUNDS = 3
+
+
+@dataclass(frozen=True, eq=False)
+class Trial:
+    """What every candidate is tried on, and held to.
+
+    Attributes:
+        accuracy: for each state, in unit coordinates.
+    """
+
+    starts: np.ndarray
+    conditions: Conditions
+    settling_time: float
+    accuracy: np.ndarray
+
+    @classmethod
+    def of(
+        cls, loop: ClosedLoop, box: np.ndarray, settling_time: float, required: Mapping[sp.Symbol, float]
+    ) -> "Trial":
+        """From the corners of the box of starts, and from each steady state to the opposite set points."""
+        plant, hardware = loop.plant, hardware_of(loop)
+        ranges = {**hardware.setpoints, **plant.parameter_ranges}
+        cases, states = steady_states(plant, hardware)
+        constants = np.vstack([mostly_corners(range_table(ranges), _RUNS, np.random.default_rng(0)), cases])
+        setpoints, values = np.hsplit(constants, [len(hardware.setpoints)])
+        setpoints[_RUNS:] = range_table(hardware.setpoints).sum(1) - setpoints[_RUNS:]
+        starts = np.vstack([np.resize(corners(*box.T, _RUNS), (_RUNS, len(box))), plant.unit.states(states)])
+        conditions = Conditions(dict(zip(plant.parameter_ranges, values.T)), Constant(setpoints))
+
+        important = {*required, *hardware.setpoints} or set(plant.x)
+        half_widths = np.diff(np.array(plant.domain, float))[:, 0] / 2
+        aims = half_widths * [_USUAL_ACCURACY if x in important else _LOOSE_ACCURACY for x in plant.x]
+        accuracy = np.array([required.get(x, aim) for x, aim in zip(plant.x, aims)]) / plant.unit.scale
+        return cls(starts, conditions, min(settling_time, _MOST_PERIODS * float(hardware.period)), accuracy)
+
+    def score(self, loop: ClosedLoop) -> float:
+        """A sum of powers of the shares that are used of the domain, the accuracy, the inputs and the margins.
+
+        The runs show the nonlinear transients. The linearisation adds the most that errors and disturbances can do.
+        """
+        plant, hardware = loop.plant, hardware_of(loop)
+        unit = plant.unit
+        linear = LinearLoop.of(loop, hardware)
+        if not linear.is_stable:
+            return np.inf
+        nominal = np.array([plant.parameters[p] for p in hardware.disturbances], float)
+        swings = abs(range_table(hardware.disturbances) - nominal[:, None]).max(1)
+        wander, jitter = linear.peak_response(sensor_errors(plant, hardware), swings)
+        wander = _PROOF_SLACK * wander[: len(plant.x)]
+
+        runs = run_deployed(loop, self.starts, self.settling_time, self.conditions, points=1, escape=1.0)
+        if runs.left_domain.any():
+            return _FAILED * (1 + np.isinf(runs.reach).mean())
+        z = unit.points(runs.states)
+        domain = np.maximum((z.max((0, 1)) + wander) / unit.high, (z.min((0, 1)) - wander) / unit.low)
+        accuracy = (runs.errors_after(_EARLY * self.settling_time).max(0) / unit.scale + wander) / self.accuracy
+        inputs = _PROOF_SLACK * jitter / np.minimum(-unit.input_low, unit.input_high)
+        peak = abs(np.diagonal(linear.sensitivity(linear.frequencies(_FREQUENCIES)), axis1=1, axis2=2)).max()
+        shares = np.concatenate([domain, accuracy, inputs, [peak / _SENSITIVITY_PEAK]])
+        assert loop.firmware
+        return float(min((shares**4).sum() + _MEMORY_PRICE * len(loop.firmware.memory), _FAILED))
+
+
+def best_choice(
+    sizes: Sequence[int], first: Sequence[int], score: Callable[[tuple[int, ...]], float]
+) -> tuple[int, ...]:
+    """Coordinate descent over a grid with these sizes: each whole axis once, and then only the neighbours."""
+    if max(sizes) == 1:
+        return tuple(first)
+    scores = {tuple(first): score(tuple(first))}
+    best = tuple(first)
+    for done in range(_ROUNDS):
+        for axis, size in enumerate(sizes):
+            whole_axis = done == 0 or scores[best] >= _FAILED
+            for index in range(size):
+                choice = (*best[:axis], index, *best[axis + 1 :])
+                if choice not in scores and (whole_axis or abs(index - best[axis]) == 1):
+                    scores[choice] = score(choice)
+            best = min(scores, key=scores.__getitem__)
+    return best
