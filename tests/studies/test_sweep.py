@@ -3,7 +3,9 @@
 import csv
 import json
 import os
+import pickle
 import shlex
+import shutil
 import signal
 import sqlite3
 import subprocess
@@ -15,16 +17,18 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import pytest
 import sympy as sp
+from examples import ROOT
 from hypothesis import given
 from hypothesis import strategies as st
-from scipy.stats import binomtest
+from scipy.stats import binom
 
 import workbench as wb
 from workbench import cli
+from workbench.assess.sweep.tally import Rate
 from workbench.model.vary import varied
-from workbench.studies.sweep.tally import Rate
 
 x, u, a = sp.symbols("x u a")
 PLANT = wb.Plant({x: a * x + u}, [u], domain={x: (-1, 1)}, parameters={a: 1})
@@ -61,8 +65,10 @@ def test_failures_lie_where_the_closed_form_puts_them():
 
 @given(st.integers(0, 500), st.integers(0, 500))
 def test_the_interval_is_the_exact_binomial_one(successes, failures):
-    rate, expected = Rate.of(successes, successes + failures + 1), binomtest(successes, successes + failures + 1)
-    assert (rate.low, rate.high) == pytest.approx(tuple(expected.proportion_ci()), abs=1e-9)
+    runs = successes + failures + 2
+    rate = Rate.of(successes + 1, runs)
+    tails = binom.sf(successes, runs, rate.low), binom.cdf(successes + 1, runs, rate.high)
+    assert tails == pytest.approx((0.025, 0.025), abs=1e-6)
 
 
 @pytest.mark.parametrize(("share", "verdict"), [(0.3, "verified"), (0.6, "undecided"), (0.9, "refuted")])
@@ -147,6 +153,53 @@ def test_a_damaged_store_is_refused(tmp_path):
         fixed(folder=tmp_path)
 
 
+def test_a_database_of_the_users_is_left_alone(tmp_path):
+    with closing(sqlite3.connect(tmp_path / "runs.sqlite")) as database:
+        database.execute("CREATE TABLE runs (mine)")
+    before = (tmp_path / "runs.sqlite").read_bytes()
+    with pytest.raises(wb.InputError, match="did not write"):
+        fixed(folder=tmp_path, fresh=True)
+    assert (tmp_path / "runs.sqlite").read_bytes() == before
+
+
+def test_a_locked_store_is_waited_for_and_never_called_damaged(tmp_path, monkeypatch):
+    fixed(runs=3, folder=tmp_path)
+    with closing(sqlite3.connect(tmp_path / "runs.sqlite", check_same_thread=False)) as rival:
+        rival.execute("BEGIN EXCLUSIVE")
+        with monkeypatch.context() as patch, pytest.raises(wb.InputError, match="has it locked") as refusal:
+            patch.setattr("workbench.assess.sweep.store._LOCK_TRIES", 1)
+            fixed(runs=5, folder=tmp_path)
+        assert "delete" not in str(refusal.value)
+        threading.Timer(0.6, rival.rollback).start()
+        assert fixed(runs=5, folder=tmp_path).resumed == 3
+
+
+def test_a_result_outlives_its_file_and_its_process(tmp_path):
+    result = fixed(runs=20, folder=tmp_path)
+    fixed(runs=2, folder=tmp_path, fresh=True)
+    copy = pickle.loads(pickle.dumps(result))
+    assert len(copy.runs()) == 20 and copy.runs().equals(result.runs()) and copy.to_dict() == result.to_dict()
+
+
+def test_a_sweep_of_the_first_release_resumes_whole(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    shutil.copy(ROOT / "tests/released/model.py", ".")
+    shutil.copytree(ROOT / "tests/released/sweep", "reports/model", copy_function=shutil.copy)
+    words = ["sweep", "model.py", "--vary", "k=0.5:3", "--noise", "0", "0.001", "--runs", "12"]
+    assert cli.run(words) == 1
+    old, new = (
+        json.loads(Path(folder, "result.json").read_text()) for folder in ("reports/model", "reports/model/sweep")
+    )
+    assert new["resumed"] == 12 and old.keys() <= new.keys()
+    for key in ("verdict", "policy", "outcomes", "cost", "ratio", "worst", "replay", "ranges", "noise", "test"):
+        assert new[key] == old[key]
+    assert new["success"] == pytest.approx(old["success"])
+    assert Path("reports/model/sweep/runs.csv").read_text() == Path("reports/model/runs.csv").read_text()
+    cli.run([*words, "--out", "again"])  # the saved runs are those that would be done today
+    saved, redone = (pd.read_csv(f"{folder}/runs.csv") for folder in ("reports/model", "again"))
+    pd.testing.assert_frame_equal(saved, redone, rtol=1e-4, atol=1e-6)
+
+
 def test_results_do_not_depend_on_the_workers():
     for options in ({"policy": POLICY, "noise": [0, 0.02], "runs": 200}, {"relearn": True, "runs": 4}):
         one, two = (wb.sweep(PROBLEM, parameters={a: (0, 4)}, workers=count, **options) for count in (1, 2))
@@ -208,6 +261,18 @@ def test_a_cluster_outlives_a_killed_worker(tmp_path):
     assert result.runs().equals(fixed(runs=1000, workers=1).runs())
 
 
+def test_a_lost_scheduler_is_explained_and_its_runs_are_kept(tmp_path):
+    distributed = pytest.importorskip("distributed")
+    options = {"n_workers": 1, "threads_per_worker": 1, "host": "127.0.0.1", "dashboard_address": None}
+    with distributed.LocalCluster(processes=False, protocol="tcp", **options) as cluster:
+        closer = threading.Thread(target=lambda: (wait_for_runs(tmp_path), cluster.close()))
+        closer.start()
+        with pytest.raises(wb.InputError, match="scheduler was lost"):
+            fixed(runs=100_000, scheduler=cluster.scheduler_address, folder=tmp_path)
+        closer.join()
+    assert fixed(runs=5, folder=tmp_path).resumed == 5
+
+
 @pytest.fixture
 def model(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
@@ -216,7 +281,10 @@ def model(tmp_path, monkeypatch):
 
 
 def test_a_killed_sweep_resumes(model):
-    words, folder = ["sweep", model, "--vary", "a=0:4", "--runs", "1500", "--workers", "1"], Path("reports", "my model")
+    words, folder = (
+        ["sweep", model, "--vary", "a=0:4", "--runs", "1500", "--workers", "1"],
+        Path("reports/my model/sweep"),
+    )
     environment = os.environ | {"PYTHONPATH": str(Path(wb.__file__).parents[1])}
     with subprocess.Popen([sys.executable, "-m", "workbench", *words], env=environment) as process:
         wait_for_runs(folder)

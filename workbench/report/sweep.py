@@ -7,14 +7,14 @@ import numpy as np
 import sympy as sp
 from matplotlib.axes import Axes
 
+from workbench.assess.sweep.design import SweepDesign
+from workbench.assess.sweep.runner import OK, OUTCOMES, Record
+from workbench.assess.sweep.tally import Slice
 from workbench.model.names import listing
 from workbench.report.charts import COLOURS, chart
 from workbench.report.model import model_section, run_section, span
-from workbench.report.page import Block, Equations, Page, Section, Table, number
-from workbench.studies.sweep.plan import Plan
-from workbench.studies.sweep.result import Replay, Sweep
-from workbench.studies.sweep.runner import OK, OUTCOMES, Record
-from workbench.studies.sweep.tally import Slice
+from workbench.report.page import Block, Equations, Page, Section, Table, number, percentage
+from workbench.report.results.sweep import Replay, Sweep
 
 _DRAWN = 1000  # successes on a map, and as many failures
 _MARKS = dict(
@@ -29,16 +29,16 @@ def sweep_page(result: Sweep) -> Page:
         Section("Outcomes", [Table(["Outcome", "Runs"], outcomes), "runs.csv has a row for every run."]),
         Section("Where it fails", _failure_blocks(result)),
         *([Section("Cost", _cost_blocks(result))] if result.cost else []),
-        Section("The worst run", [_run_table(result.plan, result.worst), f"Replay it with: {result.replay}"]),
+        Section("The worst run", [_run_table(result.design, result.worst), f"Replay it with: {result.replay}"]),
     ]
-    subject = "a controller learned afresh each time" if result.plan.learner else "one fixed controller"
+    subject = "a controller learned afresh each time" if result.design.learner else "one fixed controller"
     summary = f"{rate.successes} of {rate.runs} runs succeeded, with {subject}. These are simulations, and no proof."
     return _page(result, "sweep", summary, sections)
 
 
 def replay_page(result: Replay) -> Page:
     """The run's figures, and each state over time from all of its starts."""
-    plant, blocks = result.plan.plant, list[Block]([_run_table(result.plan, result.record)])
+    plant, blocks = result.design.plant, list[Block]([_run_table(result.design, result.record)])
     if result.states is not None:
         worst = abs(result.states[:, 0] - result.record.start).sum(1).argmin()
         step = 1 + len(result.times) // 1000
@@ -55,44 +55,44 @@ def replay_page(result: Replay) -> Page:
 
 
 def _page(result: Sweep | Replay, kind: str, summary: str, sections: list[Section]) -> Page:
-    plan = result.plan
+    design = result.design
     if result.controller:
-        sections = [*sections, Section("Controller", [Equations(list(zip(plan.plant.u, result.controller)))])]
-    model = model_section(plan.plant, plan.problem, result.description)
-    sections = [*sections, _test_section(plan), model, run_section(result.settings, result.seconds)]
+        sections = [*sections, Section("Controller", [Equations(list(zip(design.plant.u, result.controller)))])]
+    model = model_section(design.plant, design.problem, result.description)
+    sections = [*sections, _test_section(design), model, run_section(result.settings, result.seconds)]
     drawn = ["Each parameter is drawn evenly from its range, on its own, and is constant during a run."]
-    noisy = ["Sensor noise is Gaussian, and independent between states and between samples."] * any(plan.noise)
-    assumptions = ["The plant follows the declared equations.", *drawn * any(plan.ranges.values()), *noisy]
-    starts = listing(f"{x} from {ends}" for x, ends in _starts(plan))
+    noisy = ["Sensor noise is Gaussian, and independent between states and between samples."] * any(design.noise)
+    assumptions = ["The plant follows the declared equations.", *drawn * any(design.ranges.values()), *noisy]
+    starts = listing(f"{x} from {ends}" for x, ends in _starts(design))
     tested = f"Starts were drawn with {starts}. A run succeeds if they all stay in the domain and settle."
     steps = ["To prove a region, run workbench verify, with parameter_ranges for any parameters that vary."]
     return Page(result.name, kind, sections, result.verdict, summary, result.claims, assumptions, [tested], steps)
 
 
-def _starts(plan: Plan) -> list[tuple[Any, str]]:
-    box = zip(plan.plant.x, plan.plant.unit.x_rest, plan.exam.low, plan.exam.high)
+def _starts(design: SweepDesign) -> list[tuple[Any, str]]:
+    box = zip(design.plant.x, design.plant.unit.x_rest, design.criterion.low, design.criterion.high)
     return [(x, span(rest + low, rest + high)) for x, rest, low, high in box]
 
 
-def _test_section(plan: Plan) -> Section:
-    exam = plan.exam
-    rows: list[list[Any]] = [[p, span(*ends) if ends[0] < ends[1] else ends[0]] for p, ends in plan.ranges.items()]
-    rows += [[f"start of {x}", ends] for x, ends in _starts(plan)]
-    rows += [["sensor noise", ", ".join(f"{100 * level:g}%" for level in plan.noise) + " of half the domain's width"]]
+def _test_section(design: SweepDesign) -> Section:
+    criterion = design.criterion
+    rows: list[list[Any]] = [[p, span(*ends) if ends[0] < ends[1] else ends[0]] for p, ends in design.ranges.items()]
+    rows += [[f"start of {x}", ends] for x, ends in _starts(design)]
+    rows += [["sensor noise", ", ".join(f"{100 * level:g}%" for level in design.noise) + " of half the domain's width"]]
     rule = (
-        f"A run draws {exam.starts} starts and follows each for {number(exam.duration)} s, with a sample every "
-        f"{number(exam.duration / exam.samples)} s. It succeeds if every sample lies in the domain, and those of the "
-        f"last fifth lie within {100 * exam.band:g}% of the way from rest to the domain's edge."
+        f"A run draws {criterion.starts} starts and follows each for {number(criterion.duration)} s, with a sample "
+        f"every {number(criterion.times[1])} s. It succeeds if every sample lies in the domain, and those of the last "
+        f"fifth lie within {percentage(criterion.band)} of the way from rest to the domain's edge."
     )
     return Section("The test", [rule, Table(["Drawn", "From"], rows)])
 
 
-def _run_table(plan: Plan, record: Record) -> Table:
+def _run_table(design: SweepDesign, record: Record) -> Table:
     rows: list[list[Any]] = [["run", record.number], ["outcome", record.outcome], ["sensor noise", record.noise]]
-    rows += [[p, number(value, 8)] for p, value in zip(plan.ranges, record.parameters)]
+    rows += [[p, number(value, 8)] for p, value in zip(design.ranges, record.parameters)]
     if record.start:
-        start = ", ".join(f"{x} = {number(value)}" for x, value in zip(plan.plant.x, record.start))
-        rows += [["failed starts", f"{record.lost} of {plan.exam.starts}"], ["worst start", start]]
+        start = ", ".join(f"{x} = {number(value)}" for x, value in zip(design.plant.x, record.start))
+        rows += [["failed starts", f"{record.lost} of {design.criterion.starts}"], ["worst start", start]]
         rows += [["farthest reach, where 1 is the edge", record.reach], ["the same in the last fifth", record.miss]]
     figures = [["mean cost", record.cost], ["cost ratio", record.ratio]]
     return Table(
@@ -117,10 +117,10 @@ def _failure_blocks(result: Sweep) -> list[Block]:
 
 
 def _maps(blocks: list[Block], result: Sweep, names: list[str]) -> None:
-    plan, clause = result.plan, f"WHERE outcome {{}} '{OK}' ORDER BY number LIMIT {_DRAWN}"
+    design, clause = result.design, f"WHERE outcome {{}} '{OK}' ORDER BY number LIMIT {_DRAWN}"
     runs = [run for test in ("=", "!=") for run in result.store.records(clause.format(test))]
     cut = f" At most {_DRAWN} successes and {_DRAWN} failures are drawn." * (len(runs) < result.store.count)
-    values = {p.name: [run.parameters[k] for run in runs] for k, p in enumerate(plan.ranges)}
+    values = {p.name: [run.parameters[k] for run in runs] for k, p in enumerate(design.ranges)}
     values["sensor noise"] = [run.noise for run in runs]
     outcomes = np.array([run.outcome for run in runs])
     values["run number"] = [run.number for run in runs]
@@ -131,10 +131,10 @@ def _maps(blocks: list[Block], result: Sweep, names: list[str]) -> None:
             _scatter(axes, np.column_stack([values[name] for name in pair]), outcomes)
     if tested := [run for run in runs if run.start]:
         points, failed = np.array([(*run.start, run.number) for run in tested]), [run.lost > 0 for run in tested]
-        size = np.subtract(plan.exam.high, plan.exam.low) + 1e-300
-        far = abs(points[:, :-1] - plan.plant.unit.x_rest)[failed if any(failed) else slice(None)].mean(0) / size
+        size = np.subtract(design.criterion.high, design.criterion.low) + 1e-300
+        far = abs(points[:, :-1] - design.plant.unit.x_rest)[failed if any(failed) else slice(None)].mean(0) / size
         columns = [*sorted(np.argsort(-far, kind="stable")[:2]), -1][:2]
-        labels = [*plan.plant.x, sp.Symbol("run")]
+        labels = [*design.plant.x, sp.Symbol("run")]
         with chart(blocks, f"Each run's worst start.{cut}", *(labels[k].name for k in columns)) as axes:
             _scatter(axes, points[:, columns], np.array([run.outcome for run in tested]))
 
@@ -146,7 +146,7 @@ def _scatter(axes: Axes, points: np.ndarray, outcomes: np.ndarray) -> None:
 
 
 def _cost_blocks(result: Sweep) -> list[Block]:
-    reference = "its starting policy's" if result.plan.learner else "that on the declared plant without noise"
+    reference = "its starting policy's" if result.design.learner else "that on the declared plant without noise"
     spreads = {"mean cost": result.cost, "cost ratio": result.ratio}
     rows = [[name, *astuple(spread)] for name, spread in spreads.items() if spread]
     blocks: list[Block] = [

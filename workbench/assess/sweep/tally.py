@@ -1,16 +1,16 @@
 """What the runs of a sweep add up to."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
+from math import nan
+from typing import Any
 
-import numpy as np
-from scipy.special import betaincinv
-
-from workbench.studies.sweep.plan import Plan
-from workbench.studies.sweep.runner import LEFT, NOT_LEARNED, OK, UNSETTLED, Record
-from workbench.studies.sweep.store import Store
+from workbench.assess.sweep.design import SweepDesign
+from workbench.assess.sweep.runner import LEFT, NOT_LEARNED, OK, OUTCOMES, UNSETTLED, Record
+from workbench.assess.sweep.store import Store
 
 CONFIDENCE = 0.95
-_BINS = 5
+_BINS = 5  # along each range: a hundred runs then leave twenty to each
 
 
 @dataclass(frozen=True)
@@ -26,15 +26,10 @@ class Rate:
     @classmethod
     def of(cls, successes: int, runs: int) -> "Rate":
         """From the counts."""
-        failures, tail = runs - successes, (1 - CONFIDENCE) / 2
-        low = float(betaincinv(successes, failures + 1, tail)) if successes else 0.0
-        high = float(betaincinv(successes + 1, failures, 1 - tail)) if failures else 1.0
-        return cls(successes, runs, successes / runs, low, high)
+        from scipy.stats import binomtest
 
-    @property
-    def interval(self) -> str:
-        """Rounded outward."""
-        return f"{np.floor(1e4 * self.low) / 100:g}% to {np.ceil(1e4 * self.high) / 100:g}%"
+        interval = binomtest(successes, runs).proportion_ci(CONFIDENCE, method="exact")
+        return cls(successes, runs, successes / runs, float(interval.low), float(interval.high))
 
 
 @dataclass(frozen=True)
@@ -64,14 +59,20 @@ class Slice:
     success: Rate
 
 
-def slices(plan: Plan, store: Store) -> list[Slice]:
+def count_outcomes(store: Store) -> dict[str, int]:
+    """How many runs ended in each way."""
+    return dict.fromkeys(OUTCOMES, 0) | dict(store.query("SELECT outcome, COUNT(*) FROM runs GROUP BY 1"))
+
+
+def slices(design: SweepDesign, store: Store) -> list[Slice]:
     """Each fifth of each range, and each noise level, where there are several."""
-    counts, found = f"SUM(outcome = '{OK}'), COUNT(*) FROM runs GROUP BY 1 ORDER BY 1", []
-    for k, (p, (low, high)) in enumerate(plan.ranges.items()):
+    counts = f"SUM(outcome = '{OK}'), COUNT(*) FROM runs GROUP BY 1 ORDER BY 1"
+    found = []
+    for k, (p, (low, high)) in enumerate(design.ranges.items()):
         if width := (high - low) / _BINS:
             rows = store.query(f"SELECT MIN(CAST((p{k} - ?) / ? AS INTEGER), {_BINS - 1}), {counts}", low, width)
             found += [Slice(p.name, low + j * width, low + (j + 1) * width, Rate.of(*rest)) for j, *rest in rows]
-    if len(plan.noise) > 1:
+    if len(design.noise) > 1:
         rows = store.query(f"SELECT noise, {counts}")
         found += [Slice("sensor noise", level, level, Rate.of(*rest)) for level, *rest in rows]
     return found
@@ -86,3 +87,14 @@ def worst_run(store: Store) -> Record:
             f"CASE outcome WHEN '{LEFT}' THEN reach ELSE miss END DESC, number LIMIT 1"
         )
     )
+
+
+def table(design: SweepDesign, store: Store) -> Iterator[list[Any]]:
+    """A header and a row for each run. The user's names follow a word, so none repeats a column or is a formula."""
+    states = design.plant.x
+    measures = ["lost", "reach", "miss", "cost", "ratio"]
+    names = [*(f"parameter {p}" for p in design.ranges), *(f"start {x}" for x in states)]
+    yield ["run", "outcome", "noise", *measures, *names, "message"]
+    for run in store.records():
+        figures = [*(getattr(run, name) for name in measures), *run.parameters, *(run.start or [nan] * len(states))]
+        yield [run.number, run.outcome, run.noise, *figures, run.message and f"{run.outcome}: {run.message}"]
