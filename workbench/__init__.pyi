@@ -40,6 +40,8 @@ from .model.requirements import Requirements as Requirements
 from .model.sampled import sample as sample
 from .model.sampled import step_model as step_model
 from .model.unmodelled import UnmodelledProblem as UnmodelledProblem
+from .report.results.sweep import Sweep as Sweep
+from .report.results.sweep import sweep as sweep
 from .report.results.verification import Verification as Verification
 from .report.results.verification import certify_controller as certify_controller
 from .report.results.verification import verify as verify
@@ -48,8 +50,6 @@ from .studies.derive import derive as derive
 from .studies.explore import Exploration as Exploration
 from .studies.explore import check_signal as check_signal
 from .studies.explore import design_signal as design_signal
-from .studies.sweep import Sweep as Sweep
-from .studies.sweep import sweep as sweep
 from .studies.track import track as track
 from .symbolic.converse import converse_cost as converse_cost
 from .symbolic.converse import converse_entry as converse_entry
