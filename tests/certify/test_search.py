@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 import workbench as wb
 from workbench.certify.budget import Budget, Work
-from workbench.certify.search.samples import SampledLoop
+from workbench.certify.search.field import VectorField
 from workbench.certify.search.shape import Basis, Shape
 from workbench.model.text import text
 
@@ -101,7 +101,7 @@ def test_poor_candidates_are_passed_over():
 
 
 def test_a_wide_candidate_ends_a_short_search(monkeypatch):
-    monkeypatch.delattr(SampledLoop, "__init__")
+    monkeypatch.delattr(VectorField, "__init__")
     region = wb.certify_region(boxed({x: -x, y: -y}), candidates=[x**2 + 9 * y**2, x**2 + y**2], time_budget=2)
     assert region.lyapunov == x**2 + y**2
     assert region.volume == pytest.approx(9 * np.pi, rel=1e-3)

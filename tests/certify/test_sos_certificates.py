@@ -9,12 +9,12 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from workbench.certify.budget import Budget
-from workbench.certify.sos import level as levels
+from workbench.certify.sos import positive
 from workbench.certify.sos.check import holds
 from workbench.certify.sos.level import decrease_of, proved_level
 from workbench.certify.sos.polynomials import compose, is_positive_definite, quadratic_part, stretch
-from workbench.certify.sos.program import Block, Program, plan
 from workbench.certify.sos.solve import find_factors
+from workbench.certify.sos.template import Block, Template, smallest_template
 
 RING, x, y = sp.ring("x y", sp.QQ)
 Q = sp.QQ
@@ -29,13 +29,13 @@ def level_of(lyapunov, loop, upper, reach=3, discrete=False, seconds=60):
 
 
 def certified(target, constraints=()):
-    program = plan(target, constraints)
+    program = smallest_template(target, constraints)
     factors = program and find_factors(program, Budget(60))
     return bool(factors) and holds(program, factors)
 
 
 def squares(target, monomials):
-    return Program(target, (Block(RING.one, np.array(monomials)),), ())
+    return Template(target, (Block(RING.one, np.array(monomials)),), ())
 
 
 polynomials = st.dictionaries(st.tuples(*[st.integers(0, 3)] * 2), st.integers(-9, 9), max_size=6).map(RING.from_dict)
@@ -83,14 +83,14 @@ def test_a_factor_that_is_not_finite_fails(entry):
 
 def test_a_certificate_for_a_true_level_fails_for_a_false_one():
     decrease = decrease_of(QUADRATIC, VAN_DER_POL, False)
-    true, false = (plan(decrease, [Q(level, 100000) - QUADRATIC]) for level in (230440, 230448))
+    true, false = (smallest_template(decrease, [Q(level, 100000) - QUADRATIC]) for level in (230440, 230448))
     factors = find_factors(true, Budget(60))
     assert holds(true, factors)
     assert not holds(false, factors)
 
 
 def test_a_solver_that_always_claims_success_proves_nothing_false(monkeypatch):
-    monkeypatch.setattr(levels, "find_factors", lambda program, _: [0.1 * np.eye(n) for n in program.sizes])
+    monkeypatch.setattr(positive, "find_factors", lambda program, _: [0.1 * np.eye(n) for n in program.sizes])
     assert level_of(QUADRATIC, VAN_DER_POL, 5.0) < 2.3044776
 
 
@@ -148,9 +148,9 @@ def test_no_time_proves_nothing():
 
 
 def test_sign_symmetry_splits_the_gram_matrix():
-    assert sorted(plan(x**2 + y**2 + x**4 + y**4, []).sizes) == [1, 1, 1, 2]
+    assert sorted(smallest_template(x**2 + y**2 + x**4 + y**4, []).sizes) == [1, 1, 1, 2]
 
 
 def test_a_program_past_the_size_limit_is_refused():
     _, *z = sp.ring("z:12", sp.QQ)
-    assert plan(sum(v**2 + v**8 for v in z), []) is None
+    assert smallest_template(sum(v**2 + v**8 for v in z), []) is None

@@ -1,7 +1,8 @@
 """The two inequalities that bracket a policy's cost. Each holds for every factor from zero up to some largest one.
 
-With r = S + v' R v, a policy along which V falls at least as fast as `a` r costs at most V / a.
-Where min over v of (r + s V') is never negative, every control that reaches the equilibrium costs at least s V.
+The running cost is r = S(z) + N(z) . v + v' R v. A policy along which V falls at least as fast as `a` r costs at most
+V / a. Where min over v of (r + s V') is never negative, every control that reaches the equilibrium costs at least s V.
+A control may leave that set and come back, so r must also be proved never to be negative, at any state.
 """
 
 from collections.abc import Sequence
@@ -9,67 +10,44 @@ from collections.abc import Sequence
 import numpy as np
 import sympy as sp
 
-from workbench.certify.attraction import Unprovable
 from workbench.certify.budget import Budget
-from workbench.certify.enclose.graph import Node, degree
+from workbench.certify.candidate import Candidate
+from workbench.certify.enclose.graph import Node, degree, may_jump
 from workbench.certify.enclose.program import Program
-from workbench.certify.landscape import Landscape
 from workbench.certify.levels import Level, largest_level
-from workbench.certify.loop import may_jump
-from workbench.model import Problem
+from workbench.certify.obstacles import Unprovable
+from workbench.certify.running_cost import RunningCost
 from workbench.model.expressions import decimal
+from workbench.numerics.rays import first_crossing
+
+LARGEST_FACTOR = 4.0  # samples look no higher. A value function that far off gives no useful bound
+_FACTOR_HALVINGS = 22  # which find a factor to 1e-6, below any margin
+_TOLERANCE = 1e-4
+_ROUNDING = 1e-12  # covers the few floating-point operations that combine factors and levels
+_RATIO_MARGIN = 0.999  # of a floating-point eigenvalue, so that the exact test passes
+_TOP_MARGIN = 0.98  # of the largest level whose stretched set fits the domain, so that its proof can finish
 
 
 class Bellman:
     """The terms of both inequalities, for a continuous plant. No level above `top` can be proved."""
 
-    def __init__(self, problem: Problem, landscape: Landscape) -> None:
-        self.problem, self.landscape, self.loop = problem, landscape, landscape.loop
-        self.algebra = algebra = landscape.loop.algebra
-        self.weight = sp.Matrix(problem.input_weight)
-        state_cost = self.loop.read(problem.state_cost)
-        self.state_cost = state_cost if may_jump([state_cost]) else algebra.flat(state_cost)
-        self.cost = algebra.sum([self.state_cost, self.form(self.weight, self.loop.efforts)])
-        self.change = self.loop.change(landscape.function, landscape.gradient)
-        self.drift, costate = self._linear_change()
-        self.pulls = [algebra.dot(costate, column) for column in self.loop.gains]
-        self._upper = Program(landscape.frame, [self.change, self.cost])
-        self._lower = Program(landscape.frame, [self.state_cost, self.drift, *self.pulls])
+    def __init__(self, cost: RunningCost, candidate: Candidate) -> None:
+        self.candidate = candidate
+        self.dynamics = dynamics = candidate.dynamics
+        self.algebra = algebra = dynamics.algebra
         self.top = np.inf
-
-    def _linear_change(self) -> tuple[Node, Sequence[Node]]:
-        """The lower function changes by at least the first result plus the second times g v."""
-        return self.algebra.dot(self.landscape.gradient, self.loop.drift), self.landscape.gradient
-
-    def claimed(self, factors: np.ndarray) -> float:
-        """The level of the value function that each unit of proved level is good for."""
-        return 1.0
-
-    def mapped(self, matrix: sp.Matrix, vector: Sequence[Node]) -> list[Node]:
-        return [self.algebra.sum(map(self.algebra.times, row, vector)) for row in matrix.tolist()]
-
-    def form(self, matrix: sp.Matrix, vector: Sequence[Node]) -> Node:
-        return self.algebra.dot(vector, self.mapped(matrix, vector))
-
-    def conditions(self, a: float, s: float) -> list[Node]:
-        """What must be negative for these factors."""
-        algebra = self.algebra
-        least = algebra.sum([self.state_cost, algebra.times(s, self.drift), self._least_input_term(sp.Rational(s))])
-        return [algebra.sum([self.change, algebra.times(a, self.cost)]), algebra.times(-1, least)]
-
-    def _least_input_term(self, s: sp.Rational) -> Node:
-        """A lower bound on v' R v + s pulls . v within the limits, exact unless R couples limited inputs."""
-        algebra, plant, inverse = self.algebra, self.problem.plant, self.weight.inv()
-        free, penalties = self.mapped(-s * inverse / 2, self.pulls), []
-        for k, (wanted, limits, rest) in enumerate(zip(free, plant.input_limits, plant.u_rest)):
-            excess = algebra.zero
-            for sign, limit in zip((-1, 1), limits):
-                if limit.is_finite:
-                    beyond = algebra.times(sign, algebra.difference(wanted, algebra.number(limit - rest)))
-                    excess = Node("maximum", (excess, beyond))
-            penalties.append(algebra.times(1 / inverse[k, k], algebra.product(excess, excess)))
-        penalty = algebra.sum(penalties) if self.weight.is_diagonal() else algebra.maximum(penalties)
-        return algebra.sum([algebra.times(s / 2, algebra.dot(self.pulls, free)), penalty])
+        self._weight = cost.weight
+        state_cost = dynamics.read(cost.state_cost)
+        self._state_cost = state_cost if may_jump([state_cost]) else algebra.flat(state_cost)
+        self._couplings = [algebra.resting(dynamics.read(coupling)) for coupling in cost.couplings]
+        efforts = dynamics.efforts
+        input_cost = [self._form(cost.weight, efforts), algebra.dot(self._couplings, efforts)]
+        self._cost = algebra.sum([self._state_cost, *input_cost])
+        self._change = candidate.change()
+        self._drift, costate = self._linear_change()
+        self._pulls = [algebra.dot(costate, column) for column in dynamics.gains]
+        self._upper = Program(candidate.frame, [self._change, self._cost])
+        self._lower = Program(candidate.frame, [self._state_cost, self._drift, *self._pulls, *self._couplings])
 
     def factors(self, points: np.ndarray) -> list[np.ndarray]:
         """The largest a and s that each point allows, approximately."""
@@ -78,121 +56,170 @@ class Bellman:
 
     def level(self, factors: np.ndarray, aim: float, budget: Budget) -> float:
         """The level, up to `aim`, on which the policy is proved to cost at most 1 / product(factors) of the best."""
-        return _settled(self.landscape, self.conditions(*factors), aim, budget).level
+        return _proved(self.candidate, self._conditions(*factors), aim, budget).level
+
+    def claimed(self, factors: np.ndarray) -> float:
+        """The level of the value function that each unit of proved level is good for."""
+        return 1.0
+
+    def _linear_change(self) -> tuple[Node, Sequence[Node]]:
+        """The lower function changes by at least the first result plus the second times g v."""
+        return self.algebra.dot(self.candidate.gradient, self.dynamics.drift), self.candidate.gradient
+
+    def _mapped(self, matrix: sp.Matrix, vector: Sequence[Node]) -> list[Node]:
+        return [self.algebra.sum(map(self.algebra.times, row, vector)) for row in matrix.tolist()]
+
+    def _form(self, matrix: sp.Matrix, vector: Sequence[Node]) -> Node:
+        return self.algebra.dot(vector, self._mapped(matrix, vector))
+
+    def _conditions(self, a: float, s: float) -> list[Node]:
+        """What must be negative for these factors."""
+        algebra = self.algebra
+        slopes = [algebra.sum([algebra.times(s, pull), n]) for pull, n in zip(self._pulls, self._couplings)]
+        least = algebra.sum([self._state_cost, algebra.times(s, self._drift), self._least_input_term(slopes)])
+        return [algebra.sum([self._change, algebra.times(a, self._cost)]), algebra.times(-1, least)]
+
+    def _least_input_term(self, slopes: Sequence[Node]) -> Node:
+        """A lower bound on v' R v + slopes . v within the limits, exact unless R couples limited inputs.
+
+        The free minimum is at v = -R^-1 slopes / 2. Moving input k by d from there adds at least d^2 / (R^-1)_kk.
+        """
+        algebra = self.algebra
+        plant = self.dynamics.plant
+        inverse = self._weight.inv()
+        free = self._mapped(-inverse / 2, slopes)
+        penalties = []
+        for k, (wanted, limits, rest) in enumerate(zip(free, plant.input_limits, plant.u_rest)):
+            beyond = [
+                algebra.times(sign, algebra.difference(wanted, algebra.number(limit - rest)))
+                for sign, limit in zip((-1, 1), limits)
+                if limit.is_finite
+            ]
+            excess = algebra.maximum([algebra.zero, *beyond])
+            penalties.append(algebra.times(1 / inverse[k, k], algebra.product(excess, excess)))
+        penalty = algebra.sum(penalties) if self._weight.is_diagonal() else algebra.maximum(penalties)
+        return algebra.sum([algebra.times(sp.S.Half, algebra.dot(slopes, free)), penalty])
 
     def _largest_s(self, points: np.ndarray) -> np.ndarray:
-        state_cost, drift, *pulls = self._lower.at(points)
-        unit, inverse, pull = self.problem.plant.unit, np.linalg.inv(self.problem.r), np.stack(pulls, -1)
-        low, high = np.zeros_like(drift), np.full_like(drift, 4.0)
-        for _ in range(22):
-            s = (low + high) / 2
-            free = -s[..., None] * (pull @ inverse) / 2
+        """The lower condition in doubles, bisected in s."""
+        state_cost, drift, *rest = self._lower.at(points)
+        pulls, couplings = np.split(np.stack(rest, -1), 2, axis=-1)
+        unit = self.dynamics.plant.unit
+        inverse = np.linalg.inv(np.array(self._weight, float))
+        together = np.sum if self._weight.is_diagonal() else np.max
+
+        def holds(s: np.ndarray) -> np.ndarray:
+            slopes = s[..., None] * pulls + couplings
+            free = -slopes @ inverse / 2
             penalties = (free - free.clip(unit.input_low, unit.input_high)) ** 2 / inverse.diagonal()
-            penalty = penalties.sum(-1) if self.weight.is_diagonal() else penalties.max(-1)
-            holds = state_cost + s * (drift + (pull * free).sum(-1) / 2) + penalty >= 0
-            low, high = np.where(holds, s, low), np.where(holds, high, s)
-        return low
+            return np.asarray(state_cost + s * drift + (slopes * free).sum(-1) / 2 + together(penalties, -1) >= 0)
+
+        return first_crossing(holds, np.full((1, *drift.shape), LARGEST_FACTOR), _FACTOR_HALVINGS, sections=2).inner
 
 
 class PaddedBellman(Bellman):
     """For a cost that is zero at some states, where V alone leaves the inequalities no margin.
 
-    With W a quadratic Lyapunov function no larger than V, the upper function and the landscape are U = V + padding W,
+    With W a quadratic Lyapunov function no larger than V, the upper function and the candidate are U = V + padding W,
     the lower one is L = V - padding W, and a third factor k has k U < L. Then {V <= k d} lies in {U <= d}.
     """
 
-    def __init__(self, problem: Problem, plain: Landscape, padding: float) -> None:
-        from scipy import linalg
-
-        loop, algebra = plain.loop, plain.loop.algebra
-        whiten = np.linalg.inv(plain.frame.matrix)
-        slopes = whiten @ loop.jacobian(loop.rates) @ plain.frame.matrix
-        if not (np.isfinite(slopes).all() and np.linalg.eigvals(slopes).real.max() < -1e-9 * abs(slopes).max()):
+    def __init__(self, cost: RunningCost, plain: Candidate, padding: float) -> None:
+        dynamics = plain.dynamics
+        self.algebra = algebra = dynamics.algebra
+        to_round = np.linalg.inv(plain.matrix)
+        slopes = to_round @ dynamics.jacobian(dynamics.rates) @ plain.matrix
+        if not dynamics.loop.time.is_stable(slopes):
             raise Unprovable("The linearised loop is not exponentially stable, which this proof needs.")
-        rates, axes = np.linalg.eigh(linalg.solve_continuous_lyapunov(slopes.T, -np.eye(len(slopes))))
-        root = np.sqrt(padding * plain.curvature * abs(rates) / rates[-1])[:, None] * axes.T @ whiten
-        self.algebra = algebra
-        sides = self.mapped(sp.Matrix(root).applyfunc(decimal), algebra.coordinates)
-        value, pad = plain.function, algebra.dot(sides, sides)
-        self.lower = algebra.flat(algebra.difference(value, pad))
-        super().__init__(problem, Landscape(loop, algebra.sum([value, pad])))
-        self._heights = Program(self.landscape.frame, [self.landscape.function, self.lower])
-
-    def _linear_change(self) -> tuple[Node, Sequence[Node]]:
-        gradient = [self.algebra.resting(slope) for slope in self.algebra.gradient(self.lower)]
-        return self.algebra.dot(gradient, self.loop.drift), gradient
-
-    def claimed(self, factors: np.ndarray) -> float:
-        return float(factors[2]) * (1 - 1e-12)
+        sizes, axes = np.linalg.eigh(dynamics.loop.time.lyapunov(slopes, np.eye(len(slopes))))
+        root = np.sqrt(padding * plain.curvature * abs(sizes) / sizes[-1])[:, None] * axes.T @ to_round
+        sides = self._mapped(sp.Matrix(root).applyfunc(decimal), dynamics.states)
+        pad = algebra.dot(sides, sides)
+        self._below = algebra.flat(algebra.difference(plain.function, pad))
+        super().__init__(cost, Candidate(dynamics, algebra.sum([plain.function, pad])))
+        self._heights = self.candidate.program(self._below)
 
     def factors(self, points: np.ndarray) -> list[np.ndarray]:
         upper, lower = self._heights.at(points)
         return [*super().factors(points), lower / upper]
 
     def level(self, factors: np.ndarray, aim: float, budget: Budget) -> float:
-        (a, s, k), algebra = factors, self.algebra
-        below = algebra.difference(algebra.times(k, self.landscape.function), self.lower)
-        return _settled(self.landscape, [*self.conditions(a, s), below], aim, budget).level
+        a, s, k = factors
+        ordered = self.algebra.difference(self.algebra.times(k, self.candidate.function), self._below)
+        return _proved(self.candidate, [*self._conditions(a, s), ordered], aim, budget).level
+
+    def claimed(self, factors: np.ndarray) -> float:
+        return float(factors[2]) * (1 - _ROUNDING)
+
+    def _linear_change(self) -> tuple[Node, Sequence[Node]]:
+        gradient = [self.algebra.resting(slope) for slope in self.algebra.gradient(self._below)]
+        return self.algebra.dot(gradient, self.dynamics.drift), gradient
 
 
 class DiscreteBellman(Bellman):
     """A discrete plant can jump out of a set and back, so its lower function must hold everywhere.
 
-    That function is min(s L, c), where L is V's quadratic part and S >= c outside the set where the inequality is
+    That function is min(s L, c), where L is V's quadratic part and r >= c outside the set where the inequality is
     proved. As L is convex, it lies above its tangent at the next state of the best linear feedback. A third factor k
     has k V <= L.
     """
 
-    def __init__(self, problem: Problem, landscape: Landscape) -> None:
-        loop = landscape.loop
-        hessian = loop.jacobian(landscape.gradient)
-        self.matrix = sp.Matrix((hessian + hessian.T) / 4).applyfunc(decimal)
-        super().__init__(problem, landscape)
-        self.lower = self.form(self.matrix, self.algebra.coordinates)
-        self.outside = self._least_cost_ratio()
-        self._heights = Program(landscape.frame, [landscape.function, self.lower])
-        inequality = self.conditions(1, 1)[1].polynomial
-        if inequality is None or degree(inequality) > 2:
-            self.top = 0.98 * landscape.curvature * landscape.room**2 * self.outside
+    def __init__(self, cost: RunningCost, candidate: Candidate) -> None:
+        dynamics = candidate.dynamics
+        hessian = dynamics.jacobian(candidate.gradient)
+        form = (hessian + hessian.T) / 4
+        linear = dynamics.plant.unit.linearisation
+        gain = dynamics.loop.time.gain(linear.a, linear.b, form, cost.input_cost.r, cost.input_cost.n)
+        self._matrix = sp.Matrix(form).applyfunc(decimal)
+        self._feedback = sp.Matrix(-gain).applyfunc(decimal)
+        super().__init__(cost, candidate)
+        self._below = self._form(self._matrix, dynamics.states)
+        self._cost_ratio = self._least_cost_ratio(cost)
+        self._heights = candidate.program(self._below)
+        # A quadratic form that is negative near the equilibrium is negative everywhere.
+        self._is_form = self.algebra.degree(self._conditions(1, 1)[1]) <= 2
+        if not self._is_form:
+            self.top = _TOP_MARGIN * candidate.curvature * candidate.room**2 * self._cost_ratio
+
+    def factors(self, points: np.ndarray) -> list[np.ndarray]:
+        """A claim about a point needs s to hold out to where the cost is as large as L is there."""
+        height, lower = self._heights.at(points)
+        change, cost = self._upper.at(points)
+        farther = points.copy()
+        farther[: self.candidate.states] /= np.sqrt(self._cost_ratio)
+        return [-change / cost, self._largest_s(farther), lower / height]
+
+    def level(self, factors: np.ndarray, aim: float, budget: Budget) -> float:
+        a, s, k = factors
+        upper, lower = self._conditions(a, s)
+        stretch = s * k / self._cost_ratio * (1 + _ROUNDING)
+        wide = _proved(Candidate(self.dynamics, self._below), [lower], aim * stretch, budget.part(budget.left / 2))
+        if not (self._is_form and wide.core.radius) and wide.level < aim * stretch:
+            aim = wide.level / stretch
+        ordered = self.algebra.difference(self.algebra.times(k, self.candidate.function), self._below)
+        return _proved(self.candidate, [upper, ordered], aim, budget).level if aim > 0 else 0.0
 
     def _linear_change(self) -> tuple[Node, Sequence[Node]]:
-        algebra, loop = self.algebra, self.loop
-        linear, form = loop.plant.unit.linearisation, np.array(self.matrix, float)
-        gain = np.linalg.solve(self.problem.r + linear.b.T @ form @ linear.b, linear.b.T @ form @ linear.a)
-        feedback = self.mapped(sp.Matrix(-gain).applyfunc(decimal), algebra.coordinates)
-        following = [algebra.sum([f, algebra.dot(row, feedback)]) for f, row in zip(loop.drift, zip(*loop.gains))]
-        costate = self.mapped(2 * self.matrix, following)
-        spent = algebra.sum([self.form(self.matrix, following), self.form(self.matrix, algebra.coordinates)])
-        return algebra.difference(algebra.dot(costate, loop.drift), spent), costate
+        algebra = self.algebra
+        dynamics = self.dynamics
+        feedback = self._mapped(self._feedback, dynamics.states)
+        rows = zip(dynamics.drift, zip(*dynamics.gains))
+        following = [algebra.sum([drift, algebra.dot(gains, feedback)]) for drift, gains in rows]
+        costate = self._mapped(2 * self._matrix, following)
+        heights = algebra.sum([self._form(self._matrix, following), self._form(self._matrix, dynamics.states)])
+        return algebra.difference(algebra.dot(costate, dynamics.drift), heights), costate
 
-    def _least_cost_ratio(self) -> float:
-        """A proved k with S >= k L at every state, in the domain or not."""
-        cost = self.state_cost.polynomial
-        if cost is not None and degree(cost) == 2 and self.matrix.is_positive_definite:
-            exact = sp.hessian(cost.as_expr(), self.algebra.ring.symbols) / 2
-            ratios = np.linalg.eigvals(np.linalg.solve(np.array(self.matrix, float), np.array(exact, float)))
-            ratio = 0.999 * float(ratios.real.min())
-            if ratio > 0 and (exact - sp.Rational(ratio) * self.matrix).is_positive_definite:
+    def _least_cost_ratio(self, cost: RunningCost) -> float:
+        """A proved ratio with r >= ratio L at every state, in the domain or not, and for every input."""
+        least = self.dynamics.read(cost.least).polynomial
+        if least is not None and degree(least) == 2 and self._matrix.is_positive_definite:
+            exact = sp.hessian(least.as_expr(), self.algebra.ring.symbols[: self.algebra.states]) / 2
+            ratios = np.linalg.eigvals(np.linalg.solve(np.array(self._matrix, float), np.array(exact, float)))
+            ratio = _RATIO_MARGIN * float(ratios.real.min())
+            if ratio > 0 and (exact - sp.Rational(ratio) * self._matrix).is_positive_definite:
                 return ratio
         raise Unprovable("In discrete time the bound needs a cost that is a positive definite quadratic in the states.")
 
-    def factors(self, points: np.ndarray) -> list[np.ndarray]:
-        """A claim about a point needs s to hold out to where S is as large as L is there."""
-        height, lower = self._heights.at(points)
-        change, cost = self._upper.at(points)
-        return [-change / cost, self._largest_s(points / np.sqrt(self.outside)), lower / height]
 
-    def level(self, factors: np.ndarray, aim: float, budget: Budget) -> float:
-        (a, s, k), algebra, landscape = factors, self.algebra, self.landscape
-        upper, lower = self.conditions(a, s)
-        stretch = s * k / self.outside * (1 + 1e-12)
-        wide = _settled(Landscape(self.loop, self.lower), [lower], aim * stretch, budget.part(budget.left / 2))
-        everywhere = lower.polynomial is not None and degree(lower.polynomial) == 2 and wide.core.radius > 0
-        if not everywhere and wide.level < aim * stretch:
-            aim = wide.level / stretch
-        below = algebra.difference(algebra.times(k, landscape.function), self.lower)
-        return _settled(landscape, [upper, below], aim, budget).level if aim > 0 else 0.0
-
-
-def _settled(landscape: Landscape, conditions: Sequence[Node], aim: float, budget: Budget) -> Level:
-    return largest_level(landscape, conditions, budget, 1e-4, aim, thin=True)
+def _proved(candidate: Candidate, conditions: Sequence[Node], aim: float, budget: Budget) -> Level:
+    return largest_level(candidate, conditions, budget, _TOLERANCE, aim, thin=True)

@@ -9,8 +9,10 @@ import numpy as np
 
 from workbench.errors import InputError, positive
 
+# What numpy takes for each element of an array, and for each call, doubled.
 _SECONDS_AN_ELEMENT = 1.0e-9
 _SECONDS_AN_OPERATION = 2.0e-6
+_OVERRUN = 1.5  # on the clock, a part may take this multiple of its share, as counted work is only an estimate
 
 
 class Work(float):
@@ -27,18 +29,26 @@ class Budget:
     """
 
     def __init__(self, seconds: float) -> None:
-        self.seconds, self.charged = positive(seconds, "time_budget"), 0.0
+        self.seconds = positive(seconds, "time_budget")
+        self.charged = 0.0
         self._began = time.perf_counter()
         self._deadline = math.inf if isinstance(seconds, Work) else self._began + self.seconds
         self._whole: Budget | None = None
         _check_arithmetic()
 
+    @classmethod
+    def of(cls, time_budget: float | None, default: float) -> "Budget":
+        """What the caller gave, or else the default as counted work."""
+        return cls(Work(default) if time_budget is None else time_budget)
+
     def part(self, seconds: float) -> "Budget":
-        """Up to this much of what is left. Its work is charged here too, and its backstop leaves time for the rest."""
+        """Up to this much of what is left. Its work is charged here too, and its deadline leaves time for the rest."""
         part = copy.copy(self)
-        part.seconds, part.charged, part._whole = min(seconds, self.left), 0.0, self
-        if math.isfinite(self._deadline) and 0 <= 1.5 * part.seconds < self.left:
-            part._deadline -= max(self.clock_left, 0) * (1 - 1.5 * part.seconds / self.left)
+        part.seconds = min(seconds, self.left)
+        part.charged = 0.0
+        part._whole = self
+        if math.isfinite(self._deadline) and 0 <= _OVERRUN * part.seconds < self.left:
+            part._deadline -= max(self.clock_left, 0) * (1 - _OVERRUN * part.seconds / self.left)
         return part
 
     @property
@@ -52,6 +62,7 @@ class Budget:
 
     @property
     def clock_left(self) -> float:
+        """The seconds until the deadline, or infinity if there is none."""
         return self._deadline - time.perf_counter()
 
     @property

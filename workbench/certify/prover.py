@@ -1,7 +1,5 @@
 """Prove a level of one function by the method that suits it: intervals, sums of squares, or one after the other."""
 
-import itertools
-from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -9,25 +7,31 @@ import numpy as np
 import sympy as sp
 
 from workbench import progress
-from workbench.certify.attraction import Unprovable, region_of, survey
+from workbench.certify.attraction import region_of
 from workbench.certify.budget import Budget
-from workbench.certify.core import FEW_STATES
+from workbench.certify.candidate import Candidate, checked_candidate
+from workbench.certify.core import FEW_STATES, parameter_grid
+from workbench.certify.dynamics import Dynamics
 from workbench.certify.enclose.cells import Boxes
 from workbench.certify.enclose.graph import Node
 from workbench.certify.enclose.program import Frame, Program
-from workbench.certify.landscape import Landscape
-from workbench.certify.levels import Level, largest_level
-from workbench.certify.loop import Loop
+from workbench.certify.levels import TIGHT, Level, largest_level, level_between_samples
+from workbench.certify.obstacles import Unprovable, Unsuitable
 from workbench.certify.results import Region
-from workbench.certify.sos.aim import sharpened
+from workbench.certify.search.sharpen import sharpened
 from workbench.certify.sos.level import proved_level
-from workbench.certify.sos.loop import PolynomialLoop, Unsuitable, read
+from workbench.certify.sos.system import PolynomialSystem, polynomial_system
 from workbench.errors import InputError
-from workbench.model import Plant
+from workbench.model import ClosedLoop
 
 AUTO, INTERVALS, SQUARES = METHODS = ("auto", "intervals", "sums-of-squares")
 
-_SOLVER_IMPORT = 0.6  # seconds
+_SOLVER_IMPORT = 0.6  # seconds, charged once
+# The longest first turn of intervals, in seconds. A function of higher degree is far harder on the solver.
+_QUADRATIC_TURN = 1.0
+_POLYNOMIAL_TURN = 10.0
+_PATH_SHARE = 0.25  # of the budget, kept for the path between samples
+_COEFFICIENT_HALVINGS = 8  # of the parameter ranges, to enclose a coefficient
 
 
 @dataclass(frozen=True)
@@ -35,96 +39,118 @@ class Proof:
     """A region, and the function's coordinates if a proof could be attempted."""
 
     region: Region
-    landscape: Landscape | None = None
+    candidate: Candidate | None = None
 
 
 class Prover:
-    """Proves regions of one closed loop. The policy comes from `Plant.adopt_policy`."""
+    """Proves regions of one closed loop."""
 
-    def __init__(self, plant: Plant, policy: Sequence[sp.Expr], tolerance: float, method: str = AUTO) -> None:
+    def __init__(self, loop: ClosedLoop, tolerance: float, method: str = AUTO) -> None:
         if method not in METHODS:
             raise InputError(f"method must be one of {', '.join(map(repr, METHODS))}, and it is {method!r}.")
-        self.plant, self.loop, self.tolerance, self.method = plant, Loop(plant, policy), tolerance, method
+        self.dynamics = Dynamics(loop)
+        self.loop = self.dynamics.loop
+        self.tolerance = tolerance
+        self.method = method
         self._import_cost = _SOLVER_IMPORT
-
-    @cached_property
-    def _rates(self) -> tuple[sp.Expr, ...]:
-        """The closed loop in unit coordinates, with the ranged parameters as symbols."""
-        return self.plant.unit.closed_loop(self.loop.policy, ranged=True)
 
     def prove(self, lyapunov: sp.Expr, budget: Budget) -> Proof:
         """The function is an inner expression. Raises `Unsuitable` only if sums of squares were asked for."""
         progress.report("Proving the region of attraction")
         try:
-            lyapunov, landscape = survey(self.loop, lyapunov)
+            lyapunov, candidate = checked_candidate(self.dynamics, lyapunov)
+            if self.loop.plant.source:
+                return Proof(self._sampled_region(lyapunov, candidate, budget), candidate)
+            return Proof(self._region(lyapunov, candidate, budget), candidate)
         except Unprovable as obstacle:
-            return Proof(Region(self.plant.present(lyapunov), 0.0, np.inf, reason=str(obstacle)))
-        change = self.loop.change(landscape.function, landscape.gradient)
-        return Proof(self._region(lyapunov, landscape, change, budget), landscape)
+            return Proof(self.nothing(lyapunov, str(obstacle)))
 
-    def _region(self, lyapunov: sp.Expr, landscape: Landscape, change: Node, budget: Budget) -> Region:
+    def nothing(self, lyapunov: sp.Expr, reason: str = "") -> Region:
+        """The region that claims nothing."""
+        return Region(self.loop.plant.present(lyapunov), 0.0, np.inf, reason=reason, loop=self.loop)
+
+    def _sampled_region(self, lyapunov: sp.Expr, candidate: Candidate, budget: Budget) -> Region:
+        """V decreases from sample to sample, and the level is cut back until the path between stays in the domain."""
+        if self.method == SQUARES:
+            raise Unsuitable("the step of a sampled plant is not a polynomial with known coefficients")
+        change = candidate.change()
+        found = largest_level(candidate, [change], budget.part((1 - _PATH_SHARE) * budget.left), self.tolerance)
+        level = level_between_samples(candidate, found.level, budget)
+        region = region_of(candidate, lyapunov, change, replace(found, level=level), self.tolerance)
+        if level >= (1 - TIGHT * self.tolerance) * found.level:
+            return region
+        reason = "Above this level the state is not shown to stay in the domain between samples."
+        return replace(region, reason=reason, budget_ended=budget.spent)
+
+    def _region(self, lyapunov: sp.Expr, candidate: Candidate, budget: Budget) -> Region:
         """Intervals get a short turn. If that does not settle it, sums of squares follow, then intervals again."""
+        change = candidate.change()
 
         def by_intervals(share: Budget) -> Level:
-            return largest_level(landscape, [change], share, self.tolerance)
+            return largest_level(candidate, [change], share, self.tolerance)
 
         def described(found: Level) -> Region:
-            return region_of(landscape, lyapunov, change, found, self.tolerance)
+            return region_of(candidate, lyapunov, change, found, self.tolerance)
 
-        polynomials = self._polynomials(lyapunov, budget)
-        if polynomials is None:
+        system = self._polynomial_system(lyapunov, budget)
+        if system is None:
             return described(by_intervals(budget))
-        few = landscape.states <= FEW_STATES and self.method == AUTO
-        turn = budget.part(few * min(budget.left / 3, 1.0 if landscape.quadratic else 10.0))
+        boxes_may_finish = candidate.states <= FEW_STATES and self.method == AUTO
+        longest = _QUADRATIC_TURN if candidate.quadratic else _POLYNOMIAL_TURN
+        turn = budget.part(min(budget.left / 3, longest) if boxes_may_finish else 0.0)
         first = by_intervals(turn)
         if self.method == AUTO and self._is_tight(first):
             return described(first)
-        squares = self._by_squares(polynomials, landscape, change, first, budget.part(budget.left / (1 + few)))
+        share = budget.part(budget.left / 2 if boxes_may_finish else budget.left)
+        squares = self._by_squares(system, candidate, change, first, share)
         if self.method == AUTO:
             if turn.spent and not (self._is_tight(squares) or budget.spent):
                 first = max(first, by_intervals(budget), key=lambda found: found.level)
             if first.level >= squares.level:
-                return described(replace(first, hits=first.hits.lowest(4, squares.hits)))
+                return described(replace(first, hits=first.hits.lowest(squares.hits)))
         region = described(squares)
         return replace(region, method=SQUARES, reason=region.reason and _shortfall(squares))
 
     def _is_tight(self, found: Level) -> bool:
-        return bool(found.level >= (1 - 10 * self.tolerance) * found.hits.levels[0])
+        return bool(found.level >= (1 - TIGHT * self.tolerance) * found.hits.levels[0])
 
-    def _polynomials(self, lyapunov: sp.Expr, budget: Budget) -> PolynomialLoop | None:
+    @cached_property
+    def _rates(self) -> tuple[sp.Expr, ...]:
+        return self.loop.rates(ranged=True)
+
+    def _polynomial_system(self, lyapunov: sp.Expr, budget: Budget) -> PolynomialSystem | None:
         """The loop for sums of squares, unless they are ruled out, do not apply, or would not fit the budget."""
         if self.method == INTERVALS or (self.method == AUTO and budget.left < 1.5 * self._import_cost):
             return None
-        unit = self.plant.unit
+        plant = self.loop.plant
+        function = plant.unit.to_unit(lyapunov)
         try:
-            return read(unit.z, self._rates, unit.to_unit(lyapunov), bool(self.plant.dt), self._enclose)
+            return polynomial_system(plant.unit.z, self._rates, function, bool(plant.dt), self._enclose)
         except Unsuitable:
             if self.method == SQUARES:
                 raise
             return None
 
     def _by_squares(
-        self, polynomials: PolynomialLoop, landscape: Landscape, change: Node, first: Level, budget: Budget
+        self, system: PolynomialSystem, candidate: Candidate, change: Node, first: Level, budget: Budget
     ) -> Level:
         progress.report("Proving the region of attraction by sums of squares")
         budget.spend(min(self._import_cost, budget.left / 2))
         self._import_cost = 0.0
-        hits = sharpened(landscape, Program(landscape.frame, [landscape.function, change]), first.hits)
-        box = [(_inward(low), _inward(high)) for low, high in self.plant.unit.domain]
-        level = proved_level(
-            polynomials.lyapunov, polynomials.targets(), box, hits.levels[0], tolerance=self.tolerance, budget=budget
-        )
+        hits = sharpened(candidate, candidate.program(change), first.hits)
+        box = [(_inward(low), _inward(high)) for low, high in self.loop.plant.unit.domain]
+        upper = hits.levels[0]
+        level = proved_level(system.lyapunov, system.targets(), box, upper, tolerance=self.tolerance, budget=budget)
         return Level(float(level), first.core, hits, not budget.spent)
 
     def _enclose(self, constant: sp.Expr) -> tuple[float, float]:
         """Bounds on an expression of the parameters, from a grid of boxes over their ranges."""
-        algebra = self.loop.algebra
-        used = np.array([False] * algebra.states + [constant.has(p) for p in self.loop.ranges])
-        pieces = 2 ** (8 // max(used.sum(), 1))
-        middles = (2 * np.arange(pieces) + 1) / pieces - 1
-        centres = np.array(list(itertools.product(*(middles if varies else [0.0] for varies in used)))).T
-        boxes = Boxes(centres, np.outer(used / pieces, np.ones(centres.shape[1])), 2)
-        bounds = Program(Frame(algebra), [self.loop.read(constant)]).over(boxes)[0].range
+        algebra = self.dynamics.algebra
+        used = [algebra.states + k for k, p in enumerate(self.dynamics.ranges) if constant.has(p)]
+        grid = parameter_grid(len(used), _COEFFICIENT_HALVINGS)
+        centre, radius = np.zeros((2, algebra.variables, grid.shape[1]))
+        centre[used], radius[used] = np.split(grid, 2)
+        bounds = Program(Frame(algebra), [self.dynamics.read(constant)]).over(Boxes(centre, radius, 2))[0].range
         return float(bounds.low.min()), float(bounds.high.max())
 
 

@@ -4,16 +4,21 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
+import sympy as sp
+
 from workbench.certify.budget import Budget, Work, share
+from workbench.certify.largest import largest_region
+from workbench.certify.obstacles import Unsuitable
 from workbench.certify.prover import AUTO, Prover
 from workbench.certify.results import Region
-from workbench.certify.search.largest import largest_region
-from workbench.certify.sos.loop import Unsuitable
 from workbench.errors import InputError
-from workbench.model import Plant
-from workbench.model.requirements import Requirements
+from workbench.model import ClosedLoop, Plant
+from workbench.model.requirements import Box, Requirements
 
-_DEFAULT_WORK = Work(20)
+_TOLERANCE = 5e-4
+_THOROUGH_SECONDS = 20.0  # for a region that is asked for by itself, or on which a requirement rests
+_QUICK_SECONDS = 2.0  # for the first turn of a loop of up to four states, which is enough for an ellipsoid
+_NETWORK_FACTOR = 3  # each unit of a network costs as much as a plant's own sine
 
 
 def certify_region(
@@ -24,8 +29,8 @@ def certify_region(
     candidates: Sequence[Any] = (),
     starts: Mapping[Any, Any] | None = None,
     method: str = AUTO,
-    time_budget: float = _DEFAULT_WORK,
-    tolerance: float = 5e-4,
+    time_budget: float | None = None,
+    tolerance: float = _TOLERANCE,
 ) -> Region:
     """Prove the largest level set of a Lyapunov function from which the closed loop comes to rest.
 
@@ -37,23 +42,56 @@ def certify_region(
         starts: state -> (low, high), a box that the search aims to cover. States left out are at rest. The region
             need not cover it, and makes no claim that it does.
         method: "intervals" or "sums-of-squares" forces that prover. By default the loop decides.
-        time_budget: seconds after which to return what is proved so far.
+        time_budget: seconds after which to return what is proved so far. The default is 20, of counted work.
         tolerance: stop once the level is within this share of the nearest counterexample's.
     """
     if not isinstance(plant, Plant):
         raise InputError(f"certify_region needs a Plant, and got a {type(plant).__name__}. Pass problem.plant.")
-    budget, laws = Budget(time_budget), plant.adopt_policy(policy)
-    prover = Prover(plant, laws, share(tolerance, "tolerance"), method)
     if not isinstance(candidates, list | tuple):
         raise InputError("candidates must be a list of functions of the states, such as [x**2 + y**2].")
     if lyapunov is not None and (candidates or starts is not None):
         raise InputError("candidates and starts guide the search for a function. Move lyapunov into candidates.")
+    return prove_region(
+        ClosedLoop.declared(plant, policy),
+        None if lyapunov is None else plant.adopt(lyapunov, "The Lyapunov function"),
+        candidates=[plant.adopt(candidate, "A candidate function") for candidate in candidates],
+        starts=Requirements(starts=starts).box(plant),
+        method=method,
+        time_budget=Work(_THOROUGH_SECONDS) if time_budget is None else time_budget,
+        tolerance=share(tolerance, "tolerance"),
+    )
+
+
+def prove_region(
+    loop: ClosedLoop,
+    lyapunov: sp.Expr | None = None,
+    *,
+    candidates: Sequence[sp.Expr] = (),
+    starts: Box | None = None,
+    method: str = AUTO,
+    time_budget: float | None = None,
+    tolerance: float = _TOLERANCE,
+) -> Region:
+    """As `certify_region`, from inner expressions. The claim is about the loop's state feedback, not its firmware.
+
+    With no `time_budget` and no `starts` the search is paced: it gets a short turn, and more for as long as it gains.
+    """
+    is_paced = time_budget is None and starts is None
+    budget = Budget.of(time_budget, _first_turn(loop) if is_paced else _THOROUGH_SECONDS)
+    prover = Prover(loop, tolerance, method)
     try:
         if lyapunov is None:
-            offered = [plant.adopt(candidate, "A candidate function") for candidate in candidates]
-            region = largest_region(prover, offered, Requirements(starts=starts).box(plant), budget)
+            region = largest_region(prover, candidates, starts, budget, _THOROUGH_SECONDS if is_paced else None)
         else:
-            region = prover.prove(plant.adopt(lyapunov, "The Lyapunov function"), budget).region
+            region = prover.prove(lyapunov, budget).region
     except Unsuitable as obstacle:
         raise InputError(f"Sums of squares do not apply, because {obstacle}. Leave out method.") from None
     return replace(region, seconds=budget.elapsed)
+
+
+def _first_turn(loop: ClosedLoop) -> float:
+    """Each box costs more with more states, with ranges, and under a network."""
+    plant = loop.plant
+    size = max((len(plant.x) / 2 - 1) * (1 + len(plant.parameter_ranges)), 1)
+    has_network = any(law.has(sp.tanh) for law in loop.policy)
+    return min(_QUICK_SECONDS * size, _THOROUGH_SECONDS) * (_NETWORK_FACTOR if has_network else 1)

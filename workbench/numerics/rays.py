@@ -36,12 +36,13 @@ def first_crossing(
         sections: the factor by which each pass narrows it.
     """
     inner = np.zeros(shares.shape[1:])
-    steps_back = np.linspace(1, 0, sections + 1)[1:]
+    outer = shares[-1]
+    steps = np.linspace(0, 1, sections + 1)[1:-1]
     for _ in range(passes + 1):
         passed = np.logical_and.accumulate(inside(shares), axis=0)
         inner = np.maximum(inner, np.where(passed, shares, 0.0).max(0))
-        outer = np.where(passed, shares[-1], shares).min(0)
-        shares = outer - np.multiply.outer(steps_back, outer - inner)
+        outer = np.where(passed, outer, shares).min(0)
+        shares = inner + np.multiply.outer(steps, outer - inner)
     return Crossing(inner, outer)
 
 

@@ -1,9 +1,11 @@
 """The two kinds of cell that Taylor models live on: boxes anywhere, and balls around the equilibrium."""
 
+import copy
+import operator
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import replace
-from functools import cache
+from functools import cache, reduce
 
 import numpy as np
 
@@ -54,6 +56,10 @@ class Cells(ABC):
         """Use the fact that a function is exactly zero at the equilibrium."""
         return model
 
+    def unbranched(self) -> "Cells":
+        """The same cells, on which every kink is bounded with both of its branches."""
+        return self
+
     def exact(self, value: np.ndarray | float) -> Model:
         coefficients = np.zeros((self.basis.size, self.lanes))
         coefficients[0] = value
@@ -68,6 +74,16 @@ class Cells(ABC):
         """The product of two polynomials, as far as the order."""
         left, right, gather = _product_table(self.basis)
         return np.asarray(gather @ (a[left] * b[right]))
+
+    def combine(self, weights: Interval, models: Sequence[Model]) -> list[Model]:
+        """For each row of weights, that combination of the models. It counts errors as `Model.scaled` does."""
+        reach = abs(weights.middle) + FLOOR
+        spread = weights.radius + FLOOR
+        coefficients = np.tensordot(weights.middle, [model.coefficients for model in models], 1)
+        errors = np.tensordot(reach + spread, [model.error for model in models], 1)
+        errors += np.tensordot(SLACK * reach + spread, [model.size for model in models], 1)
+        jumps = reduce(operator.or_, (model.jumps for model in models))
+        return [Model(self, row, error, jumps).widened(0.0) for row, error in zip(coefficients, errors)]
 
     def polynomials(self, table: Polynomials) -> list[Model]:
         """Recentre whole polynomials on each cell, and only then cut them to the order."""
@@ -154,8 +170,14 @@ class Balls(Cells):
         self.states, self.grades = states, order + 2
         self._branches, self._whole = list(branches), not len(branches)
 
+    def unbranched(self) -> "Balls":
+        balls = copy.copy(self)
+        balls._branches = []
+        return balls
+
     def maximum(self, a: Model, b: Model) -> Model:
-        return self._one_branch(super().maximum(a, b), a, b) if self._branches else super().maximum(a, b)
+        both = super().maximum(a, b)
+        return self._one_branch(both, a, b) if self._branches else both
 
     def choose(self, test: Model, above: Model, below: Model) -> Model:
         both, close = super().choose(test, above, below), test.at_centre
@@ -203,7 +225,8 @@ class Balls(Cells):
     def resting(self, model: Model) -> Model:
         coefficients = np.where(self.grading(self.basis)[0, :, None], 0.0, model.coefficients)
         error = model.error.copy()
-        error[0] *= 0
+        # A value that is plainly not zero shows the premise to be false, and then nothing is known.
+        error[0] *= np.where((model.at_centre.low > 0) | (model.at_centre.high < 0), np.nan, 0.0)
         return replace(model, coefficients=coefficients, error=error).where(~np.asarray(model.jumps), model)
 
     def integral(self, slope: Model) -> Model:

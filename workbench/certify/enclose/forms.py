@@ -12,11 +12,16 @@ from workbench.numerics.monomials import Monomials, monomials, multinomial
 def negative(model: Model, balls: Balls) -> np.ndarray:
     """In which lanes the function is below zero for every 0 < |y| <= 1.
 
-    It is at most y' (A + sum of m(y) B_m) y, with the error put into A. Where W' A W = -I, that is negative if the
-    norms of W' B_m W add up to less than one. W is only a guess: the proof is the test on the products.
+    One that vanishes at the equilibrium is at most
+    y' (A + sum of m(y) B_m) y, with the error put into A. Where W' A W = -I, that is negative if the norms of
+    W' B_m W add up to less than one. W is only a guess: the proof is the test on the products.
     """
-    states, total = balls.states, model.size + model.error
+    states = balls.states
+    total = model.size + model.error
     usable = (total[:2].sum(0) == 0) & np.isfinite(total.sum(0))
+    plainly = model.range.high < 0
+    if not usable.any():
+        return np.asarray(plainly)
     rows, shares, groups = _unfolding(balls.basis, states)
     scale = np.where(usable, 2.0 ** -np.ceil(np.log2(total.sum(0) + FLOOR)), 0)
     matrices = np.nan_to_num(model.coefficients * scale).T[:, rows] * shares
@@ -30,7 +35,7 @@ def negative(model: Model, balls: Balls) -> np.ndarray:
         stacked = turned.reshape(balls.lanes, -1, states)
         excess += np.sqrt(_norm(stacked.mT @ stacked))
     rounding = SLACK * (whiten**2).sum((1, 2))
-    return np.asarray(usable & (excess * (1 + 1e-9) + rounding < 1))
+    return np.asarray(plainly | (usable & (excess * (1 + 1e-9) + rounding < 1)))
 
 
 def quadratic_part(model: Model, balls: Balls) -> np.ndarray:
@@ -51,7 +56,7 @@ def least_on_sphere(model: Model, balls: Balls) -> np.ndarray:
 def _norm(matrices: np.ndarray) -> np.ndarray:
     """An upper bound on spectral norms, to within rounding: |M|^2 = |M'M|, and the Frobenius norm is no less."""
     bound = np.ones(len(matrices))
-    for k in range(7):
+    for k in range(7):  # squarings, after which the bound is within n^(1/128) of the norm
         size = np.sqrt((matrices**2).sum((1, 2))) + FLOOR
         bound *= size ** (0.5**k)
         matrices = matrices / size[:, None, None]

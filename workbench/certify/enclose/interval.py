@@ -45,7 +45,7 @@ class Interval:
     def magnitude(self) -> np.ndarray:
         return np.asarray(np.maximum(-self.low, self.high))
 
-    def __getitem__(self, index: int | np.ndarray) -> Interval:
+    def __getitem__(self, index: int | slice | np.ndarray) -> Interval:
         return Interval(self.low[index], self.high[index])
 
     def __neg__(self) -> Interval:

@@ -10,7 +10,7 @@ import sympy as sp
 from workbench.certify.enclose import elementary
 from workbench.certify.enclose.graph import Algebra, Node
 
-_IDENTITIES: dict[type, Callable[..., sp.Expr]] = {
+IDENTITIES: dict[type, Callable[..., sp.Expr]] = {
     sp.sinh: lambda a: (sp.exp(a) - sp.exp(-a)) / 2,
     sp.cosh: lambda a: (sp.exp(a) + sp.exp(-a)) / 2,
     sp.asin: lambda a: 2 * sp.atan(a / (1 + sp.sqrt(1 - a**2))),
@@ -44,8 +44,8 @@ class Reader:
             return algebra.product(*map(self, arguments))
         if expression.is_Pow:
             return self._power(*arguments)
-        if type(expression) in _IDENTITIES:
-            return self(_IDENTITIES[type(expression)](*arguments))
+        if type(expression) in IDENTITIES:
+            return self(IDENTITIES[type(expression)](*arguments))
         if isinstance(expression, sp.Piecewise):
             undefined = Node("function", (algebra.zero,), elementary.RECIPROCAL)
             return reduce(lambda rest, piece: self._branch(piece[1], self(piece[0]), rest), arguments[::-1], undefined)

@@ -102,7 +102,7 @@ class Model:
         error = (reach + spread) * self.error + (SLACK * reach + spread) * self.size
         return self._result(self.coefficients * factor, error, self.jumps)
 
-    def widened(self, error: np.ndarray, jumps: np.ndarray | bool = False) -> Model:
+    def widened(self, error: np.ndarray | float, jumps: np.ndarray | bool = False) -> Model:
         return self._result(self.coefficients, self.error + error, self.jumps | jumps)
 
     def where(self, keep: np.ndarray, other: Model) -> Model:

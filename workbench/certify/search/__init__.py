@@ -1,1 +1,1 @@
-"""The search for a Lyapunov function with a large proved region. It only proposes: the provers decide."""
+"""Searches on samples, for Lyapunov functions, counterexamples and factors. No proof rests on what they propose."""

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import itertools
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -12,25 +11,26 @@ from typing import Any
 import numpy as np
 import sympy as sp
 
-from workbench.certify.search.samples import SampledLoop, directions
+from workbench.certify.search.field import VectorField, directions
+from workbench.numerics.monomials import monomials
 
-_STEP = 1e-20
-_FARTHEST = 10.0
+_STEP = 1e-20  # of complex-step derivatives, which have no cancellation
+_FARTHEST = 10.0  # times the frame's ball, where a ray that never leaves the set is cut off
+_RADII = np.append(0.0, np.geomspace(0.005, _FARTHEST, 130))  # 6% apart, from where Newton's method needs
+_NEWTON_STEPS = 4
+_DIGITS = 7  # of V at the edge that a written function keeps
 
 
 class Basis:
     """The monomials in `size` variables of degree 2 to `degree`, or only the even ones. Lower degrees come first."""
 
     def __init__(self, size: int, degree: int, even: bool) -> None:
-        self.size, self.degree = size, degree
-        layers = [list(itertools.combinations_with_replacement(range(size), d)) for d in range(1, degree + 1)]
-        self._recipes = []
-        for below, layer in itertools.pairwise(layers):
-            place = {factors: k for k, factors in enumerate(below)}
-            self._recipes.append(np.array([(place[factors[:-1]], factors[-1]) for factors in layer]).T)
-        self._kept = range(2, degree + 1, 2 if even else 1)
-        self.factors = [factors for d in self._kept for factors in layers[d - 1]]
-        self.degrees = np.array([len(factors) for factors in self.factors])
+        self.size = size
+        self.degree = degree
+        self._table = monomials(size, degree)
+        self._rows = np.flatnonzero(np.isin(self._table.degrees, range(2, degree + 1, 2 if even else 1)))
+        self.factors = [self._table.factors[row] for row in self._rows]
+        self.degrees = self._table.degrees[self._rows]
 
     @staticmethod
     def count(size: int, degree: int, even: bool) -> int:
@@ -39,10 +39,7 @@ class Basis:
 
     def __call__(self, points: np.ndarray) -> np.ndarray:
         """The monomials at points of shape (..., size), with shape (..., monomials)."""
-        layers = [np.ascontiguousarray(points.T)]
-        for parents, variables in self._recipes:
-            layers.append(layers[-1][parents] * layers[0][variables])
-        return np.concatenate([layers[d - 1] for d in self._kept]).T
+        return self._table.at(np.ascontiguousarray(points.T))[self._rows].T
 
 
 @dataclass(frozen=True)
@@ -74,9 +71,10 @@ class Shape:
             return Shape.ellipsoid(self.form)
         framed = self.edge(self.rays) @ self.frame
         moments = self.basis.size * framed.T @ framed / len(framed)
-        if abs(np.log(np.linalg.eigvalsh(moments))).max() < 1:
+        if abs(np.log(np.linalg.eigvalsh(moments))).max() < 1:  # no axis is off by more than a factor of 1.65
             return self
         other = replace(self, frame=self.frame @ np.linalg.cholesky(np.linalg.inv(moments)))
+        # A linear change of frame keeps the span of the basis, so this fit is exact.
         points = np.random.default_rng(0).uniform(-1, 1, (4 * len(self.weights), self.basis.size)) @ other.unframe
         return replace(other, weights=np.linalg.lstsq(other.features(points), self.features(points) @ self.weights)[0])
 
@@ -101,11 +99,11 @@ class Shape:
         """The derivative of V in its weights."""
         return self.basis(points @ self.frame)
 
-    def changes(self, loop: SampledLoop, points: np.ndarray) -> np.ndarray:
-        """The change of each feature along the loop, with shape (settings, points, features)."""
-        if loop.discrete:
-            return self.features(loop(points)) - self.features(points)
-        return np.asarray(self.features(points + 1j * _STEP * loop(points)).imag / _STEP)
+    def changes(self, field: VectorField, points: np.ndarray) -> np.ndarray:
+        """The change of each feature along the field, with shape (settings, points, features)."""
+        if field.time.dt:
+            return self.features(field(points)) - self.features(points)
+        return np.asarray(self.features(points + 1j * _STEP * field(points)).imag / _STEP)
 
     def steepness(self, points: np.ndarray) -> np.ndarray:
         """The derivative of log V in log(radius), which is positive wherever V rises along the ray."""
@@ -116,17 +114,18 @@ class Shape:
         """The least multiple of each ray at which V reaches 1, capped at a few times the frame's ball."""
         lengths = np.linalg.norm(rays @ self.frame, axis=-1)
         powers = np.arange(self.basis.degree + 1)
-        along = self.features(rays / lengths[:, None]) @ (
-            self.weights[:, None] * (self.basis.degrees[:, None] == powers)
-        )
+        by_degree = self.weights[:, None] * (self.basis.degrees[:, None] == powers)
+        along = self.features(rays / lengths[:, None]) @ by_degree  # V on each ray, as a polynomial in the radius
         if self.basis.degree == 2:
             return np.asarray(np.maximum(along[:, 2], _FARTHEST**-2) ** -0.5 / lengths)
-        grid = np.append(0.0, np.geomspace(0.005, _FARTHEST, 130))
-        outside = along @ grid ** powers[:, None] > 1
+        # The limits are differenced, so the root must be smooth in the weights, which a bracket alone is not.
+        outside = along @ _RADII ** powers[:, None] > 1
         outside[:, -1] = True
-        low, high = grid[outside.argmax(1) - 1], grid[outside.argmax(1)]
-        radii, slopes = high, along[:, 1:] * powers[1:]
-        for _ in range(4):
+        first = outside.argmax(1)
+        low = _RADII[first - 1]
+        radii = high = _RADII[first]
+        slopes = along[:, 1:] * powers[1:]
+        for _ in range(_NEWTON_STEPS):
             table = np.vander(radii, len(powers), increasing=True)
             step = ((along * table).sum(1) - 1) / np.maximum((slopes * table[:, :-1]).sum(1), 1e-9)
             radii = np.clip(radii - step, low, high)
@@ -155,8 +154,9 @@ class Shape:
                 if factors[: k + 1] not in products:
                     products[factors[: k + 1]] = products[factors[:k]] * axes[factors[k]]
         total: Any = sum((float(w) * products[f] for w, f in zip(self.weights, self.basis.factors)), ring.zero)
-        powers, coefficients = np.array(list(total)), np.array(list(total.values()), float)
+        powers = np.array(list(total))
+        coefficients = np.array(list(total.values()), float)
         sizes = abs(coefficients * (self.edge(self.rays[::4])[:, None] ** powers).prod(-1)).max(0)
-        digits = np.ceil(np.log10(np.maximum(sizes, 1e-300))).astype(int) + 7
+        digits = np.ceil(np.log10(np.maximum(sizes, 1e-300))).astype(int) + _DIGITS
         terms = zip(coefficients, digits, powers.tolist())
         return sp.Add(*(sp.Rational(f"{c:.{d - 1}e}") * sp.Mul(*map(sp.Pow, z, p)) for c, d, p in terms if d > 0))

@@ -10,27 +10,27 @@ import numpy as np
 import sympy as sp
 
 from workbench.certify.sos.polynomials import Monomial, Polynomial
-from workbench.certify.sos.program import Block, Program
+from workbench.certify.sos.template import Block, Template
 
-_UNIT = 2**52
+_UNIT = 2**52  # factors are rounded to multiples of its inverse
 
 
-def holds(program: Program, factors: Sequence[np.ndarray]) -> bool:
+def holds(template: Template, factors: Sequence[np.ndarray]) -> bool:
     """Whether the target is positive wherever the multipliers' weights are nonnegative, except perhaps at the origin.
 
     Each block's factor L is rounded to rationals, so `|L'm|^2` is a sum of squares whatever L is. The remainder
     `target - sum(weight |L'm|^2)` is formed exactly, and must be `m'Dm` for a strictly diagonally dominant D,
-    where m gathers the monomials of `program.squares` and is zero at most at the origin.
+    where m gathers the monomials of `template.squares` and is zero at most at the origin.
     """
     if not all(np.isfinite(factor * _UNIT).all() for factor in factors):
         return False
-    remainder = program.target
-    for block, factor in zip(program.blocks, factors, strict=True):
+    remainder = template.target
+    for block, factor in zip(template.blocks, factors, strict=True):
         remainder = remainder - block.weight * _sum_of_squares(block, factor)
-    monomials = np.vstack([block.monomials for block in program.squares])
+    monomials = np.vstack([block.monomials for block in template.squares])
     # A pure power of each variable, which the constant monomial counts as, keeps m from vanishing elsewhere.
     covers_axes = (monomials == monomials.sum(1, keepdims=True)).any(0).all()
-    return bool(covers_axes) and _is_dominant(remainder, program.squares)
+    return bool(covers_axes) and _is_dominant(remainder, template.squares)
 
 
 def _products(block: Block) -> list[Monomial]:

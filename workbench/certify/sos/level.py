@@ -15,7 +15,6 @@ import sympy as sp
 
 from workbench.certify.budget import Budget
 from workbench.certify.enclose.graph import degree
-from workbench.certify.sos.check import holds
 from workbench.certify.sos.polynomials import (
     Polynomial,
     compose,
@@ -24,10 +23,16 @@ from workbench.certify.sos.polynomials import (
     rational,
     stretch,
 )
-from workbench.certify.sos.program import plan
-from workbench.certify.sos.solve import find_factors
+from workbench.certify.sos.positive import is_positive
 
 _MOST_ATTEMPTS = 24
+# The first step down from a failed level, in its logarithm, the factor by which each next one is longer, and the last.
+_FIRST_STRIDE = 0.005
+_STRIDE_GROWTH = 5.0
+_LONGEST_STRIDE = 20
+_CLEARLY_MORE = 1.01  # of a proved level, which a larger program must reach to be searched with
+_RESERVE = 2 / 3  # of the budget, kept for the claims that follow once one has some level
+_BITS = 24  # of a number that only scales the problem
 # Multipliers of higher degree are tried only while the program stays about as cheap as importing its solver.
 _LARGEST_RAISED_BLOCK = 56
 
@@ -56,17 +61,19 @@ def proved_level(
     if not lyapunov or min(map(sum, lyapunov)) < 2:
         return 0.0
     if degree(lyapunov) == 2:
-        walls, level = [], min(upper, _ellipsoid_level(lyapunov, box))
+        walls = []
+        level = min(upper, _ellipsoid_level(lyapunov, box))
     else:
         walls = [(high - x) * (x - low) for x, (low, high) in zip(lyapunov.ring.gens, box)]
         level = upper
-    claims, level = [*walls, *targets], level * (1 - tolerance / 2)
+    claims = [*walls, *targets]
+    level *= 1 - tolerance / 2
     if any(map(_starts_negative, claims)):
         return 0.0
     for target in claims:
         if not 0 < level < math.inf or budget.spent:
             return 0.0
-        reserve = 0.0 if target is claims[-1] else budget.left * 2 / 3
+        reserve = 0.0 if target is claims[-1] else _RESERVE * budget.left
         level = _Claim(target, lyapunov, walls, budget, reserve).largest_level(level, tolerance)
     return level
 
@@ -95,14 +102,17 @@ class _Claim:
     def __init__(
         self, target: Polynomial, lyapunov: Polynomial, walls: Sequence[Polynomial], budget: Budget, reserve: float
     ) -> None:
-        self.budget, self.reserve = budget, reserve
+        self.budget = budget
+        self.reserve = reserve
         axes = _coordinates(target, lyapunov)
-        self.target, self.lyapunov, *self.walls = (compose(p, axes) for p in (target, lyapunov, *walls))
+        self.target = compose(target, axes)
+        self.lyapunov = compose(lyapunov, axes)
+        self.walls = [compose(wall, axes) for wall in walls]
 
     def largest_level(self, first: float, tolerance: float) -> float:
         """Use the smallest program, and then a larger one if that proves clearly more."""
         level = self._search(0.0, first, 0, tolerance)
-        higher = min(1.01 * level, first)
+        higher = min(_CLEARLY_MORE * level, first)
         if level >= first * (1 - tolerance) or self._must_stop(level):
             return level
         if not level or self._is_proved(higher, 1):
@@ -112,16 +122,18 @@ class _Claim:
     def _search(self, proved: float, first: float, extra: int, tolerance: float) -> float:
         """Step down from `first` in growing strides until a level is proved, then bisect."""
         failed = level = first
-        for stride in 0.005 * 5.0 ** np.arange(_MOST_ATTEMPTS):
+        for stride in _FIRST_STRIDE * _STRIDE_GROWTH ** np.arange(_MOST_ATTEMPTS):
             before = self.budget.left
             if self._is_proved(level, extra):
                 proved = level
             else:
                 failed = level
-            if proved >= failed * (1 - tolerance) or self._must_stop(proved) or (not proved and stride > 20):
+            is_hopeless = not proved and stride > _LONGEST_STRIDE
+            if proved >= failed * (1 - tolerance) or self._must_stop(proved) or is_hopeless:
                 break
             # With few attempts left in the budget, a safe level is worth more than a tight one.
-            caution = 3 * 0.25 ** (self.budget.left / max(before - self.budget.left, 1e-9))
+            attempts_left = self.budget.left / max(before - self.budget.left, 1e-9)
+            caution = 3 * 0.25**attempts_left
             level = math.sqrt(proved) * math.sqrt(failed) if proved else failed * math.exp(-max(stride, caution))
         return proved
 
@@ -131,11 +143,8 @@ class _Claim:
     def _is_proved(self, level: float, extra: int) -> bool:
         scales = _radii(self.lyapunov, level)
         constraints = [stretch(g, scales) for g in (rational(level) - self.lyapunov, *self.walls)]
-        program = plan(stretch(self.target, scales), constraints, extra)
-        if program is None or (extra and max(program.sizes) > _LARGEST_RAISED_BLOCK):
-            return False
-        factors = find_factors(program, self.budget)
-        return factors is not None and holds(program, factors)
+        largest = _LARGEST_RAISED_BLOCK if extra else math.inf
+        return is_positive(stretch(self.target, scales), constraints, self.budget, extra, largest)
 
 
 def _coordinates(target: Polynomial, lyapunov: Polynomial) -> list[Polynomial]:
@@ -170,4 +179,4 @@ def _radii(lyapunov: Polynomial, level: float) -> list[sp.Rational]:
 def _shortened(number: float) -> sp.Rational:
     """A nearby rational with few digits, which keeps the exact arithmetic quick. Only zero gives zero."""
     mantissa, exponent = math.frexp(number)
-    return rational(math.ldexp(round(mantissa * 2**24), exponent - 24))
+    return rational(math.ldexp(round(mantissa * 2**_BITS), exponent - _BITS))

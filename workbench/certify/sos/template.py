@@ -18,6 +18,7 @@ from workbench.certify.enclose.graph import degree
 from workbench.certify.sos.polynomials import Monomial, Polynomial, normalised
 from workbench.numerics.monomials import monomials
 
+# Beyond these, one solve and its exact check take longer than a default budget.
 MOST_MONOMIALS = 500
 LARGEST_BLOCK = 170
 
@@ -31,7 +32,7 @@ class Block:
 
 
 @dataclass(frozen=True)
-class Program:
+class Template:
     """`target` as a sum of `squares`, which have weight 1, and `multipliers`, which are weighted by the g_k."""
 
     target: Polynomial
@@ -52,7 +53,7 @@ def fits(variables: int, total_degree: int) -> bool:
     return math.comb(variables + (total_degree + 1) // 2, variables) <= MOST_MONOMIALS
 
 
-def plan(target: Polynomial, constraints: Sequence[Polynomial], extra: int = 0) -> Program | None:
+def smallest_template(target: Polynomial, constraints: Sequence[Polynomial], extra: int = 0) -> Template | None:
     """The smallest program with room for every multiplier, raised by `extra` degrees in m.
 
     None if it is too large, or if the lowest terms of the target already rule out a certificate.
@@ -76,8 +77,8 @@ def plan(target: Polynomial, constraints: Sequence[Polynomial], extra: int = 0) 
         return [Block(weight, np.array(members)) for members in classes.values()]
 
     multipliers = [block for g, half in zip(constraints, halves) for block in blocks(normalised(g), half)]
-    program = Program(normalised(target), tuple(blocks(target.ring.one, 0)), tuple(multipliers))
-    return program if max(program.sizes) <= LARGEST_BLOCK else None
+    template = Template(normalised(target), tuple(blocks(target.ring.one, 0)), tuple(multipliers))
+    return template if max(template.sizes) <= LARGEST_BLOCK else None
 
 
 def _vanishing_orders(target: Polynomial) -> list[int] | None:
@@ -99,7 +100,8 @@ def _monomials(target: Polynomial, orders: list[int], top: int) -> list[Monomial
     every = list(map(tuple, monomials(len(orders), top).exponents.tolist()))
     if not any(orders):
         return every
-    powers, scale = np.array(every), math.lcm(*orders)
+    powers = np.array(every)
+    scale = math.lcm(*orders)
     keep = powers @ (scale // np.array(orders)) >= scale
     for row in powers[~keep]:
         if target.get(tuple(2 * row), 0) > 0:

@@ -4,21 +4,23 @@ import functools
 
 import numpy as np
 
-from workbench.certify import rays
+from workbench.certify.candidate import Candidate
 from workbench.certify.enclose.program import Program
-from workbench.certify.landscape import Landscape
+from workbench.certify.search import rays
 
-_STARTS = 12
+_STARTS = 12  # fresh local searches, beside those from the two lowest hits
+_NUDGE = 1e-7  # of forward differences, near the square root of rounding
+_FARTHEST = 1.5  # times a start's distance from rest. A lower point is never much farther out
+_ITERATIONS = 25
 
 
-def sharpened(landscape: Landscape, program: Program, hits: rays.Hits) -> rays.Hits:
+def sharpened(candidate: Candidate, program: Program, hits: rays.Hits) -> rays.Hits:
     """The lowest of the hits and of local minima of V over the failing points. The outputs are V and its change."""
-    states = landscape.states
-    sample = rays.to_edge(landscape, rays.directions(landscape, 32 * states))
-    starts = np.hstack([hits.points[:, :2], rays.failures(landscape, program, sample, 1).lowest(_STARTS).points])
-    ends = np.column_stack([_local_minimum(program, start, states) for start in starts.T])
-    usable = np.isfinite(ends).all(0) & ends[:states].any(0)
-    return hits.lowest(4, rays.failures(landscape, program, np.hstack([hits.points, ends[:, usable]]), 7))
+    fresh = rays.failures(candidate, program, rays.directions(candidate, 32), passes=1).lowest(count=_STARTS)
+    starts = np.hstack([hits.points[:, :2], fresh.points])
+    ends = np.column_stack([_local_minimum(program, start, candidate.states) for start in starts.T])
+    usable = np.isfinite(ends).all(0) & ends[: candidate.states].any(0)
+    return hits.lowest(rays.failures(candidate, program, np.hstack([hits.points, ends[:, usable]]), passes=7))
 
 
 @np.errstate(all="ignore")
@@ -28,7 +30,7 @@ def _local_minimum(program: Program, start: np.ndarray, states: int) -> np.ndarr
 
     is_state = np.arange(len(start)) < states
     scale = np.where(is_state, np.linalg.norm(start[:states]), 1.0)
-    nudges = 1e-7 * np.hstack([np.zeros((len(start), 1)), np.eye(len(start))])
+    nudges = _NUDGE * np.hstack([np.zeros((len(start), 1)), np.eye(len(start))])
 
     @functools.lru_cache(1)
     def evaluate(*point: float) -> np.ndarray:
@@ -37,7 +39,7 @@ def _local_minimum(program: Program, start: np.ndarray, states: int) -> np.ndarr
 
     def slopes(point: np.ndarray) -> np.ndarray:
         values = evaluate(*point)
-        return np.asarray((values[:, 1:] - values[:, :1]) / 1e-7)
+        return np.asarray((values[:, 1:] - values[:, :1]) / _NUDGE)
 
     steepness = np.linalg.norm(slopes(start / scale)[1])
     found = minimize(
@@ -45,12 +47,12 @@ def _local_minimum(program: Program, start: np.ndarray, states: int) -> np.ndarr
         start / scale,
         jac=lambda point: slopes(point)[0],
         method="SLSQP",
-        bounds=[(-1.5, 1.5) if state else (-1, 1) for state in is_state],
+        bounds=[(-_FARTHEST, _FARTHEST) if state else (-1, 1) for state in is_state],
         constraints={
             "type": "ineq",
             "fun": lambda point: evaluate(*point)[1, 0] / steepness,
             "jac": lambda point: slopes(point)[1] / steepness,
         },
-        options={"maxiter": 25},
+        options={"maxiter": _ITERATIONS},
     )
     return np.asarray(scale * found.x)

@@ -16,22 +16,19 @@ from dataclasses import dataclass
 import sympy as sp
 
 from workbench.certify.enclose.graph import degree
+from workbench.certify.obstacles import Unsuitable
 from workbench.certify.sos.level import decrease_of
 from workbench.certify.sos.polynomials import Monomial, Polynomial, rational
-from workbench.certify.sos.program import fits
+from workbench.certify.sos.template import fits
 from workbench.model.expressions import parts, substitute
 
-MOST_UNCERTAIN = 5
+MOST_UNCERTAIN = 5  # coefficients. Each doubles the certificates needed
 
 Enclose = Callable[[sp.Expr], tuple[float, float]]
 
 
-class Unsuitable(Exception):
-    """Sums of squares cannot be used. The message completes "they do not apply, because ..."."""
-
-
 @dataclass(frozen=True)
-class PolynomialLoop:
+class PolynomialSystem:
     """V, the rates at each corner of the uncertain coefficients, and the guards of Min and Max."""
 
     lyapunov: Polynomial
@@ -45,9 +42,9 @@ class PolynomialLoop:
         yield from (decrease_of(self.lyapunov, rates, self.discrete) for rates in self.corners)
 
 
-def read(
+def polynomial_system(
     z: Sequence[sp.Symbol], rates: Sequence[sp.Expr], lyapunov: sp.Expr, discrete: bool, enclose: Enclose
-) -> PolynomialLoop:
+) -> PolynomialSystem:
     """`enclose` bounds an expression that is free of z, over the ranges of its parameters."""
     rates, guards = _without_switches(z, rates, enclose)
     constants: set[sp.Expr] = set()
@@ -59,7 +56,8 @@ def read(
     total = max([order * speed if discrete else order + speed - 1, order, *walls])
     if not fits(len(z), total):
         raise Unsuitable(f"a program of degree {total} in {len(z)} states is too large")
-    ring, wide = sp.ring(z, sp.QQ)[0], sp.ring([*z, *sp.ordered(constants)], sp.QQ)[0]
+    ring = sp.ring(z, sp.QQ)[0]
+    wide = sp.ring([*z, *sp.ordered(constants)], sp.QQ)[0]
     polynomial = ring(lyapunov)
     loops = _corners([wide(rate) for rate in rates], ring, enclose)
     if discrete and len(loops) > 1 and degree(polynomial) > 2:
@@ -69,7 +67,7 @@ def read(
     switches = [corner for guard in guards for (corner,) in _corners([wide(guard)], ring, enclose)]
     if any(switch.const() <= 0 for switch in switches):
         raise Unsuitable("a Min or Max switches at the equilibrium")
-    return PolynomialLoop(polynomial, loops, switches, discrete)
+    return PolynomialSystem(polynomial, loops, switches, discrete)
 
 
 def _without_switches(
@@ -77,14 +75,13 @@ def _without_switches(
 ) -> tuple[list[sp.Expr], list[sp.Expr]]:
     """The rates with one branch for each Min and Max, and expressions that are positive where those are right."""
     branches: dict[sp.Expr, sp.Expr] = {}
+    at_rest = dict.fromkeys(z, sp.S.Zero)
     guards = []
     for part in parts(sp.Tuple(*rates)):
         if isinstance(part, sp.Min | sp.Max) and part.has(*z):
             sign = 1 if isinstance(part, sp.Min) else -1
             options = [substitute(argument, branches) for argument in part.args]
-            branches[part], *others = sorted(
-                options, key=lambda e: enclose(sign * substitute(e, dict.fromkeys(z, sp.S.Zero)))
-            )
+            branches[part], *others = sorted(options, key=lambda option: enclose(sign * substitute(option, at_rest)))
             guards += [sign * (other - branches[part]) for other in others]
     return [substitute(rate, branches) for rate in rates], guards
 
@@ -106,7 +103,8 @@ def _degree_bound(expression: sp.Expr, z: set[sp.Symbol], constants: set[sp.Expr
 
 def _corners(rows: Sequence[Polynomial], ring: sp.polys.rings.PolyRing, enclose: Enclose) -> list[list[Polynomial]]:
     """The rows in z alone, with each product of constants at each end of its range."""
-    size, constants = ring.ngens, rows[0].ring.symbols[ring.ngens :]
+    size = ring.ngens
+    constants = rows[0].ring.symbols[size:]
     cofactors: dict[Monomial, list[Polynomial]] = defaultdict(lambda: [ring.zero for _ in rows])
     for k, row in enumerate(rows):
         for monomial, coefficient in row.items():
