@@ -202,7 +202,7 @@ def _is_multiple(node: Node) -> bool:
 
 def _enclosure(node: Node) -> Interval:
     if node.kind == "interval":
-        return Interval(*map(np.float64, node.payload))
+        return Interval(*np.array(node.payload))
     number = (node.payload if node.kind == "constant" else node.payload.as_expr()).evalf(30, maxn=300)
     value = float(number) if number.is_real else math.nan
     return Interval.outward(value, value)

@@ -73,13 +73,14 @@ def advance(
         rows = rows[usable] / norms[usable, None]
         values = limits.values[usable] / norms[usable]
         correction = _least_distance(rows, values + rows @ (wanted - move))
-        if correction is None:
+        if correction is None or not usable[limits.owners >= 0].any():
             return None
-        nearest = np.argsort(-(values + rows @ (wanted + correction - move)))[: _BINDING[0] * len(move) + _BINDING[1]]
+        owners = limits.owners[usable][np.argsort(-(values + rows @ (wanted + correction - move)))]
+        binding = np.unique(owners[owners >= 0][: _BINDING[0] * len(move) + _BINDING[1]])
         move = wanted + correction
         move /= max(1.0, -np.linalg.eigvalsh(slacks @ (axes @ move)).min() / _TO_THE_BARRIER)
         trial = replace(shape, weights=shape.weights + axes @ move)
-        probes = probes[np.setdiff1d(limits.owners[usable][nearest], -1)].moved(trial)
+        probes = probes[binding].moved(trial)
     spectrum = np.linalg.eigvalsh(trial.form)
     return Step(trial, probes) if spectrum[0] > 1e-14 * spectrum[-1] else None
 
