@@ -329,3 +329,42 @@ def test_bad_options_exit_with_2(model, words):
 def test_bad_settings_are_refused(options, message):
     with pytest.raises(wb.InputError, match=message):
         fixed(**options)
+
+
+def test_a_delay_fails_the_runs_whose_delayed_loop_is_unstable():
+    b = sp.Symbol("b")
+    plant = wb.Plant({x: b * u}, [u], domain={x: (-1, 1)}, parameters={b: 1})
+    options = {"parameters": {b: (0.5, 8)}, "runs": 12, "duration": 20, "workers": 1}
+    assert wb.sweep(plant, POLICY, **options).verdict == "verified"
+    runs = wb.sweep(plant, POLICY, hardware=wb.Hardware(period=0.1, delay=0.1), **options).runs()
+    # The firmware predicts with b = 1: u[k] = -3 (x[k] + u[k-1] / 10), and x[k+1] = x[k] + b u[k-1] / 10.
+    radius = np.array([abs(np.linalg.eigvals([[1, gain / 10], [-3, -0.3]])).max() for gain in runs["parameter b"]])
+    assert set(runs.outcome[radius < 0.95]) == {"ok"} and set(runs.outcome[radius > 1.02]) == {"left the domain"}
+
+
+def test_the_cost_of_a_deployed_loop_is_that_of_its_held_input():
+    plant = wb.Plant({x: u}, [u], domain={x: (-1, 1)})
+    run = wb.sweep(wb.Problem(plant, u**2 + x**2), POLICY, hardware=wb.Hardware(0.02), duration=4, replay=0)
+    each_period = 0.02 * (9 + 1 - 0.06 + 0.06**2 / 3)
+    assert run.record.cost == pytest.approx((run.states[:, 0] ** 2).mean() * each_period / (1 - 0.94**2), rel=1e-4)
+
+
+def test_set_points_are_held_under_an_unknown_load_and_a_required_accuracy_is_judged(model):
+    Path(model).write_text(
+        MODEL.replace("a * x + u", "a - 1 - x + u")
+        + "hardware = wb.Hardware(0.05, sensors={x: 0.01}, setpoints={x: (0.3, 0.5)})\n"
+    )
+    words = ["sweep", model, "--vary", "a=0.8:1.2", "--runs", "4", "--out", "o"]
+    assert cli.run(words) == 0 and "set point" in Path("o/report.html").read_text()
+    with Path(model).open("a") as file:
+        file.write("requirements = wb.Requirements(accuracy={x: 1e-4}, settling_time=8)\n")
+    assert cli.run(words) == 1
+    record = json.loads(Path("o/result.json").read_text())
+    assert (record["resumed"], record["outcomes"]["did not settle"], record["test"]["duration"]) == (0, 4, 10)
+
+
+def test_a_relearned_controller_is_deployed_too():
+    hardware = wb.Hardware(0.05, delay=0.05)
+    run = wb.sweep(PROBLEM, relearn=True, hardware=hardware, parameters={a: 0.5}, replay=0)
+    assert run.verdict == "verified"
+    np.testing.assert_allclose(run.states[:, 2], run.states[:, 0] * np.exp(0.5 * 0.05))  # no input has arrived yet

@@ -47,9 +47,10 @@ def sweep(
 
     Args:
         model: The model file. Its `policy` is tested if it has one. Otherwise a controller is learned.
+            With `hardware`, the controller is tested as deployed.
         vary: Ranges such as `m=0.5:2`, or values such as `m=1.5`. Default: the plant's `parameter_ranges`.
         noise: Sensor noise levels such as `0 0.01`, as shares of half the domain's width.
-        runs: How many runs, each with its own seed. Default: 1000, or 100 with `--relearn`.
+        runs: How many runs, each with its own seed. Default: 1000, or 100 with `--relearn` or hardware.
         relearn: Learn again in every run.
         learner: The learner's name. Default: as for `verify`.
         starts: How many starts each run tests. Default: 16.
@@ -80,9 +81,8 @@ def sweep(
         _send_along(model.resolve().parent)
         policy = None if relearn or learner else file.get("policy")
         chosen = file.learner(learner) if policy is None else None
-        requirements = file.get("requirements")
-        settings: dict[str, Any] = {**options, **file.heading}
-        return wb.sweep(file.problem_or_plant, policy, learner=chosen, requirements=requirements, **settings)
+        declared = {name: file.get(name) for name in ("requirements", "hardware")}
+        return wb.sweep(file.problem_or_plant, policy, learner=chosen, **declared | options | file.heading)
 
     if replay is None:
         return run_study(model, out, study, "sweep", ["runs.csv"])

@@ -15,16 +15,19 @@ import sympy as sp
 from workbench.assess.simulator import Simulator
 from workbench.assess.sweep import pool, tally
 from workbench.assess.sweep.claims import replay_command, run_claim, run_figures, sweep_claims
-from workbench.assess.sweep.criterion import check_criterion, choose_criterion
+from workbench.assess.sweep.criterion import check_criterion
+from workbench.assess.sweep.defaults import choose_criterion
 from workbench.assess.sweep.design import SweepDesign, read_noise, read_ranges
 from workbench.assess.sweep.runner import OK, Record
 from workbench.assess.sweep.store import Store
 from workbench.claims import Claim
 from workbench.errors import InputError, positive, whole
 from workbench.experiment import Rig
+from workbench.export.deploy import check_deployable, deploy
 from workbench.learn import Learner, learn
 from workbench.learn.learner import choose
 from workbench.model import ClosedLoop, Plant, Problem
+from workbench.model.hardware import Hardware
 from workbench.model.requirements import Requirements
 from workbench.stages import Stages
 from workbench.studies.arguments import checked_requirements
@@ -57,7 +60,7 @@ class _SweepResult(Result):
             **dict.fromkeys(["value", "region", "suboptimality", "exploration"]),
             "ranges": {p.name: ends for p, ends in design.ranges.items()},
             "noise": design.noise,
-            "test": asdict(design.criterion),
+            "test": design.criterion.figures(),
             "model": model_record(design.plant, design.problem),
             "settings": self.settings,
             "seconds": self.seconds,
@@ -137,6 +140,7 @@ def sweep(
     relearn: bool = False,
     learner: Learner | type[Learner] | str | None = None,
     requirements: Requirements | None = None,
+    hardware: Hardware | None = None,
     starts: int = 16,
     duration: float | None = None,
     band: float | None = None,
@@ -159,9 +163,11 @@ def sweep(
         policy: input -> expression. Default: learned once, on the declared plant.
         parameters: parameter -> (low, high) to draw from, or one value. Default: the plant's `parameter_ranges`.
         noise: one level or several: the sensors' standard deviation, as a share of half the width of the domain.
-        runs: each has its own seed. Default: 1000, or 100 with `relearn`.
+        runs: each has its own seed. Default: 1000, or 100 with `relearn` or `hardware`.
         relearn: learn again in every run.
-        requirements: its `starts` are the box to draw from. Default: half the domain, or less if that is too far.
+        requirements: its `starts` are the box to draw from, and its `accuracy` and `settling_time` stand in for `band`
+            and `duration`. Default: half the domain, or less if that is too far.
+        hardware: test the controller as deployed, with random set points, sensor errors and disturbances.
         starts: how many each run draws.
         duration: of each test, in seconds. Default: four times what the declared loop needs to settle.
         band: a share of the way to the domain's edge. Default: a tenth of the box of starts.
@@ -173,9 +179,10 @@ def sweep(
         name, description, command: the report's title, a text to show with the model, and the command line.
     """
     plant, problem = _check_model(model, policy, relearn, learner)
-    ranges = read_ranges(plant, parameters)
+    deployment = None if hardware is None else check_deployable(plant, hardware)
+    ranges = read_ranges(plant, parameters, deployment)
     levels = read_noise(noise)
-    runs = _check_counts(runs, relearn, success, replay)
+    runs = _check_counts(runs, relearn or bool(deployment), success, replay)
     requirements = checked_requirements(plant, requirements, seed, None)
     check_criterion(starts, duration, band)
     pool.check_workers(workers, scheduler)
@@ -185,9 +192,12 @@ def sweep(
     stage = Stages()
     with stage("preparing the sweep"):
         simulator, learned = _declared_loop(model, plant, policy, method, relearn, seed)
-        criterion = choose_criterion(simulator, requirements, starts, duration, band)
+        deployed = deploy(simulator.loop, problem if method else None, deployment, requirements) if deployment else None
+        criterion = choose_criterion(simulator, deployed, requirements, starts, duration, band)
     law = None if relearn else simulator.law
-    design = SweepDesign(model, law, method if relearn else None, ranges, levels, criterion, seed)
+    design = SweepDesign(
+        model, law, method if relearn else None, ranges, levels, criterion, seed, requirements, deployed
+    )
     settings = {"seed": seed, "runs": runs, "relearn": relearn} | (learner_settings(method) if method else {})
     shared: dict[str, Any] = {"name": name, "description": description, "design": design, "settings": settings}
     shared |= {"controller": None if relearn else simulator.loop.policy, "seconds": stage.seconds}
@@ -195,7 +205,7 @@ def sweep(
         with stage("replaying"):
             trace = pool.unpack(pool.pack(design))(replay)
         claims = (*learned, run_claim(design, trace.record))
-        return Replay(claims=claims, record=trace.record, times=criterion.times, states=trace.states, **shared)
+        return Replay(claims=claims, record=trace.record, times=trace.times, states=trace.states, **shared)
     store = Store(design, runs)
     with stage("sweeping"), nullcontext() if folder is None else store.saved_in(Path(folder), fresh):
         resumed = pool.fill(store, design, workers, scheduler)
@@ -238,12 +248,12 @@ def _check_model(model: Any, policy: Any, relearn: bool, learner: Any) -> tuple[
     return model, None
 
 
-def _check_counts(runs: int | None, relearn: bool, success: float | None, replay: int | None) -> int:
+def _check_counts(runs: int | None, is_slow: bool, success: float | None, replay: int | None) -> int:
     if replay is not None:
         whole(replay, "replay", 0, MAX_RUNS - 1)
     if success is not None and positive(success, "success") >= 1:
         raise InputError(f"success is a share below 1, such as 0.95, and it is {success}. Leave it out to require all.")
-    return whole((100 if relearn else 1000) if runs is None else runs, "runs", 1, MAX_RUNS)
+    return whole((100 if is_slow else 1000) if runs is None else runs, "runs", 1, MAX_RUNS)
 
 
 def _declared_loop(

@@ -11,9 +11,11 @@ from workbench.assess.sweep.criterion import Criterion
 from workbench.codegen import Law
 from workbench.errors import InputError
 from workbench.learn import Learner
-from workbench.model import Plant, Problem
+from workbench.model import ClosedLoop, Plant, Problem
 from workbench.model.expressions import exact_number
+from workbench.model.hardware import CheckedHardware
 from workbench.model.names import interval
+from workbench.model.requirements import Requirements
 
 _MOST_NOISE_LEVELS = 20  # each gets a point on a chart
 
@@ -29,7 +31,10 @@ class Draw:
 
 @dataclass(frozen=True, eq=False)
 class SweepDesign:
-    """With a `learner`, each run learns again. Without one, each run tests `law`."""
+    """With a `learner`, each run learns again. Without one, each run tests `law`.
+
+    With hardware, `deployed` is the declared loop on it. Each run tests that, or deploys what it learned likewise.
+    """
 
     model: Plant | Problem
     law: Law | None
@@ -38,6 +43,8 @@ class SweepDesign:
     noise: tuple[float, ...]
     criterion: Criterion
     seed: int
+    requirements: Requirements
+    deployed: ClosedLoop | None
 
     @property
     def problem(self) -> Problem | None:
@@ -56,12 +63,16 @@ class SweepDesign:
         return Draw(parameters, self.noise[number % len(self.noise)], rng)
 
 
-def read_ranges(plant: Plant, parameters: Mapping[Any, Any] | None) -> dict[sp.Symbol, tuple[float, float]]:
+def read_ranges(
+    plant: Plant, parameters: Mapping[Any, Any] | None, hardware: CheckedHardware | None
+) -> dict[sp.Symbol, tuple[float, float]]:
     """Each parameter's (low, high) in the declared order, with equal ends for a single value."""
     if parameters and not plant.parameters:
         raise InputError("The plant has no parameters to vary. Declare them with parameters={...} in wb.Plant.")
-    given = plant.parameter_ranges if parameters is None else parameters
+    given = (plant.source or plant).parameter_ranges if parameters is None else parameters
     table = plant.names.table(given, "parameters", list(plant.parameters))
+    for p in table.keys() & (hardware.disturbances if hardware else set()):
+        raise InputError(f"{p} is a disturbance of the hardware, so it varies within each run already. Leave it out.")
     return {p: _read_range(table[p], f"The range of {p}") for p in plant.parameters if p in table}
 
 

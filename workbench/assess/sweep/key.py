@@ -6,7 +6,6 @@ The text that is hashed is a file format: a change to it orphans every saved run
 import hashlib
 import marshal
 from collections.abc import Iterable
-from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
@@ -15,6 +14,7 @@ import sympy as sp
 
 from workbench import __version__
 from workbench.assess.sweep.design import SweepDesign
+from workbench.codegen.firmware import runtime_of
 from workbench.learn import Learner
 from workbench.model import Plant, Problem
 from workbench.model.text import text
@@ -24,12 +24,16 @@ _SAME_RUNS_SINCE = "0.1.0"  # raise it when a fixed controller's runs change by 
 
 def design_key(design: SweepDesign) -> str:
     """32 hexadecimal digits."""
-    criterion = ", ".join(f"{name}={value!r}" for name, value in asdict(design.criterion).items())
+    criterion = ", ".join(f"{name}={value!r}" for name, value in design.criterion.figures().items())
     conditions = [_declaration(design.plant, design.problem), design.ranges, design.noise]
     controller: list[Any] = [design.law.form, design.law.weights] if design.law else []
     if (problem := design.problem) and (learner := design.learner):
         controller += [__version__, problem.initial_policy, problem.value_basis, problem.policy_basis]
         controller += [type(learner).__name__, vars(learner), _code(learner)]
+    if loop := design.deployed:
+        controller += [__version__, loop.hardware, runtime_of(loop).step.form, runtime_of(loop).step.weights]
+    if design.learner:
+        controller.append(design.requirements)
     with np.printoptions(floatmode="unique", threshold=2**62):
         parts = [repr(_SAME_RUNS_SINCE), *map(repr, conditions), f"Exam({criterion})", repr(design.seed)]
         parts += map(repr, controller)

@@ -52,7 +52,8 @@ def fill(store: Store, design: SweepDesign, workers: int | None, scheduler: Any)
     if not missing:
         return store.count
     samples = design.criterion.starts * max(design.criterion.samples, _OVERHEAD_SAMPLES)
-    size = 1 if design.learner else max(1, _CHUNK_SAMPLES // samples)
+    is_slow = bool(design.learner or design.deployed)  # a run then takes a tenth of a second or more
+    size = 1 if is_slow else max(1, _CHUNK_SAMPLES // samples)
     is_short = missing < (2 if design.learner else _WORTH_WORKERS * size)
     chunks = (gap[k : k + size] for gap in gaps for k in range(0, len(gap), size))
     done = store.count - missing

@@ -1,24 +1,25 @@
 """One run of a sweep: draw its conditions, learn if asked to, and test the controller from a few starts."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from math import nan
 
 import numpy as np
 
 from workbench.assess.sweep.criterion import FINAL_SHARE, Criterion
 from workbench.assess.sweep.design import Draw, SweepDesign
+from workbench.assess.sweep.motion import Motion, deployed_motion, drawn_conditions, ideal_motion
 from workbench.assess.sweep.relearn import relearned
-from workbench.codegen import Flow, Law, Status
+from workbench.codegen import Law, Status
 from workbench.errors import InputError
 from workbench.experiment import Rig
+from workbench.experiment.deployed_conditions import Conditions, hardware_of
+from workbench.export.deploy import deploy
 from workbench.learn import LearningError
-from workbench.model import Plant
+from workbench.model import ClosedLoop, Plant
 from workbench.model.expressions import decimal
 from workbench.model.vary import varied
-
-_TOLERANCE = 1e-8  # of the integrator: far finer than any band
-_ESCAPE = 10  # domains from rest, where a run that has long failed is stopped
 
 # From the best to the worst. An error says nothing about the controller.
 OK, ERROR, UNSETTLED, NOT_LEARNED, LEFT = OUTCOMES = ("ok", "error", "did not settle", "not learned", "left the domain")
@@ -60,26 +61,8 @@ class Trace:
     """A run's record and, if it got as far as its test, the states (starts, times, states) in the user's units."""
 
     record: Record
+    times: np.ndarray
     states: np.ndarray | None = None
-
-
-@dataclass(frozen=True)
-class _Motion:
-    """What a run's starts did, in unit coordinates.
-
-    Attributes:
-        states: of shape (starts, times, states). They are NaN once a simulation has stopped.
-        final, status: where and why each simulation ended.
-        targets: where each start should come to rest.
-        costs: of each start, and `reference_costs` of the same start under the reference. None without a cost.
-    """
-
-    states: np.ndarray
-    final: np.ndarray
-    status: np.ndarray
-    targets: np.ndarray | float = 0.0
-    costs: np.ndarray | None = None
-    reference_costs: np.ndarray | None = None
 
 
 class Runner:
@@ -94,76 +77,88 @@ class Runner:
 
     def __call__(self, number: int) -> Trace:
         """Whatever goes wrong is recorded, and not raised."""
-        draw = self._design.draw(number)
+        design = self._design
+        draw = design.draw(number)
         record = Record(number, OK, draw.noise, tuple(draw.parameters.values()))
         try:
-            plant, motion = self._relearned(draw) if self._design.learner else self._fixed(draw)
-            return Trace(_judged(record, plant, motion, self._design.criterion), plant.unit.states(motion.states))
-        except (InputError, LearningError) as error:
-            return Trace(replace(record, outcome=NOT_LEARNED, message=str(error)))
+            plant, motion, reference = self._relearned(draw) if design.learner else self._fixed(draw)
         except (Exception, SystemExit) as error:
-            return Trace(replace(record, outcome=ERROR, message=f"{type(error).__name__}: {error}"))
+            if design.learner and isinstance(error, InputError | LearningError):
+                return Trace(replace(record, outcome=NOT_LEARNED, message=str(error)), design.criterion.times)
+            message = f"{type(error).__name__}: {error}"
+            return Trace(replace(record, outcome=ERROR, message=message), design.criterion.times)
+        record = _judged(record, plant, motion, design.criterion)
+        if record.outcome == OK and motion.costs is not None:
+            cost = float(motion.costs.mean())
+            usual = reference().costs
+            ratio = cost / float(usual.mean()) if usual is not None and usual.mean() > 0 else nan
+            record = replace(record, cost=cost, ratio=ratio)
+        return Trace(record, motion.times, plant.unit.states(motion.states))
 
-    def _fixed(self, draw: Draw) -> tuple[Plant, _Motion]:
-        """The reference is the same controller on the declared plant."""
-        plant, law = self._design.plant, self._design.law
-        assert law
-        return plant, self._simulated(plant, draw, (self._rig.varied(draw.parameters), law), (self._rig, law))
-
-    def _relearned(self, draw: Draw) -> tuple[Plant, _Motion]:
-        """The reference is the starting policy on this run's plant."""
+    def _fixed(self, draw: Draw) -> tuple[Plant, Motion, Callable[[], Motion]]:
+        """The plant, its motion, and that of the reference: the same controller on the declared plant, undisturbed."""
         design = self._design
+        plant, law, criterion = design.plant, design.law, design.criterion
+        starts = self._starts(plant, draw)
+        if loop := design.deployed:
+            conditions = drawn_conditions(loop, len(starts), criterion.duration, draw.rng, draw.parameters, draw.noise)
+            under = partial(deployed_motion, loop, design.problem, starts, criterion.duration)
+            return plant, under(conditions), partial(under, Conditions())
+        assert law
+        motion = self._ideal(plant, self._rig.varied(draw.parameters), law, starts, draw)
+        return plant, motion, partial(ideal_motion, plant, self._rig, law, starts, criterion.times[[0, -1]])
+
+    def _relearned(self, draw: Draw) -> tuple[Plant, Motion, Callable[[], Motion]]:
+        """The same for a new controller. Its reference is the starting policy, in an ideal loop on this run's plant."""
+        design, criterion = self._design, self._design.criterion
         assert design.problem and design.learner
         values = {p: decimal(value) for p, value in draw.parameters.items()}
         problem = varied(design.problem, values) if values else design.problem
+        plant = problem.plant
         task, learning = relearned(problem, design.learner, draw.noise, draw.rng.spawn(1)[0])
-        tested = task.rig, learning.policy.law
-        return problem.plant, self._simulated(problem.plant, draw, tested, (task.rig, task.start.law))
+        starts = self._starts(plant, draw)
+        if design.deployed:
+            loop = ClosedLoop(plant, learning.policy.express())
+            loop = deploy(loop, problem, hardware_of(design.deployed), design.requirements)
+            conditions = drawn_conditions(loop, len(starts), criterion.duration, draw.rng, noise=draw.noise)
+            motion = deployed_motion(loop, problem, starts, criterion.duration, conditions)
+        else:
+            motion = self._ideal(plant, task.rig, learning.policy.law, starts, draw)
+        return plant, motion, partial(ideal_motion, plant, task.rig, task.start.law, starts, criterion.times[[0, -1]])
 
-    def _simulated(self, plant: Plant, draw: Draw, tested: tuple[Rig, Law], reference: tuple[Rig, Law]) -> _Motion:
-        criterion, unit = self._design.criterion, plant.unit
-        n = len(plant.x)
-        starts = draw.rng.uniform(criterion.low, criterion.high, (criterion.starts, n)) / unit.scale
+    def _starts(self, plant: Plant, draw: Draw) -> np.ndarray:
+        criterion = self._design.criterion
+        return draw.rng.uniform(criterion.low, criterion.high, (criterion.starts, len(plant.x))) / plant.unit.scale
+
+    def _ideal(self, plant: Plant, rig: Rig, law: Law, starts: np.ndarray, draw: Draw) -> Motion:
+        times = self._design.criterion.times
         noise = None
         if draw.noise:
-            deviations = draw.noise * (unit.high - unit.low) / 2
-            noise = deviations * draw.rng.standard_normal((len(starts), len(criterion.times), n))
-        flow = _follow(*tested, starts, criterion.times, noise)
-        motion = _Motion(flow.states[..., :n], flow.final[:, :n], flow.status)
-        if self._design.problem is None or flow.status.any():
-            return motion
-        usual = _follow(*reference, starts, criterion.times[[0, -1]])
-        return replace(motion, costs=flow.final[:, -1], reference_costs=np.where(usual.status, nan, usual.final[:, -1]))
+            deviations = draw.noise * (plant.unit.high - plant.unit.low) / 2
+            noise = deviations * draw.rng.standard_normal((len(starts), len(times), len(plant.x)))
+        return ideal_motion(plant, rig, law, starts, times, noise)
 
 
-def _follow(rig: Rig, law: Law, starts: np.ndarray, times: np.ndarray, noise: np.ndarray | None = None) -> Flow:
-    return rig.run(law, starts, times, noise=noise, tolerance=_TOLERANCE, escape=_ESCAPE * np.sqrt(rig.states))
-
-
-def _judged(record: Record, plant: Plant, motion: _Motion, criterion: Criterion) -> Record:
-    """The record with the run's outcome and measurements."""
-    unit = plant.unit
-    reach = np.fmax(np.nanmax(unit.reach(motion.states), axis=1), unit.reach(motion.final))
-    near_the_end = motion.states[:, criterion.times >= (1 - FINAL_SHARE) * criterion.duration]
-    miss = np.nan_to_num(unit.reach(near_the_end - motion.targets).max(1), nan=np.inf)
-    left = reach > 1
+def _judged(record: Record, plant: Plant, motion: Motion, criterion: Criterion) -> Record:
+    """The record with the run's outcome, and how far it went."""
+    errors = motion.errors[:, motion.times >= (1 - FINAL_SHARE) * criterion.duration]
+    judged_states = np.isfinite(criterion.accuracy or 0)
+    miss = np.nan_to_num(plant.unit.reach(errors * judged_states).max(1), nan=np.inf)
+    left = motion.reach > 1
     broken = motion.status != Status.OK
-    unsettled = ~left & ~broken & (miss > criterion.band)
-    worst = np.argmax(reach if left.any() else miss)
+    excess = np.nan_to_num(criterion.excess(plant, errors).max(1), nan=np.inf)
+    unsettled = ~left & ~broken & (excess > 1)
+    worst = np.argmax(motion.reach if left.any() else excess)
     record = replace(
         record,
         lost=int((left | unsettled).sum()),
-        reach=float(reach.max()),
+        reach=float(motion.reach.max()),
         miss=float(miss.max()),
-        start=tuple(unit.states(motion.states[worst, 0]).tolist()),
+        start=tuple(plant.unit.states(motion.states[worst, 0]).tolist()),
     )
     if record.lost:
         return replace(record, outcome=LEFT if left.any() else UNSETTLED)
     if broken.any():
         cause = "stalled, as on a sliding mode" if motion.status[worst] == Status.STALLED else "met NaN"
         return replace(record, outcome=ERROR, message=f"The simulation {cause}.")
-    if motion.costs is None or motion.reference_costs is None:
-        return record
-    cost = float(motion.costs.mean())
-    reference = float(motion.reference_costs.mean())
-    return replace(record, cost=cost, ratio=cost / reference if reference > 0 else nan)
+    return record

@@ -10,6 +10,7 @@ from workbench.assess.sweep.runner import LEFT, NOT_LEARNED, OK, OUTCOMES, UNSET
 from workbench.assess.sweep.store import Store
 
 CONFIDENCE = 0.95
+NOISE = "sensor noise"  # the name of its slices
 _BINS = 5  # along each range: a hundred runs then leave twenty to each
 
 
@@ -74,7 +75,7 @@ def slices(design: SweepDesign, store: Store) -> list[Slice]:
             found += [Slice(p.name, low + j * width, low + (j + 1) * width, Rate.of(*rest)) for j, *rest in rows]
     if len(design.noise) > 1:
         rows = store.query(f"SELECT noise, {counts}")
-        found += [Slice("sensor noise", level, level, Rate.of(*rest)) for level, *rest in rows]
+        found += [Slice(NOISE, level, level, Rate.of(*rest)) for level, *rest in rows]
     return found
 
 
