@@ -1,4 +1,5 @@
 import base64
+import json
 import os
 import re
 import shutil
@@ -7,6 +8,7 @@ from functools import cache
 from html.parser import HTMLParser
 from xml.etree import ElementTree
 
+import numpy as np
 import pytest
 import sympy as sp
 from examples import model
@@ -16,8 +18,9 @@ from hypothesis import strategies as st
 import workbench as wb
 from workbench.certify.extent import extent
 from workbench.codegen import Law
+from workbench.report.charts import COLOURS, bars, chart
 from workbench.report.mathml import typeset
-from workbench.report.page import rounded
+from workbench.report.page import Equations, Page, Section, Table, number, percentage, rounded
 from workbench.report.planes import planes
 
 HOSTILE = '</title><script>alert("$x^{")</script>'
@@ -70,10 +73,37 @@ def test_the_papers_report_has_its_figures_and_table():
         assert words in text
 
 
-def test_a_long_sum_is_cut_after_its_lowest_terms():
-    x = sp.Symbol("x")
-    shown = Tags(typeset(sum(x**k / 3 for k in range(1, 41)))).text
-    assert "26 more terms" in shown and "14" in shown and "15" not in shown
+@pytest.mark.parametrize(
+    ("shown", "expected"),
+    [
+        (percentage(2.7, 2), "270%"),
+        (number(123456.0), "123500"),
+        (number(1e100), "1e100"),
+        (number(-1.5e-7), "-1.5e-7"),
+    ],
+)
+def test_numbers_take_an_exponent_only_when_they_need_one(shown, expected):
+    assert shown == expected
+
+
+def test_only_a_bar_that_is_cut_off_is_marked():
+    blocks = []
+    with chart(blocks, "", "", "") as axes:
+        bars(axes, {"short": 1, "long": 270}, COLOURS, cap=8)
+        assert [(bar.get_width(), bool(bar.get_hatch())) for bar in axes.patches] == [(1, False), (8, True)]
+    assert blocks[0].svg.count("cut off") == 1 and "270, cut off" in blocks[0].svg
+
+
+def test_a_matrix_is_labelled_and_loses_only_rounding():
+    table = Table.of_matrix("P", [[1e9, 1e-16], [1e-16, 1e-9]], "ab", "ab")
+    assert (table.header, table.rows) == (["P", "a", "b"], [["a", 1e9, 0], ["b", 0, 1e-9]])
+
+
+def test_a_written_page_links_the_files_beside_it(tmp_path):
+    x, u = sp.symbols("x u")
+    report = wb.certify_controller(wb.Plant({x: u}, [u], domain={x: (-1, 1)}), {u: -x}).write(tmp_path)
+    links = {attributes["href"] for tag, attributes in Tags(report.read_text(encoding="utf-8")).found if tag == "a"}
+    assert links == {path.name for path in tmp_path.glob("[!.]*")} - {"report.html"} and "controller.c" in links
 
 
 @given(st.floats(1e-200, 1e200))
@@ -83,21 +113,52 @@ def test_bounds_are_rounded_outward(bound):
     )
 
 
+def awkward_page():
+    x, spin, roll = sp.symbols("x spin roll")
+    long = sum((k + 1.2345) * spin**k * sp.sin(roll) for k in range(12))
+    nested = sp.Max(-3, sp.Min(3, x * sp.tanh(long) / (1 + long**2)), evaluate=False)
+    names = sp.symbols("a_long_name:12")
+    wide = Table.of_matrix("K", np.full((1, 12), -1.2345e-5), [x], names, "A caption that goes on and on. " * 9)
+    return Page("awkward", "test", [Section("All", [Equations([(x, 3 * 2**x), (x, nested)]), wide])]).html()
+
+
+PROBE = """<script>
+const measure = frame => {
+  const page = frame.contentDocument, root = page.documentElement;
+  const all = selector => [...page.querySelectorAll(selector)];
+  const style = element => frame.contentWindow.getComputedStyle(element);
+  const clipped = all("body *").filter(e => style(e).overflowX == "auto" && e.scrollWidth > e.clientWidth + 1);
+  const [three, two] = all("mn").map(number => number.getBoundingClientRect());
+  return {
+    overflow: root.scrollWidth - root.clientWidth,
+    broken: [...page.images].filter(image => !image.naturalWidth).length,
+    clipped: clipped.length,
+    without_cue: clipped.filter(e => !style(e).backgroundImage.includes("gradient")).length,
+    clipped_text: clipped.filter(e => e.matches(".right") || e.querySelector(".caption")).length,
+    gap: two.left - three.right,
+  };
+};
+onload = () => { document.body.textContent = JSON.stringify([...document.querySelectorAll("iframe")].map(measure)) };
+</script>"""
+
+
 @pytest.mark.skipif(not shutil.which("chromium"), reason="needs chromium")
-@pytest.mark.parametrize("width", [390, 1280])
-def test_in_a_browser_the_page_fits_its_width_and_every_chart_shows(tmp_path, width):
-    probe = """<iframe id="f" src="report.html" style="border:0;width:%dpx"></iframe><script>f.onload = () => {
-        const page = f.contentDocument, root = page.documentElement;
-        const broken = [...page.images].filter(image => !image.naturalWidth).length;
-        document.body.textContent = `overflow=${root.scrollWidth - root.clientWidth} broken=${broken}`}</script>"""
+def test_in_a_browser_pages_fit_their_width_equations_wrap_and_every_chart_shows(tmp_path):
+    (tmp_path / "awkward.html").write_text(awkward_page(), encoding="utf-8")
     (tmp_path / "report.html").write_text(hostile_report(), encoding="utf-8")
-    (tmp_path / "probe.html").write_text(probe % width)
+    frames = [(name, width) for name in ("awkward", "report") for width in (390, 1280)]
+    shown = "".join(f'<iframe src="{name}.html" style="border:0;width:{width}px"></iframe>' for name, width in frames)
+    (tmp_path / "probe.html").write_text(PROBE + shown)
     flags = ["--headless", "--disable-gpu", "--disable-quic", "--no-first-run", "--disable-background-networking"]
     flags += ["--disable-component-update", "--disable-sync", "--allow-file-access-from-files", "--dump-dom"]
     flags += ["--no-sandbox"] if hasattr(os, "geteuid") and os.geteuid() == 0 else []
     command = ["chromium", *flags, f"--user-data-dir={tmp_path / 'profile'}", (tmp_path / "probe.html").as_uri()]
-    shown = subprocess.run(command, capture_output=True, text=True, timeout=120).stdout
-    assert re.findall(r"overflow=(\d+) broken=(\d+)", shown) == [("0", "0")]
+    output = subprocess.run(command, capture_output=True, text=True, timeout=120).stdout
+    found = json.loads(re.search("<body>(.*)</body>", output, re.DOTALL)[1])
+    assert [(page["overflow"], page["broken"], page["without_cue"]) for page in found] == [(0, 0, 0)] * 4
+    for page in found[:2]:
+        assert (page["clipped"], page["clipped_text"]) == (1, 0)  # the wide table alone
+        assert page["gap"] > 4  # pixels between the 3 and the 2 of 3 * 2**x
 
 
 def test_a_sign_that_leaves_a_function_joins_the_sign_of_its_term():

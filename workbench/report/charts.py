@@ -33,6 +33,8 @@ _STYLE: Any = {
     "legend.fontsize": 8,
 }
 _LEGEND_WIDTH = 62  # characters
+_LONGEST_LABEL = 26  # so that two fit side by side
+_LEGEND_ROW = 0.055  # of the figure's height
 
 
 @contextmanager
@@ -55,10 +57,10 @@ def chart(blocks: list[Block], caption: str, x_label: str, y_label: str) -> Iter
 def _add_legend(axes: Axes) -> None:
     handles, labels = axes.get_legend_handles_labels()
     if labels:
-        labels = [label if len(label) <= 26 else label[:25] + "…" for label in labels]
+        labels = [label if len(label) <= _LONGEST_LABEL else label[: _LONGEST_LABEL - 1] + "…" for label in labels]
         columns = max(1, min(len(labels), _LEGEND_WIDTH // (max(map(len, labels)) + 6)))
         box = axes.get_position()
-        axes.set_position((box.x0, box.y0, box.width, box.height - 0.055 * np.ceil(len(labels) / columns)))
+        axes.set_position((box.x0, box.y0, box.width, box.height - _LEGEND_ROW * np.ceil(len(labels) / columns)))
         axes.legend(
             handles,
             labels,
@@ -103,6 +105,22 @@ def by_iteration(axes: Axes, series: Mapping[str, Sequence[float]], logarithmic:
         axes.set_ylim(np.floor(low), np.ceil(high))
         axes.yaxis.set_major_locator(ticker.MaxNLocator(6, integer=True))
         axes.yaxis.set_major_formatter(powers_of_ten())
+
+
+def bars(axes: Axes, values: Mapping[str, float], colours: Sequence[str], cap: float = np.inf) -> None:
+    """Horizontal bars from the top down, each with its value. One that is cut off at `cap` is hatched and says so."""
+    lengths = np.minimum(list(values.values()), cap)
+    drawn = axes.barh(list(values), lengths, color=colours)
+    labels = []
+    for bar, value in zip(drawn, values.values()):
+        labels.append(f"▸ {number(value, 2)}, cut off" if value > cap else number(value, 2))
+        if value > cap:
+            bar.set(hatch="///", edgecolor="white")
+    axes.bar_label(drawn, labels, padding=3, fontsize=8)
+    axes.set_xlim(0, (1.45 if max(values.values()) > cap else 1.2) * lengths.max())
+    axes.xaxis.set_major_formatter(lambda value, _: number(value, 2))
+    axes.set_position((0.32, 0.14, 0.63, 0.82))
+    axes.invert_yaxis()
 
 
 def heat_map(axes: Axes, grid: np.ndarray, values: np.ndarray, logarithmic: bool = False) -> None:

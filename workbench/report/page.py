@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import decimal
 import html
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
@@ -11,7 +12,11 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 if TYPE_CHECKING:
-    from workbench.studies.study import Claim
+    from workbench.model import Plant
+    from workbench.report.wording import WordedClaim
+
+_ROUNDING = 1e-12
+_POSITIONAL_DIGITS = 6  # so 270 is never 2.7e2, however few digits are asked for
 
 
 @dataclass(frozen=True)
@@ -21,6 +26,14 @@ class Table:
     header: Sequence[Any]
     rows: Sequence[Sequence[Any]]
     caption: str = ""
+
+    @classmethod
+    def of_matrix(cls, name: str, matrix: Any, rows: Sequence[Any], columns: Sequence[Any], caption: str = "") -> Table:
+        """A matrix of numbers, with its name in the corner and a label on each row and column."""
+        entries = np.array(matrix, float)
+        # What is left of a zero after rounding would fill the table with exponents.
+        entries[abs(entries) < _ROUNDING * np.sqrt(np.outer(abs(entries).max(1), abs(entries).max(0)))] = 0
+        return cls([name, *columns], [[label, *row] for label, row in zip(rows, entries.tolist())], caption)
 
 
 @dataclass(frozen=True)
@@ -52,17 +65,26 @@ class Section:
 
 @dataclass(frozen=True)
 class Page:
-    """A whole report. It opens with the verdict, the claims, what they assume, and what to do next."""
+    """A whole report. It opens with the verdict, the claims, what they assume, and what to do next.
+
+    Attributes:
+        opening: blocks for the first screen, below the highlights.
+        plant: gives each symbol its range, by which the terms of a sum are ordered.
+        files: the names of the files beside the page, to link. `Report.write` fills them in.
+    """
 
     title: str
     kind: str
     sections: Sequence[Section]
     verdict: str | None = None
     summary: str = ""
-    claims: Sequence[Claim] = ()
+    claims: Sequence[WordedClaim] = ()
     assumptions: Sequence[str] = ()
     highlights: Sequence[str] = ()
     next_steps: Sequence[str] = ()
+    opening: Sequence[Block] = ()
+    plant: Plant | None = None
+    files: Sequence[str] = ()
 
     @property
     def remedies(self) -> list[str]:
@@ -85,7 +107,13 @@ def number(value: float, digits: int = 4) -> str:
     """A number for people. NaN is a dash."""
     if np.isnan(value):
         return "–"
-    return f"{value + 0.0:.{digits}g}".replace("e-0", "e-").replace("e+0", "e").replace("e+", "e").replace("inf", "∞")
+    shown = f"{float(f'{value:.{digits}g}') + 0.0:.{max(digits, _POSITIONAL_DIGITS)}g}"
+    return re.sub(r"e\+?(-?)0?", r"e\1", shown).replace("inf", "∞")
+
+
+def unused_name(letter: str, plant: Plant) -> str:
+    """A name for a function or matrix of ours: this letter or, if the model has it, the letter with a ring."""
+    return unused_name(f"{letter}°", plant) if letter in plant.names.symbols else letter
 
 
 def rounded(bound: float, up: bool, digits: int = 5) -> str:

@@ -7,10 +7,9 @@ from typing import Any
 
 import sympy as sp
 
-from workbench.model.expressions import parts, substitute
-from workbench.model.names import name_of
 from workbench.model.text import text
 from workbench.report.page import Block, Equations, Page, Table, number
+from workbench.report.terms import with_plain_symbols
 
 _WIDTH = 110
 _WHOLE_WORDS: dict[str, Any] = {"break_on_hyphens": False, "break_long_words": False}
@@ -56,8 +55,7 @@ def _cell(value: Any) -> str:
         return number(float(value), 6)
     if not isinstance(value, sp.Basic):
         return str(value)
-    timed = (part for part in parts(value) if name_of(part) and [s.name for s in part.free_symbols] == ["t"])
-    return text(substitute(value, {part: sp.Symbol(name_of(part)) for part in timed}), 6)
+    return text(with_plain_symbols(value), 6)
 
 
 def _aligned(rows: Sequence[Sequence[Any]]) -> list[str]:

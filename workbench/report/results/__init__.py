@@ -8,7 +8,7 @@ import functools
 import json
 from abc import abstractmethod
 from collections.abc import Callable, Iterable, Mapping
-from dataclasses import fields
+from dataclasses import fields, replace
 from pathlib import Path
 from typing import Any, ParamSpec, Self, TypeVar
 
@@ -51,7 +51,9 @@ class Report(Result):
         """Write the report and its files, replacing earlier ones only once all are ready. Returns the report's path."""
         progress.report("writing the report")
         record = json.dumps(self.to_dict(), indent=1, allow_nan=False, ensure_ascii=False) + "\n"
-        write_together(Path(folder), {"report.html": self.page().html(), "result.json": record, **self.attachments()})
+        beside = {"result.json": record, **self.attachments()}
+        page = replace(self.page(), files=[name for name, text in beside.items() if text is not None])
+        write_together(Path(folder), {"report.html": page.html(), **beside})
         return Path(folder, "report.html")
 
     def __repr__(self) -> str:
