@@ -1,0 +1,228 @@
+"""Functions of one variable, each fitted by a parabola over a range, with a proved bound on what the fit leaves out.
+
+Everything here builds CasADi expressions, element by element on columns. The fit only proposes: `misfit` holds for any.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import reduce
+from typing import NamedTuple
+
+import casadi as ca
+
+from workbench.certify.flow.sets import SLACK
+
+# With this many cells the gaps between the grid's points add a quarter to the misfit of a cubic.
+_CELLS = 6
+# A parabola through three points a distance s apart misses a function by at most s^3 max|f'''| / (9 sqrt 3).
+_PARABOLA_ERROR = 0.0642
+
+Pair = tuple[ca.SX, ca.SX]
+
+
+class Parabola(NamedTuple):
+    """level + slope d + curvature d^2, in the distance d of a function's argument from `centre`."""
+
+    centre: ca.SX
+    level: ca.SX
+    slope: ca.SX
+    curvature: ca.SX
+
+    def at(self, distance: ca.SX) -> ca.SX:
+        return self.level + (self.slope + self.curvature * distance) * distance
+
+    def size(self, radius: ca.SX) -> ca.SX:
+        """A bound on the sum of its terms' sizes for |d| <= radius."""
+        return ca.fabs(self.level) + (ca.fabs(self.slope) + ca.fabs(self.curvature) * radius) * radius
+
+
+class Function:
+    """A function of one variable. Its misfit is NaN or infinite wherever it may be undefined."""
+
+    def value(self, x: ca.SX) -> ca.SX:
+        raise NotImplementedError
+
+    def fit(self, centre: ca.SX, radius: ca.SX) -> Parabola:
+        """The first three terms of the Chebyshev series on centre +- radius, with the mean as the level."""
+        inner = math.sqrt(0.5)
+        top, upper, middle, lower, bottom = (self.value(centre + radius * x) for x in (1, inner, 0, -inner, -1))
+        ends = (top + bottom) / 2
+        mean = (ends + upper + middle + lower) / 4
+        slope = ((top - bottom) / 2 + inner * (upper - lower)) / (2 * radius)
+        return Parabola(centre, mean, slope, (ends - middle) / radius**2)
+
+    def misfit(self, parabola: Parabola, radius: ca.SX) -> Pair:
+        """Bounds on f(centre + d) - parabola(d) for |d| <= radius."""
+        raise NotImplementedError
+
+
+@dataclass(frozen=True)
+class Smooth(Function):
+    """`derivatives(low, high)` bounds |f'| and |f'''| on a range."""
+
+    name: str
+    formula: Callable[[ca.SX], ca.SX]
+    derivatives: Callable[[ca.SX, ca.SX], Pair]
+
+    def value(self, x: ca.SX) -> ca.SX:
+        return self.formula(x)
+
+    def misfit(self, parabola: Parabola, radius: ca.SX) -> Pair:
+        """The misfit on a grid, widened by how far it can bend between the grid's points."""
+        distances = [radius * (2 * k / _CELLS - 1) for k in range(_CELLS + 1)]
+        values = [self.value(parabola.centre + distance) for distance in distances]
+        gaps = [value - parabola.at(distance) for value, distance in zip(values, distances)]
+        bends = [ca.fabs(before - 2 * gap + after) for before, gap, after in zip(gaps, gaps[1:], gaps[2:])]
+
+        misplaced = SLACK * (ca.fabs(parabola.centre) + radius)  # a grid point is rounded before f sees it
+        first, third = self.derivatives(parabola.centre - radius - misplaced, parabola.centre + radius + misplaced)
+        # SLACK is far more than the C library errs by, and than rounding an exponent moves a power.
+        rounding = SLACK * (sum(map(ca.fabs, values)) + parabola.size(radius)) + first * misplaced
+        between = reduce(ca.fmax, bends) / 8 + _PARABOLA_ERROR * (2 * radius / _CELLS) ** 3 * third
+        margin = between + 2 * rounding
+        return reduce(ca.fmin, gaps) - margin, reduce(ca.fmax, gaps) + margin
+
+
+@dataclass(frozen=True)
+class Root(Function):
+    """x^exponent for a positive exponent that is not whole, of an argument that is known never to be negative."""
+
+    smooth: Smooth
+
+    def value(self, x: ca.SX) -> ca.SX:
+        return self.smooth.value(ca.fmax(x, 0))
+
+    def misfit(self, parabola: Parabola, radius: ca.SX) -> Pair:
+        """The derivatives are unbounded at zero. Near it, use only that the function rises."""
+        size = parabola.size(radius)
+        moved = size - ca.fabs(parabola.level) + SLACK * size
+        highest = self.value(parabola.centre + radius + SLACK * (ca.fabs(parabola.centre) + radius)) * (1 + SLACK)
+        crude = (-parabola.level - moved, highest - parabola.level + moved)
+        is_clear = parabola.centre > 1.01 * radius
+        low, high = (ca.if_else(is_clear, *both) for both in zip(self.smooth.misfit(parabola, radius), crude))
+        return low, high
+
+
+@dataclass(frozen=True)
+class Clip(Function):
+    """min(high, max(low, x)). A limit may be infinite, or the nearest float to the true one."""
+
+    low: float
+    high: float
+
+    def value(self, x: ca.SX) -> ca.SX:
+        return ca.fmin(ca.fmax(x, self.low), self.high)
+
+    def misfit(self, parabola: Parabola, radius: ca.SX) -> Pair:
+        """The misfit is a parabola between kinks, so it is extreme at an end, a kink or a vertex."""
+        kinks = [limit - parabola.centre for limit in (self.low, self.high) if math.isfinite(limit)]
+        bend = ca.if_else(parabola.curvature == 0, 1, 2 * parabola.curvature)
+        vertices = [(slope - parabola.slope) / bend for slope in (0, 1)]
+        distances = [-radius, radius, *(ca.fmin(ca.fmax(d, -radius), radius) for d in kinks + vertices)]
+        gaps = [self.value(parabola.centre + distance) - parabola.at(distance) for distance in distances]
+        rounding = SLACK * (ca.fabs(parabola.centre) + radius + parabola.size(radius) + ca.fabs(gaps[0]))
+        return reduce(ca.fmin, gaps) - rounding, reduce(ca.fmax, gaps) + rounding
+
+
+@dataclass(frozen=True)
+class Step(Function):
+    """1 above zero, 0 below it, and anything between them at zero, which covers sliding along a switch."""
+
+    def fit(self, centre: ca.SX, radius: ca.SX) -> Parabola:
+        flat = ca.SX.zeros(centre.numel())
+        return Parabola(centre, ((centre > radius) + (centre >= -radius)) / 2, flat, flat)
+
+    def misfit(self, parabola: Parabola, radius: ca.SX) -> Pair:
+        return (parabola.centre > radius) - parabola.level, (parabola.centre >= -radius) - parabola.level
+
+
+@dataclass(frozen=True)
+class Impulse(Step):
+    """The slope of `Step`: zero, and unbounded at the switch."""
+
+    def fit(self, centre: ca.SX, radius: ca.SX) -> Parabola:
+        flat = ca.SX.zeros(centre.numel())
+        return Parabola(centre, flat, flat, flat)
+
+    def misfit(self, parabola: Parabola, radius: ca.SX) -> Pair:
+        size = _only_if(ca.fabs(parabola.centre) > radius, 0)
+        return -size, size
+
+
+@dataclass(frozen=True)
+class _PowerBounds:
+    """Bounds on the derivatives of x^exponent, each of which is monotone in |x|."""
+
+    exponent: float
+
+    def __call__(self, low: ca.SX, high: ca.SX) -> Pair:
+        p = self.exponent
+        ends = (_nearest(low, high), ca.fmax(-low, high))
+        first, third = (
+            abs(factor) * ends[p > order] ** (p - order) if factor else ca.SX(0)
+            for order, factor in ((1, p), (3, p * (p - 1) * (p - 2)))
+        )
+        return first, (third if p.is_integer() else _only_if(low > 0, third))
+
+
+@dataclass(frozen=True)
+class _Power:
+    exponent: float
+
+    def __call__(self, x: ca.SX) -> ca.SX:
+        return x**self.exponent
+
+
+def power(exponent: float) -> Smooth:
+    """x^exponent. Unless the exponent is whole, x must be positive."""
+    return Smooth("power", _Power(exponent), _PowerBounds(exponent))
+
+
+def exponent_of(function: Function) -> float | None:
+    """The exponent of a function from `power`, or of a `Root`."""
+    formula = getattr(function.smooth if isinstance(function, Root) else function, "formula", None)
+    return formula.exponent if isinstance(formula, _Power) else None
+
+
+def _only_if(condition: ca.SX, bound: ca.SX | float) -> ca.SX:
+    return ca.if_else(condition, bound, math.inf)
+
+
+def _nearest(low: ca.SX, high: ca.SX) -> ca.SX:
+    """The least |x| on a range."""
+    return ca.fmax(ca.fmax(low, -high), 0)
+
+
+def _tan_bounds(low: ca.SX, high: ca.SX) -> Pair:
+    """A range shorter than pi holds a pole only if the cosine changes sign between its ends."""
+    square = ca.fmax(ca.tan(low) ** 2, ca.tan(high) ** 2)
+    has_no_pole = ca.logic_and(high - low < 3, ca.cos(low) * ca.cos(high) > 0)
+    return 1 + square, _only_if(has_no_pole, 2 * (1 + square) * (1 + 3 * square))
+
+
+def _tanh_bounds(low: ca.SX, high: ca.SX) -> Pair:
+    """tanh''' = 2 sech^2 (3 tanh^2 - 1), and sech^2 x <= 4 exp(-2 |x|)."""
+    return ca.SX(1), ca.fmin(2, 16 * ca.exp(-2 * _nearest(low, high)))
+
+
+def _sinc(x: ca.SX) -> ca.SX:
+    return ca.if_else(x == 0, 1, ca.sin(x) / x)
+
+
+NAMED = {
+    function.name: function
+    for function in (
+        Smooth("sin", ca.sin, lambda low, high: (1, 1)),
+        Smooth("cos", ca.cos, lambda low, high: (1, 1)),
+        Smooth("tan", ca.tan, _tan_bounds),
+        Smooth("tanh", ca.tanh, _tanh_bounds),
+        Smooth("exp", ca.exp, lambda low, high: (ca.exp(high), ca.exp(high))),
+        Smooth("log", ca.log, lambda low, high: (1 / ca.fabs(low), _only_if(low > 0, 2 / low**3))),
+        Smooth("atan", ca.atan, lambda low, high: (1, 2 / (1 + _nearest(low, high) ** 2) ** 1.5)),
+        Smooth("erf", ca.erf, lambda low, high: (1.13, 2.26)),  # 2 / sqrt(pi) and 4 / sqrt(pi), both at zero
+        Smooth("sinc", _sinc, lambda low, high: (1 / 2, 1 / 4)),  # |sinc^(j)| <= 1 / (j + 1)
+    )
+}

@@ -1,0 +1,72 @@
+"""Bounds over time for one box, gathered from the steps of its pieces onto a common grid."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+import numpy as np
+
+_CLOCK_ERROR = 1e-9  # the relative error of a time that is a sum of rounded steps
+
+
+class Steps(NamedTuple):
+    """A row for each step: whose it was, when it began and ended, and the bounds on the watched quantities."""
+
+    name: np.ndarray
+    began: np.ndarray
+    ended: np.ndarray
+    low: np.ndarray
+    high: np.ndarray
+
+    def where(self, keep: np.ndarray) -> Steps:
+        return Steps(*(column[keep] for column in self))
+
+    @staticmethod
+    def joined(parts: list[Steps]) -> Steps:
+        return Steps(*map(np.concatenate, zip(*parts)))
+
+
+class History:
+    """Row k of `low` and `high` holds from k `interval` to (k + 1) `interval`, and the last row for ever after."""
+
+    def __init__(self, watched: int, interval: float) -> None:
+        self.interval = interval
+        self.low = np.full((1, watched), np.inf)
+        self.high = np.full((1, watched), -np.inf)
+
+    def add(self, steps: Steps) -> None:
+        """Include some steps. One that ends at infinity holds for ever."""
+        first = self._row(steps.began * (1 - _CLOCK_ERROR))
+        lasts = np.isinf(steps.ended)
+        last = self._row(np.where(lasts, steps.began, steps.ended) * (1 + _CLOCK_ERROR))
+        missing = last.max(initial=0) + 2 - len(self.low)
+        if missing > 0:
+            self.low = np.pad(self.low, ((0, missing), (0, 0)), "edge")
+            self.high = np.pad(self.high, ((0, missing), (0, 0)), "edge")
+        counts = np.where(lasts, len(self.low) - 1, last) - first + 1
+        step = np.repeat(np.arange(len(counts)), counts)
+        rows = first[step] + np.arange(len(step)) - np.repeat(np.cumsum(counts) - counts, counts)
+        order = np.argsort(rows, kind="stable")
+        distinct, starts = np.unique(rows[order], return_index=True)
+        if len(distinct):
+            self.low[distinct] = np.minimum(self.low[distinct], np.minimum.reduceat(steps.low[step[order]], starts))
+            self.high[distinct] = np.maximum(self.high[distinct], np.maximum.reduceat(steps.high[step[order]], starts))
+
+    def rows(self, count: int) -> tuple[np.ndarray, np.ndarray]:
+        """The first rows of `low` and `high`. Between the steps of a discrete loop, its state is that of the last."""
+        is_filled = self.low[:count, 0] <= self.high[:count, 0]
+        latest = np.maximum.accumulate(np.arange(len(is_filled)) * is_filled)
+        latest = np.pad(latest, (0, count - len(latest)), "edge")
+        return self.low[latest], self.high[latest]
+
+    def row_at(self, time: float) -> int:
+        """The first row that can hold a step which reaches this time."""
+        return int(self._row(np.array(time * (1 - _CLOCK_ERROR))))
+
+    def _row(self, times: np.ndarray) -> np.ndarray:
+        return np.asarray(np.floor(times / self.interval).astype(int))
+
+
+def may_pass(times: np.ndarray, deadline: float) -> np.ndarray:
+    """Whether the exact times may be at the deadline or past it."""
+    return np.asarray(times * (1 + _CLOCK_ERROR) >= deadline)

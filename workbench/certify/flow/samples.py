@@ -1,0 +1,101 @@
+"""Which starts settle in simulation. These runs only say what is worth proving."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from workbench.experiment.deployed import run_deployed
+from workbench.experiment.deployed_conditions import Conditions
+from workbench.experiment.laws import policy_law
+from workbench.experiment.rig import Rig
+from workbench.model import ClosedLoop, Plant
+from workbench.model.evaluate import vectorised
+from workbench.numerics.boxes import corners, spread
+from workbench.numerics.rays import first_crossing
+
+_CORNERS = 256
+_INSIDE = 16  # further starts, on the faces and inside
+_PARAMETER_CORNERS = 8
+_TIME_CONSTANTS = 25  # of the slowest mode: time to come out of saturation, and then to settle
+_LOOKS = 160  # at each run, closer together at the start, where the fast modes overshoot
+_SETTLED = 0.02  # of the domain: how near a run must end to the run from rest
+_SHARES = np.array([1e-3, 0.01, 0.04, 0.1, 0.2, 0.35, 0.55, 0.8, 1.0])
+_SECTIONS = 5  # two passes then find the widest share to about 2%
+_TOLERANCE = 1e-6
+
+
+class Simulator:
+    """Runs a loop at the corners of its ranges. `rate` is that of its slowest mode."""
+
+    def __init__(self, loop: ClosedLoop, rate: float) -> None:
+        self._loop = loop
+        self._duration = _TIME_CONSTANTS / rate
+
+    def widest_share(self) -> float:
+        """The largest share of the domain, as a box about rest, whose samples all settle inside the domain."""
+        unit = self._loop.plant.unit
+        starts = samples_of(unit.low, unit.high) * (1 - 1e-9)
+
+        def works(shares: np.ndarray) -> np.ndarray:
+            nonlocal starts
+            settles = self.settles(shares[:, None, None] * starts)
+            # Only a start that fails somewhere in this bracket can narrow it.
+            starts = starts[~settles.all(0)] if not settles.all() else starts[:1]
+            return np.asarray(settles.all(1))
+
+        return float(first_crossing(works, _SHARES, 2, _SECTIONS).inner)
+
+    def settles(self, starts: np.ndarray) -> np.ndarray:
+        """For starts of shape (..., states) in unit coordinates, whether every run stays in the domain and settles."""
+        flat = np.vstack([starts.reshape(-1, starts.shape[-1]), np.zeros(starts.shape[-1])])
+        holds = self._loop.hardware or self._loop.plant.source
+        return (self._held(flat[:-1]) if holds else self._ideal(flat)).reshape(starts.shape[:-1])
+
+    def _ideal(self, starts: np.ndarray) -> np.ndarray:
+        plant = self._loop.plant
+        rig = Rig(plant)
+        law = policy_law(plant, self._loop.policy)
+        times = rig.on_grid(self._duration * np.linspace(0, 1, _LOOKS) ** 3)
+        settles = np.ones(len(starts) - 1, bool)
+        for values in _parameter_corners(plant):
+            varied = rig.varied(dict(zip(plant.parameter_ranges, values))) if len(values) else rig
+            states = varied.run(law, starts, times, tolerance=_TOLERANCE, escape=4 * np.sqrt(len(plant.x))).states
+            stays = (plant.unit.reach(states[:-1]) <= 1).all(1)
+            settles &= stays & (abs(states[:-1, -1] - states[-1, -1]).max(1) < _SETTLED)
+        return settles
+
+    def _held(self, starts: np.ndarray) -> np.ndarray:
+        """Each start meets several draws of the conditions, and each draw is also run from rest."""
+        loop = self._loop
+        unit = loop.plant.unit
+        draws = max(_PARAMETER_CORNERS * _INSIDE // len(starts), 2)
+        conditions = Conditions.extreme(loop, draws * len(starts), self._duration)
+        states = unit.states(np.tile(starts, (draws, 1)))
+        runs, from_rest = (
+            run_deployed(loop, first, self._duration, conditions, points=1, escape=4)
+            for first in (states, unit.states(0 * states))
+        )
+        gaps = abs(runs.states[:, -1] - from_rest.states[:, -1]) / unit.scale
+        return np.asarray((~runs.left_domain & (gaps.max(1) < _SETTLED)).reshape(draws, -1).all(0))
+
+
+def samples_of(low: np.ndarray, high: np.ndarray) -> np.ndarray:
+    """Corners of a box, and a few other points of it."""
+    return np.vstack([corners(low, high, _CORNERS), spread(low, high, _INSIDE)])
+
+
+def moves_rest(loop: ClosedLoop) -> bool:
+    """Whether something uncertain is seen to keep the loop from resting at the declared equilibrium."""
+    plant = loop.plant.source or loop.plant
+    if loop.hardware or not plant.parameter_ranges:
+        return bool(loop.hardware)
+    ranged = list(plant.parameter_ranges)
+    fixed = {p: value for p, value in plant.parameters.items() if p not in ranged}
+    rates = vectorised(ranged, [plant.at_rest(rate).xreplace(fixed) for rate in plant.rates])
+    values = rates(samples_of(*np.array(list(plant.parameter_ranges.values()), float).T))
+    return not (np.ptp(values, axis=0) / plant.unit.scale < 1e-12).all()
+
+
+def _parameter_corners(plant: Plant) -> np.ndarray:
+    low, high = np.array(list(plant.parameter_ranges.values()), float).reshape(-1, 2).T
+    return corners(low, high, _PARAMETER_CORNERS)

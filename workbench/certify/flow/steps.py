@@ -1,0 +1,264 @@
+"""The two validated steps: through a map, and along a differential equation."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from workbench.certify.flow.expansion import Expansion, Linearisation, Remainders
+from workbench.certify.flow.exponential import Exponential
+from workbench.certify.flow.sets import (
+    FLOOR,
+    ROOT_SLACK,
+    SLACK,
+    Basis,
+    Sets,
+    around,
+    diagonal,
+    half_widths,
+    image,
+    length,
+    summed,
+    support,
+    times,
+    transposed,
+)
+
+_ENCLOSURE_ROUNDS = 4  # after so many guesses at how far the nonlinear terms push, a shorter step does better
+_ENCLOSURE_MARGIN = 1.25
+
+
+class Step(NamedTuple):
+    """Where sets go, with bounds on the watched quantities all the way. Only sets that are `valid` are proved.
+
+    Attributes:
+        blame: for each share, how much of the step's error would go if its range were cut.
+        coarseness: how much the step's length costs in accuracy, where 1 is as much as is wanted.
+    """
+
+    sets: Sets
+    low: np.ndarray
+    high: np.ndarray
+    valid: np.ndarray
+    blame: np.ndarray
+    coarseness: np.ndarray
+
+
+def jump(expansion: Expansion, sets: Sets, metric: np.ndarray, error: np.ndarray | float = 0.0) -> Step:
+    """z+ = outputs(z) +- error. The watched quantities are those before the jump."""
+    basis = sets.basis
+    states = sets.states
+    point = sets.centre
+    offsets = _offsets(sets, point)
+    linear = expansion.linearise(point, _spreads(sets))
+    forms = linear.form_slopes @ offsets
+    factors = np.concatenate([(forms @ basis.mean)[..., None], forms[..., basis.linear]], axis=2)
+    widths = _in_all_variables(half_widths(sets.errors), expansion.variables)
+    rest = abs(forms) @ basis.quadratic_spread + support(linear.form_slopes[..., :states], sets.errors)
+    rest += times(abs(linear.form_slopes), ROOT_SLACK * widths)
+    sizes = abs(point) + abs(offsets).sum(2) + widths
+    remainders = expansion.remainders(linear, abs(factors).sum(2), rest, sizes)
+
+    terms = sets.terms.copy()
+    terms[:, :states] = linear.slopes @ offsets + basis.collect(_products(expansion, linear, remainders, factors))
+    terms[:, :states, 0] += linear.values
+    generators = linear.gains * remainders.radii[:, None]
+    added = around(generators, remainders.rounding + error, metric)
+    errors = summed(image(linear.slopes[..., :states], sets.errors), added, metric)
+    low, high = _watched(expansion, linear, remainders, factors, rest)
+    blame = _blame(expansion, basis, _lengths(generators, metric), factors, rest)
+    valid = np.isfinite(terms.sum((1, 2)) + errors.sum((1, 2)) + (high - low).sum(1))
+    return Step(Sets(basis, terms, errors), low, high, valid, blame, np.zeros(len(point)))
+
+
+@dataclass(frozen=True)
+class Tolerance:
+    """What a step's length may cost.
+
+    Attributes:
+        drift: the rate at which it may add errors, in the metric, for each set.
+        share: or this share of the errors that even the shortest step would add.
+        bulge: how far the bounds between the step's ends may stand out, as a share of the state's size.
+    """
+
+    drift: np.ndarray
+    share: float
+    bulge: float
+
+
+def flow(
+    expansion: Expansion, sets: Sets, steps: np.ndarray, velocity: np.ndarray, metric: np.ndarray, tolerance: Tolerance
+) -> Step:
+    """x' = outputs(z) for `steps` seconds, where x is the first states and the others are held.
+
+    The equation is written as x' = A z + b + gains w about a guess at the middle of the step, and that linear system
+    is solved exactly. A guess at how far w pushes x off the chord of the linear solution bounds w, and the guess is
+    proved if that w pushes less far: the solution cannot be the first to leave it.
+    """
+    basis = sets.basis
+    moving = expansion.outputs
+    point = sets.centre
+    half_way = velocity * steps[:, None] / 2
+    point[:, :moving] += half_way
+    linear = expansion.linearise(point, _spreads(sets, half_way))
+    chord = _Chord(expansion, sets, point, linear, steps)
+    remainders, rest, enclosed = chord.enclose()
+
+    products = _products(expansion, linear, remainders, chord.factors)
+    level, tilt, bend = chord.exponential.moments
+    terms = sets.terms.copy()
+    terms[:, :moving] += chord.change + level @ basis.collect(products)
+    terms[:, :moving, : basis.shares + 1] += tilt @ (products[..., -1, :-1] + products[..., :-1, -1])
+    terms[:, :moving, 0] += times(bend, products[..., -1, -1])
+
+    own_metric = metric[:moving, :moving]
+    generators = linear.gains * remainders.radii[:, None]
+    added = np.zeros_like(sets.errors)
+    inexact = (chord.exponential.error + SLACK * chord.exponential.gain.sum(2).max(1) / steps) * abs(products).sum((2, 3)).max(1)
+    added[:, :moving, :moving] = chord.exponential.driven(generators, remainders.rounding, own_metric)
+    rounding = around(np.zeros((*added.shape[:2], 0)), chord.rounding[:, : sets.states] + (inexact * steps)[:, None], metric)
+    errors = summed(chord.errors, summed(added, rounding, metric), metric)
+
+    low, high = _watched(expansion, linear, remainders, chord.factors, rest)
+    harms = _lengths(linear.gains, own_metric)
+    least = (harms * chord.instant.radii).sum(1)
+    excess = (harms * remainders.radii).sum(1) - least
+    coarseness = np.maximum(excess / (tolerance.share * least + tolerance.drift), chord.bulge / tolerance.bulge)
+    blame = _blame(expansion, basis, harms * remainders.radii * steps[:, None], chord.factors, rest)
+    valid = enclosed & np.isfinite(terms.sum((1, 2)) + errors.sum((1, 2)) + (high - low).sum(1) + coarseness)
+    return Step(Sets(basis, terms, errors), low, high, valid, blame, coarseness)
+
+
+class _Chord:
+    """The straight line from each point of a set to where the linear part alone takes it.
+
+    With the time t from -1 to 1, z - point = middle(s) + t change(s) / 2 + a mix of the two ellipsoids + a box.
+
+    Attributes:
+        factors: each form's linear part on the chord, over (1, s, t).
+        errors: the ellipsoid at the end.
+        rounding: a box that holds the error of the end as computed.
+        bulge: the box's size beside the state's.
+        instant: the remainders at the middle of the step, as if it took no time.
+    """
+
+    def __init__(
+        self, expansion: Expansion, sets: Sets, point: np.ndarray, linear: Linearisation, steps: np.ndarray
+    ) -> None:
+        self._expansion = expansion
+        self._linear = linear
+        basis = sets.basis
+        moving = expansion.outputs
+        states = sets.states
+        matrix = linear.slopes[..., :moving]
+        self.exponential = exponential = Exponential(matrix, steps)
+
+        middle = _offsets(sets, point)
+        widths = _in_all_variables(half_widths(sets.errors), expansion.variables)
+        sizes = abs(point) + abs(middle).sum(2) + widths
+        rates = linear.slopes @ middle
+        rates[..., 0] += linear.values
+        self.change = exponential.moments[0] @ rates
+        middle[:, :moving] += self.change / 2
+        transition = np.tile(np.eye(states), (len(point), 1, 1))
+        transition[:, :moving] += exponential.moments[0] @ linear.slopes[..., :states]
+        self.errors = image(transition, sets.errors)
+
+        speeds = abs(linear.values) + times(abs(linear.slopes), sizes)
+        self.rounding = SLACK * sizes + FLOOR
+        self.rounding[:, :moving] += (exponential.error * steps * speeds.max(1))[:, None]
+        self.rounding[:, :moving] += SLACK * times(exponential.gain, speeds)
+        # A curve is within h/4 times the integral of |x''| of its chord, and x'' follows the linear flow too.
+        acceleration = basis.magnitude(matrix @ rates) + support(matrix @ linear.slopes[..., :states], sets.errors)
+        acceleration += times(abs(matrix), SLACK * speeds + ROOT_SLACK * times(abs(linear.slopes), widths))
+        curved = times(exponential.gain, acceleration) * (steps / 4)[:, None]
+
+        forms = linear.form_slopes @ middle
+        sweeps = linear.form_slopes[..., :moving] @ self.change / 2
+        parts = [(forms @ basis.mean)[..., None], forms[..., basis.linear], (sweeps @ basis.mean)[..., None]]
+        self.factors = np.concatenate(parts, axis=2)
+        directions = linear.form_slopes[..., :states]
+        widths[:, :states] = np.maximum(widths[:, :states], half_widths(self.errors))
+        self._slope_sizes = abs(linear.form_slopes)
+        instant_rest = abs(forms) @ basis.quadratic_spread
+        instant_rest += np.maximum(support(directions, sets.errors), support(directions, self.errors))
+        box = self.rounding + ROOT_SLACK * widths
+        box[:, :moving] += curved
+        self._rest = instant_rest + abs(sweeps) @ basis.spread + times(self._slope_sizes, box)
+        self._sizes = sizes + widths + box
+        self._sizes[:, :moving] += abs(self.change).sum(2)
+        self.instant = expansion.remainders(linear, abs(forms[..., basis.linear]).sum(2), instant_rest, self._sizes)
+        extent = self._sizes[:, :moving] / 2
+        self.bulge = (box[:, :moving] / (extent + extent.max(1, keepdims=True) / 10)).max(1)
+
+    def enclose(self) -> tuple[Remainders, np.ndarray, np.ndarray]:
+        """The remainders over the whole step, the rest of each form, and for which sets they are proved."""
+        moving = self._expansion.outputs
+        reach = abs(self.factors).sum(2)
+        push = times(self.exponential.gain, self.instant.nonlinear)
+        guess = 2 * push + FLOOR  # the remainders over a step are larger than at an instant
+        for remaining in reversed(range(_ENCLOSURE_ROUNDS)):
+            rest = self._rest + times(self._slope_sizes[..., :moving], guess)
+            sizes = self._sizes + _in_all_variables(guess, self._expansion.variables)
+            remainders = self._expansion.remainders(self._linear, reach, rest, sizes)
+            push = times(self.exponential.gain, remainders.nonlinear) * (1 + SLACK)
+            enclosed = (push < guess).all(1)
+            if not remaining or (enclosed | ~np.isfinite(push).all(1)).all():
+                break
+            guess = np.where(enclosed[:, None], guess, np.maximum(guess, _ENCLOSURE_MARGIN * push))
+        return remainders, rest, enclosed
+
+
+def _offsets(sets: Sets, point: np.ndarray) -> np.ndarray:
+    offsets = sets.terms.copy()
+    offsets[..., 0] -= point
+    return offsets
+
+
+def _in_all_variables(values: np.ndarray, variables: int) -> np.ndarray:
+    """Zero for the variables that are left out at the end."""
+    padded = np.zeros((len(values), variables))
+    padded[:, : values.shape[1]] = values
+    return padded
+
+
+def _spreads(sets: Sets, movement: np.ndarray | None = None) -> np.ndarray:
+    """Each set's ellipsoid, linear terms and movement in half a step, side by side. They only guide the fits."""
+    variables = sets.terms.shape[1]
+    spreads = np.zeros((len(sets.terms), variables, variables + sets.basis.shares + 1))
+    spreads[:, : sets.states, : sets.states] = sets.errors
+    spreads[..., variables:-1] = sets.terms[..., sets.basis.linear]
+    if movement is not None:
+        spreads[:, : movement.shape[1], -1] = movement
+    return spreads
+
+
+def _products(expansion: Expansion, linear: Linearisation, remainders: Remainders, factors: np.ndarray) -> np.ndarray:
+    """The known part of gains w, as a matrix for each output that is a quadratic form in the factors' variables."""
+    lanes, _, size = factors.shape
+    left = transposed(factors[:, expansion.left] * remainders.curvatures[..., None])
+    weighted = (linear.gains[:, :, None] * left[:, None]).reshape(lanes, expansion.outputs * size, -1)
+    products = (weighted @ factors[:, expansion.right]).reshape(lanes, expansion.outputs, size, size)
+    products[..., 0, 0] += times(linear.gains, remainders.offsets)
+    return np.asarray(products)
+
+
+def _watched(
+    expansion: Expansion, linear: Linearisation, remainders: Remainders, factors: np.ndarray, rest: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    rows = expansion.watched
+    middle = linear.form_values[:, rows] + factors[:, rows, 0]
+    radius = abs(factors[:, rows, 1:]).sum(2) + rest[:, rows] + remainders.form_extras[:, rows]
+    return middle - radius, middle + radius
+
+
+def _lengths(generators: np.ndarray, metric: np.ndarray) -> np.ndarray:
+    return np.asarray(np.sqrt(abs(np.einsum("lik,lik->lk", metric @ generators, generators))))
+
+
+def _blame(expansion: Expansion, basis: Basis, harms: np.ndarray, factors: np.ndarray, rest: np.ndarray) -> np.ndarray:
+    """Each operation's error is put down to the shares, by how much of its arguments' ranges each one makes."""
+    portions = abs(factors[..., basis.linear]) / (abs(factors).sum(2) + rest + FLOOR)[..., None]
+    return np.asarray((harms[:, None] @ (portions[:, expansion.left] + portions[:, expansion.right]))[:, 0])
