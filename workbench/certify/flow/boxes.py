@@ -25,6 +25,10 @@ def scaled_domain(plant: Plant, share: float) -> Box:
     return tuple(_rounded_inward(low, high) for low, high in ends)
 
 
+def ranges_of(plant: Plant, box: Box) -> dict[sp.Symbol, tuple[float, float]]:
+    return {x: (float(low), float(high)) for x, (low, high) in zip(plant.states, box)}
+
+
 def width_share(box: Box, other: Box) -> float:
     """How wide one box is beside another, by the geometric mean of the sides."""
     ratios = [float((high - low) / (top - bottom)) for (low, high), (bottom, top) in zip(box, other)]

@@ -78,7 +78,7 @@ class Expansion:
         groups = _layers(graph, [*outputs, *watched])
         nodes = [node for group in groups for node in group]
         arguments = [graph.operations[node].arguments or (Form(),) for node in nodes]
-        forms = {form: None for form in itertools.chain([Form()], *arguments, watched)}
+        forms = dict.fromkeys(itertools.chain([Form()], *arguments, watched))
         row = {form: index for index, form in enumerate(forms)}
         self.left = np.array([row[pair[0]] for pair in arguments], int)
         self.right = np.array([row[pair[-1]] for pair in arguments], int)
@@ -266,4 +266,6 @@ def _columns(matrix: scipy.sparse.csr_array, count: int) -> ca.DM:
 
 def _function(arguments: list[ca.SX], results: list[ca.SX]) -> ca.Function:
     """Matrices come out row by row."""
-    return ca.Function("expansion", arguments, [ca.vec(ca.densify(ca.SX(result).T)) for result in results], {"cse": True})
+    return ca.Function(
+        "expansion", arguments, [ca.vec(ca.densify(ca.SX(result).T)) for result in results], {"cse": True}
+    )

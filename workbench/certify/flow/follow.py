@@ -10,7 +10,7 @@ import numpy as np
 from workbench import progress
 from workbench.certify.budget import Budget
 from workbench.certify.flow.history import History, Steps, may_pass
-from workbench.certify.flow.pieces import Attempt, Starts, Fate, Pieces, Seed, attempt, started, take
+from workbench.certify.flow.pieces import Attempt, Fate, Seed, Starts, attempt, started, take
 from workbench.certify.flow.returns import end_lap
 from workbench.certify.flow.stepper import Ready, Stepper
 
@@ -68,7 +68,14 @@ class Outcome:
 class Follower:
     """Proves the first of some boxes that it can, working on all of them at once. Each may take `most_pieces`."""
 
-    def __init__(self, stepper: Stepper, boxes: list[Starts], goal: Goal, most_pieces: float = math.inf, interval: float | None = None) -> None:
+    def __init__(
+        self,
+        stepper: Stepper,
+        boxes: list[Starts],
+        goal: Goal,
+        most_pieces: float = math.inf,
+        interval: float | None = None,
+    ) -> None:
         self._stepper = stepper
         self._boxes = boxes
         self._goal = goal
@@ -136,7 +143,9 @@ class Follower:
             sets = tried.step.sets
             centre = sets.centre[:, : system.states]
             radius = sets.radius
-            ends_inside = (centre - radius > system.low[: system.states]) & (centre + radius < system.high[: system.states])
+            ends_inside = (centre - radius > system.low[: system.states]) & (
+                centre + radius < system.high[: system.states]
+            )
             is_long = tried.step.coarseness > 1
             shorten |= leaves & (ends_inside.all(1) | is_long) & (tried.seconds > _STEP_AT_EDGE * lap)
         return np.asarray(shorten)
@@ -175,7 +184,9 @@ class Follower:
                 self._cut(row, outcome)
         is_proved = [outcome.is_proved for outcome in self.outcomes]
         is_wanted = np.array([not outcome.is_given_up for outcome in self.outcomes]) & (np.cumsum(is_proved) == 0)
-        self._waiting = [seed for seed in self._waiting if is_wanted[seed.box]] if not is_wanted.all() else self._waiting
+        self._waiting = (
+            [seed for seed in self._waiting if is_wanted[seed.box]] if not is_wanted.all() else self._waiting
+        )
         self.pieces = pieces[(pieces.fate == Fate.RUNNING) & is_wanted[pieces.box]]
         room = _BATCH - len(self.pieces)
         if self._waiting and room:

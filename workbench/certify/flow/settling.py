@@ -7,8 +7,9 @@ from dataclasses import replace
 
 import numpy as np
 
-from workbench.certify.budget import Budget, Work
-from workbench.certify.flow.boxes import in_unit, rounded_up, scaled_domain, width_share
+from workbench.certify.budget import Budget
+from workbench.certify.flow.boxes import in_unit, ranges_of, rounded_up, scaled_domain, width_share
+from workbench.certify.flow.fallback import with_region
 from workbench.certify.flow.follow import Follower, Goal, Outcome
 from workbench.certify.flow.pieces import Starts
 from workbench.certify.flow.rest import contracting_box
@@ -16,13 +17,13 @@ from workbench.certify.flow.results import Settling
 from workbench.certify.flow.samples import Simulator, moves_rest, samples_of
 from workbench.certify.flow.stepper import Stepper
 from workbench.certify.flow.system import system_of
-from workbench.certify.flow.tube import ranges_of, shortfall, tube_of
+from workbench.certify.flow.tube import shortfall, tube_of
 from workbench.certify.results import Region
 from workbench.model import ClosedLoop
 from workbench.model.requirements import Box, Requirements
 
-REQUIRED_WORK = Work(120)
-SEARCH_WORK = Work(60)
+_REQUIRED_SECONDS = 120.0
+_SEARCH_SECONDS = 60.0
 _SETTLED = 0.02  # without a required accuracy, a state has settled within this share of how far out the starts reach
 _BAND_MARGIN = 1.25  # or within this many times the band in which it ends
 # The boxes that the search tries, as shares of the widest that works in simulation.
@@ -42,14 +43,14 @@ def prove_settling(
     """Prove the required starts, accuracy and settling time. Without required starts, search for the widest box."""
     requirements = requirements or Requirements()
     box = requirements.box(loop.plant)
-    budget = Budget(time_budget or (SEARCH_WORK if box is None else REQUIRED_WORK))
+    budget = Budget.of(time_budget, _SEARCH_SECONDS if box is None else _REQUIRED_SECONDS)
     with np.errstate(all="ignore"):
         prover = _Prover(loop, requirements, box, budget)
         if not prover.stepper.is_stable:
             settling = Settling(loop, reason="The loop's linearisation at rest is not stable, so no set shrinks there.")
         else:
             settling = prover.search() if box is None else prover.prove(box)
-    return replace(settling, seconds=budget.elapsed)
+    return replace(with_region(settling, requirements, region), seconds=budget.elapsed)
 
 
 class _Prover:
@@ -114,7 +115,9 @@ class _Prover:
         if is_short:
             reason = "A wider box needs more time." if last.is_proved else shortfall(self._loop, self._system, last)
         out_of_work = is_short and not last.is_given_up
-        return replace(settling, widest=ranges_of(self._plant, widest), share=share, out_of_work=out_of_work, reason=reason)
+        return replace(
+            settling, widest=ranges_of(self._plant, widest), share=share, out_of_work=out_of_work, reason=reason
+        )
 
     def _follow(self, boxes: list[Box], budget: Budget, most_pieces: float = math.inf) -> list[Outcome]:
         starts = [Starts(*in_unit(self._plant, box), self._target(box)) for box in boxes]

@@ -77,7 +77,9 @@ class Stepper:
         """The stage's linearisation at rest: its map or, for a flow that never ends, its rates."""
         states = self.system.states
         matrix = np.zeros((states, states))
-        matrix[: expansion.outputs] = np.nan_to_num(self._at_rest(expansion)[1].slopes[0, :, :states], posinf=0, neginf=0)
+        matrix[: expansion.outputs] = np.nan_to_num(
+            self._at_rest(expansion)[1].slopes[0, :, :states], posinf=0, neginf=0
+        )
         is_stretch = stage.is_flow and math.isfinite(stage.duration)
         return np.asarray(scipy.linalg.expm(matrix * stage.duration)) if is_stretch else matrix
 

@@ -16,10 +16,8 @@ from workbench.certify.flow.sets import (
     Basis,
     Sets,
     around,
-    diagonal,
     half_widths,
     image,
-    length,
     summed,
     support,
     times,
@@ -116,9 +114,13 @@ def flow(
     own_metric = metric[:moving, :moving]
     generators = linear.gains * remainders.radii[:, None]
     added = np.zeros_like(sets.errors)
-    inexact = (chord.exponential.error + SLACK * chord.exponential.gain.sum(2).max(1) / steps) * abs(products).sum((2, 3)).max(1)
+    inexact = (chord.exponential.error + SLACK * chord.exponential.gain.sum(2).max(1) / steps) * abs(products).sum(
+        (2, 3)
+    ).max(1)
     added[:, :moving, :moving] = chord.exponential.driven(generators, remainders.rounding, own_metric)
-    rounding = around(np.zeros((*added.shape[:2], 0)), chord.rounding[:, : sets.states] + (inexact * steps)[:, None], metric)
+    rounding = around(
+        np.zeros((*added.shape[:2], 0)), chord.rounding[:, : sets.states] + (inexact * steps)[:, None], metric
+    )
     errors = summed(chord.errors, summed(added, rounding, metric), metric)
 
     low, high = _watched(expansion, linear, remainders, chord.factors, rest)

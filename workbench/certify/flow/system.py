@@ -137,7 +137,10 @@ class _Builder:
         else:
             asked = self._asked()
             start, cycle = None, self._ideal(asked)
-        offsets = [(self._x[plant.x.index(x)] - goal) * (1 / self._scale[plant.x.index(x)]) for x, goal in self._setpoints.items()]
+        offsets = [
+            (self._x[plant.x.index(x)] - goal) * (1 / self._scale[plant.x.index(x)])
+            for x, goal in self._setpoints.items()
+        ]
         deviations = np.arange(count)
         deviations[[plant.x.index(x) for x in self._setpoints]] = self._states + np.arange(len(offsets))
         if self._with_signal and self._slots:
@@ -178,7 +181,9 @@ class _Builder:
         position = dict(zip(self._loop.plant.x, self._x))
         measured = [position[x] + self._graph.noise() * error for x, error in hardware.sensors.items()]
         sent = [u for slot in self._slots[:-1] for u in slot]
-        read = Reader(self._graph, dict(zip(firmware.arguments, [*self._memory, *sent, *measured, *self._setpoints.values()])))
+        read = Reader(
+            self._graph, dict(zip(firmware.arguments, [*self._memory, *sent, *measured, *self._setpoints.values()]))
+        )
         for symbol, definition in firmware.definitions:
             read.define(symbol, read(definition))
 
@@ -230,5 +235,9 @@ def _input_scales(loop: ClosedLoop) -> list[sp.Rational]:
     """A power of two near each input's limits or, without them, near what the gain asks for on the domain."""
     unit = loop.plant.unit
     limited = np.maximum(-unit.input_low, unit.input_high)
-    sizes = np.where(np.isfinite(limited), limited, np.nan_to_num(abs(loop.gain)).sum(1)) if loop.plant.source or loop.hardware else np.ones(len(limited))
+    sizes = (
+        np.where(np.isfinite(limited), limited, np.nan_to_num(abs(loop.gain)).sum(1))
+        if loop.plant.source or loop.hardware
+        else np.ones(len(limited))
+    )
     return [sp.Rational(2.0 ** round(math.log2(size or 1.0))) for size in sizes]

@@ -6,8 +6,8 @@ import math
 
 import numpy as np
 
-from workbench.certify.budget import Budget, Work
-from workbench.certify.flow.boxes import in_unit
+from workbench.certify.budget import Budget
+from workbench.certify.flow.boxes import in_unit, ranges_of
 from workbench.certify.flow.follow import Follower, Goal, Outcome
 from workbench.certify.flow.history import History
 from workbench.certify.flow.pieces import Fate, Starts
@@ -16,11 +16,11 @@ from workbench.certify.flow.stepper import Stepper
 from workbench.certify.flow.system import System, system_of
 from workbench.errors import InputError
 from workbench.experiment.signal import Signal
-from workbench.model import ClosedLoop, Plant
+from workbench.model import ClosedLoop
 from workbench.model.limits import check_size
 from workbench.model.requirements import Box
 
-DEFAULT_WORK = Work(60)
+_DEFAULT_SECONDS = 60.0
 _ROWS = 400  # of the bounds over time, at most
 _MOST_CYCLES = 1_000_000
 
@@ -35,7 +35,7 @@ def prove_tube(
     """
     if signal and (loop.hardware or not signal.is_held):
         raise InputError("A tube takes only a piecewise constant signal, such as Signal.held, and no hardware with it.")
-    budget = Budget(time_budget or DEFAULT_WORK)
+    budget = Budget.of(time_budget, _DEFAULT_SECONDS)
     system = system_of(loop, signal is not None)
     middle, half = in_unit(loop.plant, starts)
     stepper = Stepper(system, np.flatnonzero(half), duration)
@@ -58,10 +58,6 @@ def _schedule(system: System, duration: float, signal: Signal | None) -> tuple[n
         return np.full(len(times), system.period), signal and signal.at_steps(times, system.period)
     edges = np.union1d([0.0, duration], signal.breaks(0.0, duration) if signal else [])
     return np.diff(edges), signal and signal((edges[:-1] + edges[1:]) / 2)
-
-
-def ranges_of(plant: Plant, box: Box) -> Ranges:
-    return {x: (float(low), float(high)) for x, (low, high) in zip(plant.states, box)}
 
 
 def tube_of(loop: ClosedLoop, system: System, starts: Ranges, history: History, rows: int) -> Tube:
