@@ -27,7 +27,7 @@ from workbench.certify.flow.graph import NOISE, PRODUCT, Form, Graph
 from workbench.certify.flow.sets import FLOOR, SLACK
 from workbench.codegen import Kernel
 
-# A function is fitted as if each variable were uncertain by at least this much, so that rounding cannot spoil its slope.
+# A function is fitted as if each variable were uncertain by this much more, so that rounding cannot spoil its slope.
 _LEAST_RANGE = 1e-5
 
 
@@ -43,7 +43,7 @@ class Linearisation(NamedTuple):
 
 
 class Remainders(NamedTuple):
-    """The second pass. `nonlinear` bounds |gains w| and `rounding` together, and `form_extras` the same for the forms."""
+    """The second pass. `nonlinear` bounds |gains w| and `rounding` together, as `form_extras` does for forms."""
 
     curvatures: np.ndarray
     offsets: np.ndarray

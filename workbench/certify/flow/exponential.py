@@ -4,6 +4,7 @@ The step is cut into 2^s parts so short that a Taylor series is exact to roundin
 mode costs a few more doublings, and never a shorter step.
 """
 
+import itertools
 import math
 
 import numpy as np
@@ -52,7 +53,7 @@ class Exponential:
         levels = np.empty((doublings + 1, 5, lanes, size, size))
         levels[0, :4] = (_SERIES @ _powers(self._part).reshape(_ORDER + 1, -1)).reshape(4, lanes, size, size)
         levels[0, 4] = np.eye(size) + abs(self._part) / 2 + self._part_norms[:, None, None] ** 2 / 5
-        for level, doubled in zip(levels, levels[1:]):
+        for level, doubled in itertools.pairwise(levels):
             flat = level[:4].reshape(4, -1)
             np.matmul(level[0], (_FIRST_HALF @ flat).reshape(4, lanes, size, size), out=doubled[:4])
             doubled[:4] += (_SECOND_HALF @ flat).reshape(4, lanes, size, size)

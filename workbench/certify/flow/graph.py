@@ -1,6 +1,6 @@
 """Exact expressions as affine forms of a few nonlinear operations.
 
-Affine parts are merged exactly, so they cost the proof nothing. Each operation adds one error, which keeps its direction.
+Affine parts are merged exactly, so they cost the proof nothing. Each operation adds one error, in its own direction.
 """
 
 from __future__ import annotations

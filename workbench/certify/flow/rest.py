@@ -21,7 +21,7 @@ _SHARE = 0.1  # of the budget, for each reach
 
 
 def contracting_box(loop: ClosedLoop, stepper: Stepper, budget: Budget) -> np.ndarray | None:
-    """Half-widths of a box about rest, in all the system's states, in which every run that stays there comes to rest."""
+    """Half-widths of a box about rest, in all the system's states, such that runs that stay in it come to rest."""
     unit = loop.plant.unit
     count = len(unit.low)
     shape = np.maximum(-unit.low, unit.high)

@@ -54,7 +54,7 @@ class Tube:
 
 @dataclass(frozen=True, repr=False)
 class Settling:
-    """From every start in a box, the state stays in the domain at all times, and from `after` on it is within `accuracy`.
+    """From every start in a box, the state always stays in the domain, and from `after` on it is within `accuracy`.
 
     That holds between samples too, and for every parameter value, disturbance, sensor error and set point declared.
 
