@@ -6,6 +6,7 @@ import pytest
 import sympy as sp
 
 import workbench as wb
+from workbench.model import ClosedLoop
 
 x, y, u = sp.symbols("x y u")
 POINTER = np.ctypeslib.ndpointer(float)
@@ -18,6 +19,11 @@ def compiled(controller, folder):
     library = ctypes.CDLL(str(folder / "controller.so"))
     library.controller_input.argtypes, library.controller_in_region.argtypes = [POINTER] * 2, [POINTER]
     return library
+
+
+def claimed(plant, lyapunov, level):
+    """A region under u = -x that nothing has proved, so that any function can be tried on the test of membership."""
+    return wb.Region(lyapunov, level, level, loop=ClosedLoop.declared(plant, {u: -x}))
 
 
 def test_c_agrees_with_python_whatever_the_names(tmp_path):
@@ -64,7 +70,7 @@ def test_a_thin_ridge_ends_the_region(bowl, tmp_path):
     """Beyond the ridge the function is low again, and sampling the line would step over it."""
     lyapunov = bowl + 50 * x**2 * sp.exp(-1e6 * (x - 0.3) ** 2)
     plant = wb.Plant({x: u, y: -y}, [u], domain={x: (-1, 1), y: (-1, 1)})
-    controller = wb.Controller(plant, {u: -x}, wb.Region(lyapunov, 0.4, 0.4))
+    controller = wb.Controller(plant, {u: -x}, claimed(plant, lyapunov, 0.4))
     library, states = compiled(controller, tmp_path), np.random.default_rng(0).uniform(-1, 1, (1000, 2))
     inside, heights = controller.in_region(states), sp.lambdify((x, y), bowl)(*states.T)
     assert not (inside & ((heights > 0.4) | (states[:, 0] > 0.3))).any()
@@ -74,7 +80,7 @@ def test_a_thin_ridge_ends_the_region(bowl, tmp_path):
 
 def test_a_function_that_cannot_be_bounded_gets_no_test_of_its_region():
     plant = wb.Plant({x: u}, [u], domain={x: (-1, 1)})
-    controller = wb.Controller(plant, {u: -x}, wb.Region(sp.Piecewise((x**2, x > 0), (2 * x**2, True)), 0.5, 0.5))
+    controller = wb.Controller(plant, {u: -x}, claimed(plant, sp.Piecewise((x**2, x > 0), (2 * x**2, True)), 0.5))
     assert "in_region" not in controller.to_c()["controller.h"]
     with pytest.raises(wb.InputError, match="cannot bound"):
         controller.in_region([0])

@@ -1,6 +1,6 @@
 """One period of the firmware as a graph, with the same checks and fallback as the exported `controller_step`."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from enum import IntEnum
 from functools import cached_property, lru_cache, reduce
 from typing import Any
@@ -12,6 +12,7 @@ import sympy as sp
 from workbench.codegen.graph import OPERATIONS, Graph, Law
 from workbench.model import ClosedLoop, Plant
 from workbench.model.firmware import Firmware
+from workbench.model.hardware import CheckedHardware
 
 
 class StepStatus(IntEnum):
@@ -52,7 +53,8 @@ def _finite(values: ca.SX) -> ca.SX:
 class Runtime:
     """A loop's firmware with the numbers that guard it. A loop with no hardware has its policy as firmware.
 
-    Its state is a flag that is 1 once the memory is started, then the memory, then the outputs sent.
+    Its state is zero at rest. It holds a flag that is 1 until a good measurement starts the memory, then the memory,
+    and then the outputs sent less the resting input.
 
     Attributes:
         measured, tracked: the states that the measurements and the set points are of.
@@ -79,10 +81,38 @@ class Runtime:
         return np.asarray(np.clip(rest, *self.setpoint_ranges.T))
 
     @property
-    def initial_state(self) -> np.ndarray:
-        """The state before the first measurement."""
-        queue = np.tile(self.resting_input, len(self.firmware.sent))
-        return np.concatenate([np.zeros(1 + len(self.firmware.memory)), queue])
+    def state_size(self) -> int:
+        return 1 + len(self.firmware.memory) + len(self.resting_queue)
+
+    @property
+    def resting_queue(self) -> np.ndarray:
+        """The outputs sent before the first period."""
+        return np.tile(self.resting_input, len(self.firmware.sent))
+
+    def first_state(self, y: np.ndarray) -> np.ndarray:
+        """The state after `controller_start`, for measurements of shape (..., sensors)."""
+        low, high = self.measurement_ranges.T
+        valid = ((low <= y) & (y <= high)).all(-1)
+        state = np.zeros((*y.shape[:-1], self.state_size))
+        state[..., 0] = ~valid
+        state[..., 1 : 1 + len(self.firmware.memory)] = np.where(valid[..., None], self.start(y), 0)
+        return state
+
+    def start(self, y: np.ndarray) -> np.ndarray:
+        """The first memory, with no checks."""
+        return self._start(y) if self.firmware.memory else y[..., :0]
+
+    @cached_property
+    def _start(self) -> Law:
+        return _law(self.firmware.measurements, self.firmware.start)
+
+    @cached_property
+    def feedback(self) -> Law:
+        """`controller_input` of static firmware: from x to u, which is the resting input if either is not finite."""
+        x, weights = self.equations.function.sx_in()
+        u = self.equations.function(x[[self.plant.x.index(state) for state in self.measured]], weights)
+        checked = ca.if_else(_finite(_column(x, u)), u, self.resting_input)
+        return Law.build(x, weights, checked, self.equations.weights)
 
     @cached_property
     def equations(self) -> Law:
@@ -94,8 +124,8 @@ class Runtime:
     def step(self) -> Law:
         """From the state, the measurements and the set points, to the outputs, the status and the next state."""
         firmware = self.firmware
-        start = _law(firmware.measurements, firmware.start)
-        running = ca.SX.sym("running")
+        start = self._start
+        stopped = ca.SX.sym("stopped")
         memory = ca.SX.sym("memory", len(firmware.memory))
         sent = ca.SX.sym("sent", len(firmware.sent) * len(firmware.output))
         y = ca.SX.sym("y", len(self.measured))
@@ -104,9 +134,9 @@ class Runtime:
 
         current = memory
         if firmware.memory:
-            current = ca.if_else(running, memory, start.function(y, start_weights))
+            current = ca.if_else(stopped > 0.5, start.function(y, start_weights), memory)
         allowed, setpoints_valid = self._allowed(setpoints)
-        results = self.equations.function(_column(current, sent, y, allowed), weights)
+        results = self.equations.function(_column(current, sent + self.resting_queue, y, allowed), weights)
         status = ca.if_else(setpoints_valid, int(StepStatus.OK), int(StepStatus.BAD_SETPOINT))
         status = ca.if_else(_finite(results), status, int(StepStatus.NO_RESULT))
         low, high = self.measurement_ranges.T
@@ -118,11 +148,11 @@ class Runtime:
         fallback = np.append(self.resting_input, np.zeros(memory.numel()))
         chosen = ca.vertsplit(ca.if_else(controlling, results, fallback))
         u, following = chosen[: len(firmware.output)], chosen[len(firmware.output) :]
-        queue = ca.vertsplit(_column(*u, sent))[: sent.numel()]
+        queue = ca.vertsplit(_column(_column(*u) - self.resting_input, sent))[: sent.numel()]
         return Law.build(
-            _column(running, memory, sent, y, setpoints),
+            _column(stopped, memory, sent, y, setpoints),
             _column(start_weights, weights),
-            _column(*u, status, controlling, *following, *queue),
+            _column(*u, status, 1 - controlling, *following, *queue),
             np.append(start.weights, self.equations.weights),
         )
 
@@ -148,21 +178,23 @@ def _law(symbols: Any, expressions: Any, definitions: Any = ()) -> Law:
     return Law.build(point, graph.slots, values, graph.values())
 
 
-@lru_cache(maxsize=8)
 def runtime_of(loop: ClosedLoop) -> Runtime:
     """The firmware of a loop, ready to run or to export."""
-    plant, hardware = loop.plant, loop.hardware
-    sensors = hardware.sensors if hardware else dict.fromkeys(plant.x, sp.S.Zero)
-    setpoints = hardware.setpoints if hardware else {}
-    precision = hardware.precision if hardware else "double"
-    domain = dict(zip(plant.x, plant.domain))
+    # The timing is left out of the cache's key, as the same firmware is tried at many periods and delays.
+    hardware = loop.hardware or CheckedHardware.ideal(loop.plant, 1)
+    firmware = loop.firmware or Firmware.static(loop.plant.x, loop.policy)
+    return _runtime(loop.plant, firmware, replace(hardware, period=sp.S.One, delay=sp.S.Zero))
 
+
+@lru_cache(maxsize=8)
+def _runtime(plant: Plant, firmware: Firmware, hardware: CheckedHardware) -> Runtime:
+    domain = dict(zip(plant.x, plant.domain))
     return Runtime(
         plant,
-        loop.firmware or Firmware.static(plant.x, loop.policy),
-        precision,
-        tuple(sensors),
-        tuple(setpoints),
-        np.array([(domain[x][0] - error, domain[x][1] + error) for x, error in sensors.items()], float),
-        np.array(list(setpoints.values()), float).reshape(-1, 2),
+        firmware,
+        hardware.precision,
+        tuple(hardware.sensors),
+        tuple(hardware.setpoints),
+        np.array([(domain[x][0] - error, domain[x][1] + error) for x, error in hardware.sensors.items()], float),
+        np.array(list(hardware.setpoints.values()), float).reshape(-1, 2),
     )

@@ -12,11 +12,11 @@ from workbench.codegen.firmware import runtime_of
 from workbench.codegen.kernel import SHARED
 from workbench.errors import InputError
 from workbench.experiment.deployed_conditions import Conditions, Constant, Schedule, hardware_of
+from workbench.experiment.simulation import MAX_VALUES
 from workbench.model import ClosedLoop, Plant
 from workbench.model.hardware import CheckedHardware
 from workbench.model.limits import check_size
 
-MAX_VALUES = 500_000_000
 ESCAPE = 100.0  # domains from rest: long before this the firmware has fallen back, and the model means nothing
 _BLOCK = 64  # periods between looks at the schedules, the integration error and whether any run is left
 _STEP_ERROR = 1e-8  # of the domain, in one step
@@ -129,15 +129,15 @@ class _Simulation:
             return schedule or Constant(np.broadcast_to(nominal, (len(starts), len(nominal))))
 
         constants = {p: value for p, value in conditions.parameters.items() if p not in hardware.disturbances}
+        calm = np.array([self.plant.parameters[p] for p in hardware.disturbances], float)
         self.free = (*constants, *hardware.disturbances)
         self.setpoints = scheduled(conditions.setpoints, self.runtime.default_setpoints)
         self.schedules = (
+            scheduled(conditions.pushes, np.zeros(len(self.plant.u))),
             scheduled(conditions.sensor_errors, np.zeros(len(hardware.sensors))),
             self.setpoints,
             Constant(np.array(list(constants.values()), float).reshape(-1, len(starts)).T),
-            scheduled(
-                conditions.disturbances, np.array([self.plant.parameters[p] for p in hardware.disturbances], float)
-            ),
+            scheduled(conditions.disturbances, calm),
         )
 
     def run(self, substeps: int, allowed: float) -> DeployedRuns | float:
@@ -156,7 +156,7 @@ class _Simulation:
         paths = np.full((self.periods, runs, segments * len(unit.z)), np.nan)
         statuses = np.zeros((self.periods, runs), int)
         z = unit.points(self.starts)
-        state = np.tile(self.runtime.initial_state, (runs, 1))
+        state = np.eye(1, self.runtime.state_size).repeat(runs, axis=0)  # stopped, so the first step starts it
         errors = np.zeros((_BLOCK, runs))
         for first in range(0, self.periods, _BLOCK):
             block = np.arange(first, min(first + _BLOCK, self.periods))
@@ -249,7 +249,10 @@ def _period(
     setpoints = ca.SX.sym("setpoints", firmware.numel_in(0) - state.numel() - noise.numel())
     y = (unit.x_rest + unit.scale * z)[[plant.x.index(x) for x in measured]] + noise
     stepped = firmware(ca.vertcat(state, y, setpoints), weights)
-    u, status, following = ca.vertsplit(stepped, [0, v.numel(), v.numel() + 1, stepped.numel()])
+    output, status, following = ca.vertsplit(stepped, [0, v.numel(), v.numel() + 1, stepped.numel()])
+    push = ca.SX.sym("push", v.numel())
+    low, high = np.array(plant.input_limits, float).reshape(-1, 2).T
+    u = ca.fmax(low, ca.fmin(high, output + push))
 
     older, newer = ca.SX.sym("older", v.numel()), ca.SX.sym("newer", v.numel())
     path, error = [z], ca.SX(0)
@@ -262,7 +265,7 @@ def _period(
             point, error = moved[:-1], ca.fmax(error, moved[-1])
         path.append(point)
 
-    inputs = [z, state, ca.vertcat(noise, setpoints, parameters), older, newer, shared]
+    inputs = [z, state, ca.vertcat(push, noise, setpoints, parameters), older, newer, shared]
     outputs = [path[-1], following, u, ca.vertcat(*path[1:]), ca.vertcat(status, ca.sqrt(error))]
     names = ["z", "state", "signals", "older", "newer", SHARED]
     function = ca.Function("period", inputs, list(map(ca.densify, outputs)), names, [f"out{k}" for k in range(5)])

@@ -54,12 +54,14 @@ class Conditions:
         setpoints: by default the nearest to the resting values.
         sensor_errors: what is added to each measured state, by default nothing.
         disturbances: their values, each held for a period. By default the declared ones.
+        pushes: what is added to each output of the firmware, unknown to it, before the actuators clip.
     """
 
     parameters: Mapping[sp.Symbol, np.ndarray] = field(default_factory=dict)
     setpoints: Schedule | None = None
     sensor_errors: Schedule | None = None
     disturbances: Schedule | None = None
+    pushes: Schedule | None = None
 
     @classmethod
     def extreme(cls, loop: ClosedLoop, runs: int, duration: float, seed: int = 0) -> "Conditions":

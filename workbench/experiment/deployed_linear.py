@@ -180,7 +180,7 @@ def _firmware_slopes(loop: ClosedLoop) -> np.ndarray:
     runtime, unit = runtime_of(loop), loop.plant.unit
     firmware = runtime.firmware
     sensing = selection(loop.plant, runtime.measured)
-    own = runtime.initial_state[1:]
+    own = np.append(np.zeros(len(firmware.memory)), runtime.resting_queue)
     rest = np.concatenate([own, sensing @ unit.x_rest, selection(loop.plant, runtime.tracked) @ unit.x_rest])
     scale = np.append(np.ones(len(own)), sensing @ unit.scale)
     nudge = np.zeros(len(rest))

@@ -1,19 +1,20 @@
 """Simulate a plant from a batch of starts, in the user's own units."""
 
+import importlib
 from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cached_property, lru_cache
+from functools import cached_property, lru_cache, partial
 from typing import Any, TypeVar
 
 import numpy as np
 import sympy as sp
 
 from workbench.codegen import Law, Status
-from workbench.errors import InputError, positive
-from workbench.experiment.arrays import finite, read_states
+from workbench.errors import InputError
+from workbench.experiment.arrays import finite
 from workbench.experiment.laws import policy_law
-from workbench.experiment.rig import ESCAPE, TOLERANCE, Rig
+from workbench.experiment.rig import Rig
 from workbench.experiment.signal import Signal
 from workbench.model import Plant
 from workbench.model.limits import check_size
@@ -34,6 +35,7 @@ class Run:
         status: for each start, `ok`, `escaped`, `nan` (the equations have no value there) or `stalled` (the steps
             became too short to finish, as on a sliding mode).
         stop_time: how far each run got.
+        controller_status: with hardware, the last status of `controller_step`, of shape (starts, times).
     """
 
     plant: Plant
@@ -41,15 +43,13 @@ class Run:
     states: np.ndarray
     status: np.ndarray
     stop_time: np.ndarray
-    _policy: Law
-    _signal: Signal
+    _inputs: Callable[[], np.ndarray]
+    controller_status: np.ndarray | None = None
 
     @cached_property
     def inputs(self) -> np.ndarray:
         """What the actuators applied, of shape (starts, times, inputs)."""
-        unit = self.plant.unit
-        asked = self._policy(unit.points(self.states)) + self._signal(self.times)
-        return np.asarray(unit.u_rest + np.clip(asked, unit.input_low, unit.input_high))
+        return self._inputs()
 
     @cached_property
     def left_domain(self) -> np.ndarray:
@@ -62,37 +62,23 @@ class Run:
         return f"Run({len(self.states)} starts, {len(self.times)} times to {self.times[-1]:g} s: {endings})"
 
 
-def simulate(
-    plant: Plant,
-    policy: Any = None,
-    *,
-    initial_states: Any,
-    times: Any,
-    exploration: Any = None,
-    tolerance: float = TOLERANCE,
-    escape: float = ESCAPE,
+def simulate_ideal(
+    plant: Plant, policy: Any, starts: np.ndarray, times: np.ndarray, exploration: Any, tolerance: float, escape: float
 ) -> Run:
-    """Integrate x' = f(x) + g(x) clip(policy(x) + exploration(t)) from each initial state, starting at `times[0]`.
-
-    Args:
-        policy: input -> expression of the states. Without one, the inputs stay at rest.
-        initial_states: of shape (starts, states), or one state.
-        times: rising output times. For a discrete plant they are whole steps apart.
-        exploration: input -> expression in `wb.t`, or a Signal.
-        tolerance: the error allowed in one step, relative to the state's distance from rest in units of the domain.
-        escape: a run has escaped when it is this many times farther from rest than the domain's edge.
-    """
-    if not isinstance(plant, Plant):
-        raise InputError(f"simulate needs a Plant, and got a {type(plant).__name__}. For a Problem, pass its .plant.")
+    """Integrate x' = f(x, clip(policy(x) + exploration(t))) from each start, where the policy acts with no delay."""
     unit = plant.unit
-    starts, grid = read_states(plant, initial_states, "initial_states"), _read_times(plant, times)
-    check_size(starts.size * len(grid), MAX_VALUES, "numbers in the result", "Ask for fewer starts or times at once.")
-    if not 1e-15 <= positive(tolerance, "tolerance") < 1:
-        raise InputError(f"tolerance must be from 1e-15 up to 1, and it is {tolerance}.")
-    law, signal = _read_once(_read_policy, plant, policy), _read_once(Signal.read, plant, exploration)
-    limits: dict[str, Any] = {"tolerance": float(tolerance), "escape": positive(escape, "escape")}
-    flow = _rig(plant).run(law, unit.points(starts), grid, signal, scale=unit.scale, offset=unit.x_rest, **limits)
-    return Run(plant, grid, flow.states, _STATUS_NAMES[flow.status], flow.stop, law, signal)
+    law = _read_once(_read_policy, plant, policy)
+    signal = _read_once(Signal.read, plant, exploration)
+    limits: dict[str, Any] = {"tolerance": tolerance, "escape": escape, "scale": unit.scale, "offset": unit.x_rest}
+    flow = _rig(plant).run(law, unit.points(starts), times, signal, **limits)
+    inputs = partial(_applied, plant, law, signal, times, flow.states)
+    return Run(plant, times, flow.states, _STATUS_NAMES[flow.status], flow.stop, inputs)
+
+
+def _applied(plant: Plant, policy: Law, signal: Signal, times: np.ndarray, states: np.ndarray) -> np.ndarray:
+    unit = plant.unit
+    asked = policy(unit.points(states)) + signal(times)
+    return np.asarray(unit.u_rest + np.clip(asked, unit.input_low, unit.input_high))
 
 
 @lru_cache(maxsize=16)
@@ -119,7 +105,8 @@ def _remembered(read: Callable[[Plant, Any], _T], plant: Plant, entries: tuple[t
     return read(plant, None if entries is None else dict(entries))
 
 
-def _read_times(plant: Plant, times: Any) -> np.ndarray:
+def read_times(plant: Plant, times: Any) -> np.ndarray:
+    """Rising output times, which for a discrete plant are whole steps apart."""
     grid = finite(times, "times")
     if grid.ndim != 1 or (np.diff(grid) <= 0).any():
         raise InputError("times must be a list that rises strictly, such as numpy.linspace(0, 10, 101).")
@@ -129,3 +116,8 @@ def _read_times(plant: Plant, times: Any) -> np.ndarray:
             raise InputError(f"The plant is discrete, so times must be whole steps of dt = {plant.dt:g} apart.")
         check_size(round(steps[-1]), MAX_VALUES, "steps to take", "Simulate a shorter time.")
     return grid
+
+
+def simulate(*args: Any, **kwargs: Any) -> Run:  # TRANSITION
+    """See studies.simulate."""
+    return importlib.import_module("workbench.studies.simulate").simulate(*args, **kwargs)  # type: ignore[no-any-return]

@@ -1,84 +1,139 @@
-"""A controller as C99 that needs only the maths library. No name of the user's reaches the code outside a comment."""
+"""A controller as C99 that is also C++, needs only the maths library and allocates nothing."""
 
 import re
 from collections.abc import Sequence
 
 import casadi as ca
-import sympy as sp
 
-from workbench.codegen.graph import Law
+from workbench.codegen.firmware import Runtime, StepStatus, runtime_of
 from workbench.errors import InputError
-from workbench.export.membership import membership
-from workbench.model import Plant
+from workbench.export import c_step
+from workbench.export.c_text import Dialect, comment, function
+from workbench.export.self_test import self_test
+from workbench.model import ClosedLoop
+
+_STATUSES = {
+    StepStatus.OK: "normal",
+    StepStatus.NOT_FINITE: "a measurement is NaN or infinite: u is the resting input",
+    StepStatus.OUTSIDE_DOMAIN: "a measurement is outside the domain, by more than its error: u is the resting input",
+    StepStatus.BAD_SETPOINT: "a set point is missing or outside its range: u holds the nearest one inside",
+    StepStatus.NO_RESULT: "the equations have no finite value here: u is the resting input",
+}
+
+# Under these options the checks for NaN are compiled away, or the arithmetic is not the one whose rounding is bounded.
+_GUARDS = """\
+#if defined(__FAST_MATH__) || defined(__ASSOCIATIVE_MATH__) || defined(_M_FP_FAST) || \\
+    (defined(__FINITE_MATH_ONLY__) && __FINITE_MATH_ONLY__)
+#error "Compile this file without fast-math: it needs IEEE arithmetic."
+#endif
+"""
+_DOUBLE_GUARD = """\
+#if DBL_MANT_DIG < 53
+#error "double is too short on this target. Export with Hardware(precision='float')."
+#endif
+typedef char {prefix}_constants_must_be_doubles[sizeof(1.0) == sizeof(double) ? 1 : -1];
+"""
+
+# The region's test comes from CasADi, whose types can be set from the command line. Its bounds are for doubles.
+_CASADI_TYPES = """\
+#undef casadi_real
+#define casadi_real double
+#undef casadi_int
+#define casadi_int long
+#ifdef __GNUC__
+#pragma GCC diagnostic ignored "-Wunused-parameter"
+#endif
+"""
+
+Entry = tuple[str, str, Sequence[str]]  # a function's purpose, signature and body
 
 
-def casadi_function(name: str, plant: Plant, expressions: Sequence[sp.Expr]) -> ca.Function:
-    """Inner expressions as a function from the state vector, with every constant written in."""
-    law, x = Law.of(plant.x, expressions), ca.SX.sym("x", len(plant.x))
-    return ca.Function(name, [x], [ca.densify(law.function(x, law.weights))], ["x"], ["u"])
-
-
-def c_files(
-    prefix: str, plant: Plant, policy: Sequence[sp.Expr], region: tuple[sp.Expr, float] | None, remarks: Sequence[str]
-) -> dict[str, str]:
-    """The text of PREFIX.h and PREFIX.c. `region` is a Lyapunov function and its proved level."""
+def c_files(prefix: str, loop: ClosedLoop, membership: ca.Function | None, remarks: Sequence[str]) -> dict[str, str]:
+    """The text of PREFIX.h, PREFIX.c and, with hardware, PREFIX_test.c. `membership` tests a proved region."""
     if not (isinstance(prefix, str) and re.fullmatch(r"[A-Za-z]\w{0,40}", prefix, re.ASCII)):
         raise InputError(f"The name {prefix!r} cannot begin a name in C. Use letters, digits and _, a letter first.")
-    upper, states = prefix.upper(), f"const double x[{prefix.upper()}_STATES]"
-    law = casadi_function(f"{prefix}_law", plant, policy)
-    entries = [
-        (
-            "The inputs to apply at a finite state, with the resting input and the limits included.",
-            f"void {prefix}_input({states}, double u[{upper}_INPUTS])",
-            _call(law, "u"),
-        )
-    ]
-    generator = ca.CodeGenerator(f"{prefix}_generated", {"with_export": False, "with_import": False})
-    generator.add(law)
-    test = membership(f"{prefix}_membership", plant, *region) if region else None
-    if test:
-        generator.add(test)
+    runtime = runtime_of(loop)
+    c = Dialect(prefix, runtime.precision)
+    entries: list[Entry] = []
+    region = []
+    x = f"const {c.real} x[{c.macro}_STATES]"
+    if runtime.firmware.is_static:
+        purpose = "The inputs at a state, with the limits included. A state that is not finite gives the resting input."
         entries.append(
-            (
-                "1 only if the state lies in the proved region, with all of the straight line from rest to it.",
-                f"int {prefix}_in_region({states})",
-                f"  double inside;\n{_call(test, '&inside')}  return inside != 0.0;\n",
-            )
+            (purpose, f"void {prefix}_input({x}, {c.real} u[{c.macro}_INPUTS])", c_step.input_body(runtime, c))
         )
-    elif region:
-        remarks = [*remarks, "There is no test of the region, as its function cannot be bounded in C."]
-    names = [f"x[{k}] is {x}" for k, x in enumerate(plant.x)] + [f"u[{k}] is {u}" for k, u in enumerate(plant.u)]
-    header = [
-        *map(_comment, ["Generated by workbench. It keeps no state and allocates nothing.", *remarks, *names]),
-        f"\n#ifndef {upper}_H\n#define {upper}_H\n",
-        f"#define {upper}_STATES {len(plant.x)}\n#define {upper}_INPUTS {len(plant.u)}\n",
-        '#ifdef __cplusplus\nextern "C" {\n#endif\n',
-        *(f"{_comment(purpose)}\n{signature};\n" for purpose, signature, _ in entries),
+    if membership:
+        purpose = "1 only if the state lies in the proved region, with all of the straight line from rest to it."
+        named = _renamed(membership, f"{prefix}_membership")
+        entries.append((purpose, f"int {prefix}_in_region({x})", _membership_body(named)))
+        generator = ca.CodeGenerator(f"{prefix}_generated", {"with_export": False, "with_import": False})
+        generator.add(named)
+        region = [_CASADI_TYPES, generator.dump()]
+
+    definitions = c_step.definitions(runtime, c)
+    source = [
+        f'#include "{prefix}.h"\n\n#include <float.h>\n#include <math.h>\n#include <stddef.h>\n',
+        _GUARDS + _DOUBLE_GUARD.format(prefix=prefix) * (c.precision == "double"),
+        *c.helpers(),
+        "",
+        *definitions,
+        *region,
+        *(function(signature, body) for _, signature, body in entries),
+    ]
+    files = {f"{prefix}.h": _header(loop, runtime, c, entries, remarks), f"{prefix}.c": "\n".join(source)}
+    return files | ({f"{prefix}_test.c": self_test(runtime, prefix)} if loop.hardware else {})
+
+
+def _header(loop: ClosedLoop, runtime: Runtime, c: Dialect, entries: Sequence[Entry], remarks: Sequence[str]) -> str:
+    plant = loop.plant
+    arrays = {"y": runtime.measured, "setpoint": runtime.tracked, "u": plant.u}
+    if entries:
+        arrays = {"x": plant.x} | arrays
+    sizes = {"STATES": plant.x, "SENSORS": runtime.measured, "SETPOINTS": runtime.tracked, "INPUTS": plant.u}
+    prototypes = [
+        ("Call once, with the first measurement.", c_step.start_signature(c)),
+        (
+            "Call each period, the first included, and apply u whatever the status. With no set points, pass NULL.",
+            c_step.step_signature(c),
+        ),
+        *((purpose, signature) for purpose, signature, _ in entries),
+    ]
+    lines = [
+        *map(comment, ["Generated by workbench. It allocates nothing.", *_timing(loop), *remarks]),
+        *(comment(f"{array}[{k}] is {name}") for array, names in arrays.items() for k, name in enumerate(names)),
+        f"\n#ifndef {c.macro}_H\n#define {c.macro}_H\n",
+        *(f"#define {c.macro}_{name} {len(symbols)}" for name, symbols in sizes.items()),
+        *([f"#define {c.macro}_PERIOD {float(loop.hardware.period)!r}"] if loop.hardware else []),
+        f"\n{comment(f'What {c.prefix}_step returns.')}",
+        *(f"#define {c.macro}_{status.name} {status.value} {comment(text)}" for status, text in _STATUSES.items()),
+        '\n#ifdef __cplusplus\nextern "C" {\n#endif\n',
+        f"typedef {c.precision} {c.real};\n",
+        c_step.state_type(runtime, c),
+        *(f"{comment(purpose)}\n{signature};\n" for purpose, signature in prototypes),
         "#ifdef __cplusplus\n}\n#endif\n\n#endif\n",
     ]
-    source = [
-        f'#include "{prefix}.h"\n',
-        '#ifdef __GNUC__\n#pragma GCC diagnostic ignored "-Wunused-parameter"\n#endif\n',
-        generator.dump(),
-        *(f"{head} {{\n{body}}}\n" for _, head, body in entries),
+    return "\n".join(lines)
+
+
+def _timing(loop: ClosedLoop) -> list[str]:
+    if hardware := loop.hardware:
+        period, delay = float(hardware.period), float(hardware.delay)
+        return [f"Call it every {period:g} s. Each output must begin to act {delay:g} s after its measurement."]
+    return [f"Call it every {loop.plant.dt:g} s."] if loop.plant.dt else []
+
+
+def _renamed(test: ca.Function, name: str) -> ca.Function:
+    """The test under a name with the file's prefix, so that two controllers can be linked together."""
+    x = test.sx_in() if test.is_a("SXFunction") else test.mx_in()
+    return ca.Function(name, x, test.call(x, True))
+
+
+def _membership_body(test: ca.Function) -> list[str]:
+    return [
+        f"double inside, work[{test.sz_w() + 1}];",
+        f"const double *arguments[{test.sz_arg()}] = {{x}};",
+        f"double *results[{test.sz_res()}] = {{&inside}};",
+        f"casadi_int indices[{test.sz_iw() + 1}];",
+        f"{test.name()}(arguments, results, indices, work, 0);",
+        "return inside != 0.0;",
     ]
-    return {f"{prefix}.h": "\n".join(header), f"{prefix}.c": "\n".join(source)}
-
-
-def _call(function: ca.Function, result: str) -> str:
-    return (
-        f"  const double *arguments[{function.sz_arg()}] = {{x}};\n"
-        f"  double *results[{function.sz_res()}] = {{{result}}};\n"
-        f"  double work[{function.sz_w() + 1}];\n"
-        f"  casadi_int indices[{function.sz_iw() + 1}];\n"
-        f"  {function.name()}(arguments, results, indices, work, 0);\n"
-    )
-
-
-def _comment(text: str) -> str:
-    """Only characters that can neither end a comment nor join lines. Others are written as their code points."""
-    return (
-        "/* "
-        + re.sub(r"[^\w .,:;=+()\[\]{}%^'-]", lambda mark: f"<U+{ord(mark[0]):04X}>", text, flags=re.ASCII)
-        + " */"
-    )

@@ -10,7 +10,7 @@ from workbench.errors import InputError
 from workbench.experiment.deployed_linear import HeldModel, selection
 from workbench.export.design.equations import FirmwareBuilder, Structure, times
 from workbench.export.design.estimator import check_detectable, estimator_model
-from workbench.export.design.retune import retuned_gain
+from workbench.export.design.retune import retuned_gain, unclipped
 from workbench.export.design.setpoints import error_to_come, linear_targets, steady_states
 from workbench.export.design.tuning import Trial, best_choice
 from workbench.model import ClosedLoop, Plant, Problem
@@ -99,7 +99,7 @@ class _Candidates:
 
         own_gain = np.nan_to_num(loop.gain)
         self._retuning = float(np.linalg.norm(gain - own_gain) / (np.linalg.norm(own_gain) or 1))
-        feedback = tuple(map(sp.Add, unit.policy(_unclipped(loop)), times(own_gain - gain, unit.z)))
+        feedback = tuple(map(sp.Add, unit.policy(unclipped(loop)), times(own_gain - gain, unit.z)))
         self._structure = Structure(loop, hardware, feedback, held, estimator, targets, to_come)
 
     def __getitem__(self, choice: tuple[int, ...]) -> ClosedLoop:
@@ -114,14 +114,3 @@ class _Candidates:
             design["integral_time"], design["smoothing_time"] = (self._period / rates).tolist()
         firmware = FirmwareBuilder(structure, gain, *-np.expm1(-rates)).build()
         return replace(structure.loop, firmware=replace(firmware, design=design))
-
-
-def _unclipped(loop: ClosedLoop) -> list[sp.Expr]:
-    """What the policy asks of the actuators, before their limits."""
-    laws = []
-    for law, (low, high) in zip(loop.policy, loop.plant.input_limits):
-        for function, limit in ((sp.Max, low), (sp.Min, high)):
-            if isinstance(law, function) and limit in law.args and len(law.args) == 2:
-                law = next(argument for argument in law.args if argument != limit)
-        laws.append(law)
-    return laws

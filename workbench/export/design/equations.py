@@ -17,6 +17,7 @@ out what saturation adds to M X, which is the anti-windup.
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import zip_longest
 
 import numpy as np
 import sympy as sp
@@ -92,13 +93,16 @@ class FirmwareBuilder:
 
     def build(self) -> Firmware:
         structure, plant = self._structure, self._plant
-        measured = self._in_unit_coordinates(self._y, list(self._hardware.sensors))
-        first = [measured.get(x, sp.S.Zero) for x in plant.x]
-        estimate = first if self._gain is None else self._estimate(self._gain, measured)
+        sensors = list(self._hardware.sensors)
+        scaled = self._in_unit_coordinates(self._y, sensors)
+        first = [dict(zip(sensors, scaled)).get(x, sp.S.Zero) for x in plant.x]
+        measured = dict(zip(sensors, self._define("scaled", sensors, scaled)))
+        estimate = [measured[x] for x in plant.x] if self._gain is None else self._estimate(self._gain, measured, first)
         held = structure.held if self._gain is None else structure.estimator.held
-        queue = [u - rest for outputs in self._sent for u, rest in zip(outputs, plant.u_rest)]
+        queue = [v for age, outputs in enumerate(self._sent, 1) for v in self._from_rest(f"input{age}", outputs)]
 
         predicted = self._times_state(held.prediction[: len(plant.x)], estimate, queue)
+        predicted = self._define("predicted", plant.x, predicted)
         reference, command = self._command(estimate[: len(plant.x)], queue, first)
         offsets = times(structure.targets.states, command)
         deviation = self._define("deviation", plant.x, [z - offset for z, offset in zip(predicted, offsets)])
@@ -109,10 +113,11 @@ class FirmwareBuilder:
 
         if self._gain is not None:
             step = np.hstack([held.a, held.b])[: len(estimate)]
-            latest = [u - rest for u, rest in zip(output, plant.u_rest)]
+            latest = self._from_rest("input0", output)
             self._update |= zip(self._prior, self._times_state(step, estimate, queue + latest))
         tracked = [measured.get(x, estimate[plant.x.index(x)]) for x in self._hardware.setpoints]
-        self._integrate([z - r for z, r in zip(tracked, reference)], [a - u for a, u in zip(asked, output)])
+        if tracked:
+            self._integrate([z - r for z, r in zip(tracked, reference)], [a - u for a, u in zip(asked, output)])
         memory = tuple(self._start)
         return Firmware(
             measurements=self._y,
@@ -126,7 +131,10 @@ class FirmwareBuilder:
         )
 
     def _define(self, role: str, of: Sequence[sp.Symbol], expressions: Column) -> list[sp.Expr]:
-        """Name the expressions that are more than a symbol or a number."""
+        """Name the expressions that are more than a symbol or a number.
+
+        sympy would multiply a bracket out, and the C would then round large terms that cancel.
+        """
         named = []
         for symbol, expression in zip(_symbols(role, of), expressions, strict=True):
             if not expression.is_Atom:
@@ -134,31 +142,34 @@ class FirmwareBuilder:
             named.append(expression if expression.is_Atom else symbol)
         return named
 
-    def _in_unit_coordinates(self, values: Column, states: Sequence[sp.Symbol]) -> dict[sp.Symbol, sp.Expr]:
+    def _in_unit_coordinates(self, values: Column, states: Sequence[sp.Symbol]) -> list[sp.Expr]:
         plant = self._plant
         places = [plant.x.index(x) for x in states]
-        rows = zip(states, values, places)
-        return {x: (value - plant.x_rest[k]) / sp.Rational(plant.unit.scale[k]) for x, value, k in rows}
+        return [(value - plant.x_rest[k]) / sp.Rational(plant.unit.scale[k]) for value, k in zip(values, places)]
+
+    def _from_rest(self, role: str, inputs: Column) -> list[sp.Expr]:
+        return self._define(role, self._plant.u, [u - rest for u, rest in zip(inputs, self._plant.u_rest)])
 
     def _times_state(self, matrix: np.ndarray, states: Column, inputs: Column) -> list[sp.Expr]:
         sizes = np.append(np.ones(len(states)), np.resize(self._input_sizes, len(inputs)))
         return times(matrix, [*states, *inputs], sizes)
 
-    def _estimate(self, gain: np.ndarray, measured: dict[sp.Symbol, sp.Expr]) -> list[sp.Expr]:
+    def _estimate(self, gain: np.ndarray, measured: dict[sp.Symbol, sp.Expr], first: Column) -> list[sp.Expr]:
         names = (*self._plant.x, *self._structure.estimator.loads)
         self._prior = _symbols("prior", names)
         prior = dict(zip(names, self._prior))
-        self._start |= {prior[x]: measured.get(x, sp.S.Zero) for x in names}
+        self._start |= zip_longest(self._prior, first, fillvalue=sp.S.Zero)
         innovation = self._define("innovation", list(measured), [m - prior[x] for x, m in measured.items()])
         return self._define("estimate", names, [p + change for p, change in zip(self._prior, times(gain, innovation))])
 
     def _command(self, estimate: Column, queue: Column, first: Column) -> tuple[Column, Column]:
         """The smoothed set points, and the same less the load. The smoothing begins where the state is."""
         tracked = list(self._hardware.setpoints)
-        reference = list(self._in_unit_coordinates(self._setpoints, tracked).values())
+        reference = self._define("goal", tracked, self._in_unit_coordinates(self._setpoints, tracked))
         if self._smoothing < 1:
             last = _symbols("last_reference", tracked)
-            moved = [before + self._smoothing * (wanted - before) for before, wanted in zip(last, reference)]
+            gaps = self._define("gap", tracked, [goal - before for goal, before in zip(reference, last)])
+            moved = [before + self._smoothing * gap for before, gap in zip(last, gaps)]
             reference = self._define("reference", tracked, moved)
             self._start |= {symbol: first[self._plant.x.index(x)] for symbol, x in zip(last, tracked)}
             self._update |= zip(last, reference)
@@ -170,6 +181,7 @@ class FirmwareBuilder:
 
     def _integrate(self, errors: Column, excess: Column) -> None:
         structure = self._structure
+        excess = self._define("excess", self._plant.u, excess)
         unwinding = self._times_state(self._integral_rate * structure.error_to_come @ structure.held.b, [], excess)
         errors = self._define("error", list(self._hardware.setpoints), errors)
         for integrator, error, unwound in zip(self._integrator, errors, unwinding):

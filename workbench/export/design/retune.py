@@ -2,16 +2,28 @@
 
 import numpy as np
 import scipy.linalg
+import sympy as sp
 
 from workbench.errors import InputError
 from workbench.experiment.deployed_linear import transition
-from workbench.model import Problem
+from workbench.model import ClosedLoop, Problem
 from workbench.model.riccati import solve_riccati
 from workbench.model.time_base import Discrete
 
 _OPTIMAL = 0.1  # a gain within this share of LQR's was meant to be optimal. Any other is the user's choice
 _MATTERS = 0.02  # a smaller change of the gain costs less than 0.1% of the total
 _DOUBLINGS = 12  # the cost is integrated over 2^-12 of the period first, where even a stiff plant's exponential is tame
+
+
+def unclipped(loop: ClosedLoop) -> list[sp.Expr]:
+    """What the policy asks of the actuators, before their limits. A correction belongs inside them."""
+    laws = []
+    for law, (low, high) in zip(loop.policy, loop.plant.input_limits):
+        for function, limit in ((sp.Max, low), (sp.Min, high)):
+            if isinstance(law, function) and limit in law.args and len(law.args) == 2:
+                law = next(argument for argument in law.args if argument != limit)
+        laws.append(law)
+    return laws
 
 
 def retuned_gain(problem: Problem | None, gain: np.ndarray, period: float) -> np.ndarray:
