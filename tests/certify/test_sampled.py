@@ -89,15 +89,30 @@ def test_probing_must_not_leave_the_domain_between_samples():
     assert 0.86 * (np.sqrt(claim.level) + claim.amplitude) < 0.1
 
 
-def test_a_linear_plant_gets_a_cost_bound_and_a_nonlinear_one_the_reason():
-    best = (0.5 + np.sqrt(4.25)) / 1  # the Riccati solution of x+ = x + u / 2 with unit weights
+def test_a_linear_plant_gets_a_tight_cost_bound():
+    best = 0.5 + np.sqrt(4.25)  # the Riccati solution of x+ = x + u / 2 with unit weights
     value, policy = best * x**2, {u: -best / 2 / (1 + best / 4) * x}
     claim = wb.certify_suboptimality(wb.Problem(scalar(u, 0.5), x**2 + u**2), value, policy)
     assert claim.bound < 1e-3
     assert claim.level > 0.99 * 4 * best
-    claim = wb.certify_suboptimality(wb.Problem(scalar(u + x**3, 0.5), x**2 + u**2), value, policy)
-    assert claim.level == 0
-    assert "affine" in claim.reason
+
+
+def test_a_nonlinear_cost_bound_covers_the_excess_over_dynamic_programming():
+    claim = wb.certify_suboptimality(wb.Problem(scalar(u + x**2 / 5, 0.5), x**2 + u**2), 2.56 * x**2, {u: -0.9 * x})
+    grid = np.linspace(-1, 1, 401)
+
+    def step(states, inputs):
+        run = solve_ivp(lambda _, z: z**2 / 5 + inputs.ravel(), (0, 0.5), states.ravel(), rtol=1e-9)
+        return run.y[:, -1].reshape(states.shape)
+
+    states, inputs = np.meshgrid(grid, grid)
+    reached, followed = step(states, inputs), step(grid, -0.9 * grid)
+    best = paid = 0 * grid
+    for _ in range(25):
+        best = (states**2 + inputs**2 + np.interp(reached, grid, best)).min(0)
+        paid = 1.81 * grid**2 + np.interp(followed, grid, paid)
+    inside = (2.56 * grid**2 <= claim.level) & (abs(grid) > 0.2)
+    assert (paid[inside] / best[inside]).max() - 1 < claim.bound < 0.5
 
 
 def test_a_plant_too_stiff_to_follow_gets_the_reason():

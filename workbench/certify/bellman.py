@@ -44,8 +44,7 @@ class Bellman:
         input_cost = [self._form(cost.weight, efforts), algebra.dot(self._couplings, efforts)]
         self._cost = algebra.sum([self._state_cost, *input_cost])
         self._change = candidate.change()
-        self._drift, costate = self._linear_change()
-        self._pulls = [algebra.dot(costate, column) for column in dynamics.gains]
+        self._drift, self._pulls = self._linear_change()
         self._upper = Program(candidate.frame, [self._change, self._cost])
         self._lower = Program(candidate.frame, [self._state_cost, self._drift, *self._pulls, *self._couplings])
 
@@ -62,9 +61,15 @@ class Bellman:
         """The level of the value function that each unit of proved level is good for."""
         return 1.0
 
-    def _linear_change(self) -> tuple[Node, Sequence[Node]]:
-        """The lower function changes by at least the first result plus the second times g v."""
-        return self.algebra.dot(self.candidate.gradient, self.dynamics.drift), self.candidate.gradient
+    def _linear_change(self) -> tuple[Node, list[Node]]:
+        """The lower function changes by at least the first result plus the second times v."""
+        return self._along_the_plant(self.candidate.gradient)
+
+    def _along_the_plant(self, gradient: Sequence[Node]) -> tuple[Node, list[Node]]:
+        if not self.dynamics.is_affine:
+            raise Unprovable("In continuous time the bound needs a plant that is affine in its inputs.")
+        pulls = [self.algebra.dot(gradient, column) for column in self.dynamics.gains]
+        return self.algebra.dot(gradient, self.dynamics.drift), pulls
 
     def _mapped(self, matrix: sp.Matrix, vector: Sequence[Node]) -> list[Node]:
         return [self.algebra.sum(map(self.algebra.times, row, vector)) for row in matrix.tolist()]
@@ -151,9 +156,8 @@ class PaddedBellman(Bellman):
     def claimed(self, factors: np.ndarray) -> float:
         return float(factors[2]) * (1 - _ROUNDING)
 
-    def _linear_change(self) -> tuple[Node, Sequence[Node]]:
-        gradient = [self.algebra.resting(slope) for slope in self.algebra.gradient(self._below)]
-        return self.algebra.dot(gradient, self.dynamics.drift), gradient
+    def _linear_change(self) -> tuple[Node, list[Node]]:
+        return self._along_the_plant([self.algebra.resting(slope) for slope in self.algebra.gradient(self._below)])
 
 
 class DiscreteBellman(Bellman):
@@ -162,6 +166,9 @@ class DiscreteBellman(Bellman):
     That function is min(s L, c), where L is V's quadratic part and r >= c outside the set where the inequality is
     proved. As L is convex, it lies above its tangent at the next state of the best linear feedback. A third factor k
     has k V <= L.
+
+    A step that is not affine in v is F(z, 0) + G v, with G enclosed over the inputs that cost less than c. Any larger
+    input costs c at once, and so meets the inequality.
     """
 
     def __init__(self, cost: RunningCost, candidate: Candidate) -> None:
@@ -172,14 +179,17 @@ class DiscreteBellman(Bellman):
         gain = dynamics.loop.time.gain(linear.a, linear.b, form, cost.input_cost.r, cost.input_cost.n)
         self._matrix = sp.Matrix(form).applyfunc(decimal)
         self._feedback = sp.Matrix(-gain).applyfunc(decimal)
+        self._cost_ratio = _least_cost_ratio(dynamics.read(cost.least), self._matrix)
+        self._largest_cap = candidate.curvature * candidate.room**2 * self._cost_ratio
+        if cost.input_cost.has_cross_terms and not dynamics.is_affine:
+            raise Unprovable("With state-input cross terms, the bound needs a step that is affine in the inputs.")
         super().__init__(cost, candidate)
         self._below = self._form(self._matrix, dynamics.states)
-        self._cost_ratio = self._least_cost_ratio(cost)
         self._heights = candidate.program(self._below)
         # A quadratic form that is negative near the equilibrium is negative everywhere.
-        self._is_form = self.algebra.degree(self._conditions(1, 1)[1]) <= 2
+        self._is_form = dynamics.is_affine and self.algebra.degree(self._conditions(1, 1)[1]) <= 2
         if not self._is_form:
-            self.top = _TOP_MARGIN * candidate.curvature * candidate.room**2 * self._cost_ratio
+            self.top = _TOP_MARGIN * self._largest_cap
 
     def factors(self, points: np.ndarray) -> list[np.ndarray]:
         """A claim about a point needs s to hold out to where the cost is as large as L is there."""
@@ -193,32 +203,39 @@ class DiscreteBellman(Bellman):
         a, s, k = factors
         upper, lower = self._conditions(a, s)
         stretch = s * k / self._cost_ratio * (1 + _ROUNDING)
+        if not self.dynamics.is_affine:
+            aim = min(aim, self._largest_cap / (s * k))
         wide = _proved(Candidate(self.dynamics, self._below), [lower], aim * stretch, budget.part(budget.left / 2))
         if not (self._is_form and wide.core.radius) and wide.level < aim * stretch:
             aim = wide.level / stretch
         ordered = self.algebra.difference(self.algebra.times(k, self.candidate.function), self._below)
         return _proved(self.candidate, [upper, ordered], aim, budget).level if aim > 0 else 0.0
 
-    def _linear_change(self) -> tuple[Node, Sequence[Node]]:
+    def _linear_change(self) -> tuple[Node, list[Node]]:
         algebra = self.algebra
         dynamics = self.dynamics
+        no_input = [algebra.zero] * self._weight.rows
+        largest_input = float(np.sqrt(self._largest_cap * float(max(self._weight.inv().diagonal())))) * (1 + 1e-9)
+        drift = dynamics.rates_under(no_input)
         feedback = self._mapped(self._feedback, dynamics.states)
-        rows = zip(dynamics.drift, zip(*dynamics.gains))
-        following = [algebra.sum([drift, algebra.dot(gains, feedback)]) for drift, gains in rows]
-        costate = self._mapped(2 * self._matrix, following)
-        heights = algebra.sum([self._form(self._matrix, following), self._form(self._matrix, dynamics.states)])
-        return algebra.difference(algebra.dot(costate, dynamics.drift), heights), costate
+        rows = zip(*dynamics.mean_gains(no_input, 0.0))
+        tangent_point = [algebra.sum([rate, algebra.dot(row, feedback)]) for rate, row in zip(drift, rows)]
+        costate = self._mapped(2 * self._matrix, tangent_point)
+        heights = algebra.sum([self._form(self._matrix, tangent_point), self._form(self._matrix, dynamics.states)])
+        pulls = [algebra.dot(costate, column) for column in dynamics.mean_gains(no_input, largest_input)]
+        return algebra.difference(algebra.dot(costate, drift), heights), pulls
 
-    def _least_cost_ratio(self, cost: RunningCost) -> float:
-        """A proved ratio with r >= ratio L at every state, in the domain or not, and for every input."""
-        least = self.dynamics.read(cost.least).polynomial
-        if least is not None and degree(least) == 2 and self._matrix.is_positive_definite:
-            exact = sp.hessian(least.as_expr(), self.algebra.ring.symbols[: self.algebra.states]) / 2
-            ratios = np.linalg.eigvals(np.linalg.solve(np.array(self._matrix, float), np.array(exact, float)))
-            ratio = _RATIO_MARGIN * float(ratios.real.min())
-            if ratio > 0 and (exact - sp.Rational(ratio) * self._matrix).is_positive_definite:
-                return ratio
-        raise Unprovable("In discrete time the bound needs a cost that is a positive definite quadratic in the states.")
+
+def _least_cost_ratio(least_cost: Node, matrix: sp.Matrix) -> float:
+    """A proved ratio with r >= ratio z' matrix z at every state, in the domain or not, and for every input."""
+    least = least_cost.polynomial
+    if least is not None and degree(least) == 2 and matrix.is_positive_definite:
+        exact = sp.hessian(least.as_expr(), least.ring.symbols[: matrix.rows]) / 2
+        ratios = np.linalg.eigvals(np.linalg.solve(np.array(matrix, float), np.array(exact, float)))
+        ratio = _RATIO_MARGIN * float(ratios.real.min())
+        if ratio > 0 and (exact - sp.Rational(ratio) * matrix).is_positive_definite:
+            return ratio
+    raise Unprovable("In discrete time the bound needs a cost that is a positive definite quadratic in the states.")
 
 
 def _proved(candidate: Candidate, conditions: Sequence[Node], aim: float, budget: Budget) -> Level:

@@ -64,9 +64,13 @@ class Dynamics:
     @cached_property
     def rates(self) -> list[Node]:
         """z' under the policy, or the next z."""
+        return self.rates_under(self.efforts)
+
+    def rates_under(self, inputs: Sequence[Node]) -> list[Node]:
+        """z', or the next z, for a v that is zero at the equilibrium."""
         if self.is_integrated:
-            return self._at_rest(self._integrate(self._taylor_step, [*self.states, *self.efforts])[-1])
-        return self._at_rest(self._equations(self.states, self.efforts))
+            return self._at_rest(self._integrate(self._taylor_step, [*self.states, *inputs])[-1])
+        return self._at_rest(self._equations(self.states, inputs))
 
     @cached_property
     def drift(self) -> list[Node]:
@@ -89,8 +93,8 @@ class Dynamics:
         """Whether `rates` are `drift` plus `gains` times v."""
         return self._declared.is_affine and not self.is_integrated
 
-    def mean_gains(self, probing: float) -> list[list[Node]]:
-        """Columns G such that adding any e with |e| <= probing to the inputs adds G e to the rates.
+    def mean_gains(self, inputs: Sequence[Node], reach: float) -> list[list[Node]]:
+        """Columns G such that adding any e with every |e_k| <= reach to these inputs adds G e to the rates.
 
         By the mean value theorem, G lies among the slopes in v at those inputs. For an integrated step they solve the
         variational equation G' = (df/dz) G + df/dv from G = 0.
@@ -99,14 +103,16 @@ class Dynamics:
             return self.gains
         algebra = self.algebra
         count = algebra.states
-        inputs = self._probed(probing)
+        inputs = self._widened(inputs, reach)
         extended = count * (1 + len(inputs))
         arguments = algebra.arguments(extended + len(inputs))
         states = arguments[:count] if self.is_integrated else self.states
         inputs_read = arguments[extended:] if self.is_integrated else inputs
         rates = self._equations(states, inputs_read)
         if may_jump(rates, [*states, *inputs_read]):
-            raise Unprovable("The equations may jump, so the effect of a probing signal on them cannot be bounded.")
+            raise Unprovable(
+                "The equations may jump, and are not affine in the inputs, so an input's effect has no bound."
+            )
         columns = []
         for k, one_input in enumerate(inputs_read, 1):
             slopes = dict(zip(states, arguments[k * count :])) if self.is_integrated else {}
@@ -123,7 +129,7 @@ class Dynamics:
 
         That is so for anything up to `probing` that is added to each input.
         """
-        start = [*self.states, *(self._probed(probing) if probing else self.efforts)]
+        start = [*self.states, *(self._widened(self.efforts, probing) if probing else self.efforts)]
         if self.is_integrated:
             return self._integrate(self._held_step(resting=False) if probing else self._taylor_step, start)
         input_sizes = abs(np.nan_to_num(self.loop.gain)).sum(1) + probing
@@ -196,8 +202,8 @@ class Dynamics:
         rows = zip(matrix.low, matrix.high)
         return [self.algebra.dot(list(map(self.algebra.between, low, high)), vector) for low, high in rows]
 
-    def _probed(self, probing: float) -> list[Node]:
-        return [self.algebra.sum([effort, self.algebra.between(-probing, probing)]) for effort in self.efforts]
+    def _widened(self, inputs: Sequence[Node], reach: float) -> list[Node]:
+        return [self.algebra.sum([each, self.algebra.between(-reach, reach)]) for each in inputs]
 
     @cached_property
     def _taylor_step(self) -> TaylorStep:

@@ -48,7 +48,7 @@ class Invariance:
         self._tolerance = tolerance
         self._most = most
         self._discrete = bool(dynamics.plant.dt)
-        gains = dynamics.mean_gains(most)
+        gains = dynamics.mean_gains(dynamics.efforts, most)
         change = excess = candidate.change()
         gradient = candidate.gradient
         trace = algebra.zero

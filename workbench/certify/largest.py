@@ -33,12 +33,14 @@ _FULL = 0.98  # a region with this share of the domain's volume ends any search
 _START_CORNERS = 4096  # all of them, up to twelve states
 _START_SAMPLES = 200
 
-# With no more than this many seconds, a region is good enough if it is about as wide as this share of the domain.
-_SMALL_BUDGET = 2.0
+# A region is wide if it has the volume of an ellipsoid this share as wide as the domain. That ends a search of no more
+# than this many seconds. It also ends a paced one, if only the domain holds the function back: then the loop is easy.
 _WIDE = 0.75
+_SMALL_BUDGET = 2.0
 
 # A paced search that gains this share of volume with one degree gets this multiple of that degree's work for the next.
-_GAIN = 0.01
+# With less gain it ends, as each degree adds about a third of what the last one did.
+_GAIN = 0.03
 _NEXT_DEGREE = 6
 _CHEAP_STATES = 3  # up to this many, a quartic is cheap enough to be tried after any ellipsoid
 
@@ -54,6 +56,7 @@ class _Entry:
     region: Region
     worth: Worth
     hope: Worth
+    is_easy: bool = False
     seconds: float = 0.0
     finished: bool = True
 
@@ -72,7 +75,7 @@ def largest_region(
     """
     search = _Search(prover, starts, budget, longest)
     waiting = sorted(map(search.preview, candidates), key=lambda entry: entry.hope, reverse=True)
-    if waiting and search.suffices(waiting[0].hope):
+    if waiting and search.suffices(waiting[0].hope, waiting[0].is_easy):
         search.offer(waiting.pop(0).function, _PROVING * budget.left)
     if not search.is_done():
         search.propose()
@@ -87,6 +90,10 @@ def largest_region(
         volume=best.worth.volume * float(prover.loop.plant.unit.scale.prod()),
         budget_ended=best.region.budget_ended or (search.cut_short and not search.is_done()),
     )
+
+
+def _sampled_failures(candidate: Candidate) -> rays.Hits:
+    return rays.failures(candidate, candidate.program(candidate.change()), rays.directions(candidate, 32), passes=2)
 
 
 class _Search:
@@ -112,7 +119,7 @@ class _Search:
         self.obstacle = ""
         self.cut_short = False
         self._longest = longest
-        self._is_hurried = budget.seconds <= _SMALL_BUDGET
+        self._is_hurried = longest is None and budget.seconds <= _SMALL_BUDGET
         self._offered_forms: list[np.ndarray] = []
 
     def _worth(self, candidate: Candidate | None, level: float) -> Worth:
@@ -123,14 +130,17 @@ class _Search:
         entry = _Entry(function, self.prover.nothing(function), Worth(), Worth())
         try:
             _, candidate = checked_candidate(self.dynamics, function)
-            program = candidate.program(candidate.change())
+            hits = _sampled_failures(candidate)
         except Unprovable:
             return entry
         if candidate.curvature:
             to_round = np.linalg.inv(candidate.matrix)
             self._offered_forms.append(to_round.T @ to_round)
-        hits = rays.failures(candidate, program, rays.directions(candidate, 32), passes=2)
-        return replace(entry, hope=self._worth(candidate, hits.levels.min()))
+        return replace(entry, hope=self._worth(candidate, hits.levels.min()), is_easy=self._is_easy(candidate))
+
+    def _is_easy(self, candidate: Candidate) -> bool:
+        """Whether the search is paced, and the function falls along every sampled ray as far as the domain's edge."""
+        return bool(self._longest and rays.is_outside(candidate, _sampled_failures(candidate).points).all())
 
     def offer(self, function: sp.Expr, seconds: float) -> _Entry:
         """Prove what can be proved of a function in about this long."""
@@ -144,7 +154,8 @@ class _Search:
         region = proof.region
         worth = self._worth(proof.candidate, region.level)
         hope = self._worth(proof.candidate, region.upper)
-        self.entries.append(_Entry(function, region, worth, hope, turn.charged, not turn.spent))
+        is_easy = proof.candidate is not None and self._is_easy(proof.candidate)
+        self.entries.append(_Entry(function, region, worth, hope, is_easy, turn.charged, not turn.spent))
         self.budget.spend(0.02 + 0.002 * self.size**2)  # reading the function and measuring its region
         return self.entries[-1]
 
@@ -155,14 +166,14 @@ class _Search:
                 best = entry
         return best
 
-    def suffices(self, worth: Worth) -> bool:
-        """Whether a region all but fills the domain or, when time is short, is not much thinner than it."""
+    def suffices(self, worth: Worth, is_easy: bool) -> bool:
+        """Whether a region all but fills the domain or, where that is enough, is wide."""
         filled = worth.volume / (self.unit.high - self.unit.low).prod()
         width = (filled * 2**self.size / ball_volume(self.size)) ** (1 / self.size)
-        return worth.holds_starts and bool(filled > _FULL or (self._is_hurried and width > _WIDE))
+        return worth.holds_starts and bool(filled > _FULL or ((self._is_hurried or is_easy) and width > _WIDE))
 
     def is_done(self) -> bool:
-        return any(self.suffices(entry.worth) for entry in self.entries)
+        return any(self.suffices(entry.worth, entry.is_easy) for entry in self.entries)
 
     def propose(self) -> None:
         """Offer functions of the search's own. The first is offered however little time is left."""
@@ -242,7 +253,9 @@ class _Search:
                 return
             shape = shape.at_level(min(entry.region.upper, 1.0))
             work = budget.charged - began
-            if self._longest and (gain > _GAIN if degree > 2 else self.size <= _CHEAP_STATES):
+            if self._longest and degree > 2 and gain < _GAIN:
+                return
+            if self._longest and (degree > 2 or self.size <= _CHEAP_STATES):
                 budget.seconds = max(budget.seconds, min(budget.charged + _NEXT_DEGREE * work, self._longest))
 
     def _offer_shape(self, shape: Shape, seconds: float) -> _Entry:

@@ -106,7 +106,8 @@ def prove_suboptimality(
     progress.report("Bounding the suboptimality")
     try:
         value, candidate = checked_candidate(dynamics, value)
-        _check_suitable(candidate)
+        if not candidate.curvature:
+            raise Unprovable("The value function is not positive definite at the equilibrium.")
         cost = RunningCost(problem, budget.part(budget.left / 3))
         needed = None
         if starts is not None:
@@ -145,18 +146,6 @@ class _Attempt(NamedTuple):
     shortfall: float
     bound: float
     level: float
-
-
-def _check_suitable(candidate: Candidate) -> None:
-    if not candidate.curvature:
-        raise Unprovable("The value function is not positive definite at the equilibrium.")
-    if candidate.dynamics.is_integrated:
-        raise Unprovable(
-            "The bound needs a step that is affine in the inputs, which that of a sampled plant is only if the plant "
-            "is linear and its parameters are known."
-        )
-    if not candidate.dynamics.is_affine:
-        raise Unprovable("The bound needs a plant that is affine in its inputs.")
 
 
 def _best(cost: RunningCost, candidate: Candidate, request: _Request, budget: Budget) -> _Found:
