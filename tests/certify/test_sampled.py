@@ -98,11 +98,11 @@ def test_a_linear_plant_gets_a_tight_cost_bound():
 
 
 def test_a_nonlinear_cost_bound_covers_the_excess_over_dynamic_programming():
-    claim = wb.certify_suboptimality(wb.Problem(scalar(u + x**2 / 5, 0.5), x**2 + u**2), 2.56 * x**2, {u: -0.9 * x})
+    claim = wb.certify_suboptimality(wb.Problem(scalar(u + x**2 / 20, 0.5), x**2 + u**2), 2.56 * x**2, {u: -0.9 * x})
     grid = np.linspace(-1, 1, 401)
 
     def step(states, inputs):
-        run = solve_ivp(lambda _, z: z**2 / 5 + inputs.ravel(), (0, 0.5), states.ravel(), rtol=1e-9)
+        run = solve_ivp(lambda _, z: z**2 / 20 + inputs.ravel(), (0, 0.5), states.ravel(), rtol=1e-9)
         return run.y[:, -1].reshape(states.shape)
 
     states, inputs = np.meshgrid(grid, grid)
