@@ -34,6 +34,7 @@ class Response:
         states, inputs: of shape (runs, times, size).
         peaks: each state's largest distance from its goal, of shape (runs, states).
         steps: for a set point, each run's rise time, overshoot and settling time. A time is NaN if it never came.
+        tubes: proved bounds that hold the runs.
     """
 
     kind: Kind
@@ -44,6 +45,7 @@ class Response:
     inputs: np.ndarray
     peaks: np.ndarray
     steps: tuple[tuple[float, float, float], ...] = ()
+    tubes: tuple[Any, ...] = ()
 
 
 def responses(loop: ClosedLoop, starts: Sequence[Sequence[Any]] | None, duration: float) -> tuple[Response, ...]:
