@@ -1,9 +1,12 @@
+import math
 from functools import reduce
 
 import pytest
 import sympy as sp
 
 import workbench as wb
+from workbench.model.evaluate import vectorised
+from workbench.model.text import shared_text
 from workbench.symbolic.lqr import lqr
 
 x, u, p = sp.symbols("x u p")
@@ -19,12 +22,24 @@ def doubled(expression, _):
         (lambda: sp.Rational(11, 10) ** p * x, "exponent"),
         (lambda: (1 + x) ** 5000 - 1, "exponent"),
         (lambda: 2**100_000 * x, "no float"),
-        (lambda: reduce(doubled, range(20), x), "too long"),
     ],
 )
 def test_an_expression_past_the_limits_is_refused(term, cause):
     with pytest.raises(wb.InputError, match=cause):
         wb.Plant({x: sp.Add(term(), u, evaluate=False)}, [u], domain={x: (-1, 1)}, parameters={p: 10**9})
+
+
+def test_shared_parts_count_once_and_the_text_names_them(monkeypatch):
+    rate = reduce(doubled, range(20), x)
+    plant = wb.Plant({x: sp.Add(rate, u, evaluate=False)}, [u], domain={x: (-1, 1)})
+    assert plant.unit.linearisation.a[0, 0] == pytest.approx(2**20)
+    written = shared_text(plant.rates[0])
+    assert len(written) < 2000
+    expected = reduce(lambda value, _: math.sin(value) + math.atan(value), range(20), 1e-6) + 0.5
+    assert vectorised([x, u], [wb.read_expression(written)])([1e-6, 0.5]) == pytest.approx(expected)
+    monkeypatch.setattr("workbench.model.expressions.MAX_OPERATIONS", 59)
+    with pytest.raises(wb.InputError, match="60 operations"):
+        wb.Plant({x: rate}, domain={x: (-1, 1)})
 
 
 @pytest.mark.parametrize("half", [1e-300, 1e300])

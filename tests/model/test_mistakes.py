@@ -10,6 +10,7 @@ from workbench.model.file import load
 m, k = sp.symbols("m k")
 q = sp.Function("q")(wb.t)
 BOX = {x: (-1, 1)}
+RANGED = {"parameters": {k: 1}, "parameter_ranges": {k: (0.5, 2)}}
 
 
 @pytest.mark.parametrize("name", sorted(path.stem for path in (ROOT / "models").glob("*.py")))
@@ -25,7 +26,7 @@ def test_parameters_may_stand_in_ranges_limits_and_the_equilibrium():
         parameters={m: 2, "k": 0.5},
         parameter_ranges={m: (0.9 * m, 1.1 * m)},
         equilibrium={x: k, u: 9.81 * m},
-        input_limits={u: [None, 20 * m]},
+        input_limits={u: [None, 80 * k]},
     )
     assert (plant.domain, plant.input_limits) == (((0, 1),), ((-sp.oo, 40),))
     assert plant.x_rest + plant.u_rest == (sp.Rational("0.5"), sp.Rational("19.62"))
@@ -51,6 +52,8 @@ def test_a_policy_may_be_a_column_or_one_expression():
         ({x: u / m}, {"parameters": {m: 0}}, "1/m, which is not finite and real with m = 0"),
         ({x: u * sp.sqrt(m - k)}, {"parameters": {m: 1, k: 2}}, "with m = 1, k = 2"),
         ({x: u / m}, {"parameters": {m: 2 * k, k: 1}}, r"write m = 2\*k above"),
+        ({x: u}, RANGED | {"input_limits": {u: (-k, 2)}}, "k has a range and is used in input_limits"),
+        ({x: u}, RANGED | {"domain": {x: (-1, 2 * k)}}, "k has a range and is used in domain"),
         ({x: u}, {"equilibrium": {x: k}}, "undeclared symbol k"),
         (
             {x: u - x**2},

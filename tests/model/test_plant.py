@@ -31,11 +31,27 @@ def test_an_input_that_is_affine_only_once_expanded():
 
 
 @pytest.mark.parametrize(
+    ("term", "words"), [(u + u**3, r"u\*\*3"), (sp.Piecewise((2 * u, u > 1), (u, True)), "u > 1"), (sp.tanh(u), "tanh")]
+)
+def test_what_needs_affine_dynamics_names_the_term_that_is_not(term, words):
+    plant = wb.Plant({x: term - x}, [u], domain={x: (-1, 1)})
+    assert not plant.is_affine
+    assert plant.unit.linearisation.b == 1
+    with pytest.raises(wb.InputError, match=f"affine.*{words}"):
+        _ = plant.g
+
+
+def test_a_range_that_moves_the_equilibrium_is_named():
+    m, k = sp.symbols("m k")
+    options = {"parameters": {m: 2, k: 1}, "parameter_ranges": {m: (1, 3), k: (1, 2)}, "equilibrium": {u: 9.81 * m}}
+    plant = wb.Plant({x: u / m - 9.81 - k * x}, [u], domain={x: (-1, 1)}, **options)
+    assert [p.name for p in plant.moving_parameters] == ["m"]
+
+
+@pytest.mark.parametrize(
     ("rate", "settings", "words"),
     [
-        (-x + u**3, {}, r"not affine.*u\*\*3"),
-        (-x + sp.Piecewise((1, u > 0), (0, True)), {}, "not affine"),
-        (-x + sp.tanh(u), {}, "input_limits"),
+        (-x + sp.sqrt(u + 0.25) - 0.5, {}, "no finite value at u = .*input_limits"),
         (1 - x + u, {}, "not an equilibrium.*x = 0, u = -1"),
         (1 + x**2, {}, "No point at rest"),
         (-sp.Symbol("k") * x, {}, "undeclared symbol k"),
@@ -144,3 +160,19 @@ def test_text_reads_back_exactly(numbers):
     a, b, c, d = (sp.Rational(repr(number)) for number in numbers)
     expression = a * e**2 / (b + keyword) - c / pi + sp.E * sp.pi * (pi - d) ** 3 + sp.sqrt(e) / 3
     assert sp.sympify(text(expression), locals={"E": e, "pi": pi}, rational=True) == expression
+    assert wb.read_expression(text(expression)) == expression
+
+
+def test_any_name_and_any_function_reads_back():
+    micro, mu, sine, spaced = map(sp.Symbol, ["\N{MICRO SIGN}", "\N{GREEK SMALL LETTER MU}", "sin", "θ '"])
+    cases = sp.Piecewise((micro, (mu > 1) & ~sp.Eq(sine, 2)), (sp.Max(mu, -spaced / 8), mu <= 0), (sp.sin(sine), True))
+    expression = cases + sp.Rational("1e-30") * sp.atan2(micro, mu) + sp.Add(*(mu**k for k in range(1, 1000)))
+    assert wb.read_expression(text(expression)) == expression
+    q = sp.Function("q")(wb.t)
+    assert wb.read_expression("0.1*q_dot", [q.diff()]) == q.diff() / 10
+
+
+@pytest.mark.parametrize("written", ["", "x +", "print(1)", "x.real", "2**2**99", "1e99999999"])
+def test_other_text_is_refused_and_never_run(written):
+    with pytest.raises(wb.InputError, match="not an expression"):
+        wb.read_expression(written)

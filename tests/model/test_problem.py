@@ -14,10 +14,14 @@ BOX = {x: (-1, 1), y: (-1, 1)}
 @pytest.mark.parametrize(
     ("cost", "words"),
     [
-        (x**2 + 4 * x * u + u**2, r"cross term 4\*u\*x"),
-        (x**2 + (1 + x**2) * u**2, "cross term"),
-        (x**2 + u**4, "not quadratic in the inputs"),
-        (x**2 + sp.Abs(u), "not quadratic in the inputs"),
+        (x**2 + 4 * x * u + u**2, "indefinite: it is -3 at x = .*1, u = .*2"),
+        (x**2 + 4 * x**3 * u + u**2, "indefinite"),
+        (x**2 + (1 - 2 * x**2) * u**2, "not convex"),
+        (x**2 + u**2 / (1 + u**2), "not convex"),
+        (x**2 - sp.log(1 - u**2), "no value at .*input_limits"),
+        (x**2 + u**4, "does not rise with u"),
+        (x**2 + sp.Abs(u), "kink"),
+        ((x - u) ** 2 + (2 * x - 2 * u) ** 2 / 3, "cannot see the mode in x"),
         (x**2, "does not rise with u"),
         (x**2 - u**2, "does not rise with u"),
         (u**2 - x**2, "indefinite"),
@@ -39,7 +43,7 @@ def test_bad_costs_are_refused(cost, words):
 def test_a_full_weight_is_read_and_a_singular_one_refused():
     v = sp.Symbol("v")
     plant = wb.Plant({x: u, y: v}, [u, v], domain=BOX)
-    assert wb.Problem(plant, x**2 + y**2 + 2 * u**2 + u * v + v**2).r.tolist() == [[2, 0.5], [0.5, 1]]
+    assert wb.Problem(plant, x**2 + y**2 + 2 * u**2 + u * v + v**2).input_cost.r.tolist() == [[2, 0.5], [0.5, 1]]
     with pytest.raises(wb.InputError, match="singular"):
         wb.Problem(plant, x**2 + y**2 + (u + v) ** 2)
 

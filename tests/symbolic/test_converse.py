@@ -6,7 +6,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import workbench as wb
-from workbench.symbolic.lqr import closed_loop_matrix
+from workbench.model import ClosedLoop
 
 x, y, u, f = sp.symbols("x y u f")
 BOX = {x: (-1, 1), y: (-1, 1)}
@@ -18,14 +18,14 @@ def test_random_problems_have_their_value_and_a_poor_stable_start(states, inputs
     problem = wb.random_problem(states, inputs, seed=seed, degree=degree)
     plant, linear = problem.plant, problem.plant.unit.linearisation
     assert wb.check_solution(problem).status == "proved"
-    p = scipy.linalg.solve_continuous_are(linear.a, linear.b, problem.q, problem.r)
+    p = scipy.linalg.solve_continuous_are(linear.a, linear.b, problem.q, problem.input_cost.r)
     assert np.array(plant.at_rest(sp.hessian(problem.exact_value, plant.x).as_immutable()), float) == pytest.approx(
         2 * p
     )
-    loop = closed_loop_matrix(plant, problem.initial_policy)
+    loop = ClosedLoop(plant, problem.initial_policy).matrix
     assert np.linalg.eigvals(loop).real.max() < 0
-    assert not np.allclose(loop, linear.a - linear.b @ np.linalg.solve(problem.r, linear.b.T @ p), atol=1e-3)
-    assert problem.r.all()
+    assert not np.allclose(loop, linear.a - linear.b @ np.linalg.solve(problem.input_cost.r, linear.b.T @ p), atol=1e-3)
+    assert problem.input_cost.r.all()
 
 
 def test_the_seed_fixes_the_plant():

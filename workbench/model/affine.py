@@ -1,43 +1,59 @@
-"""Split a rate into f(x) + g(x) u, keeping the form that the user wrote."""
+"""Split rates into f(x) + g(x) u, keeping the form that the user wrote and the parts that it shares."""
 
 from collections.abc import Sequence
 
 import sympy as sp
 
-from workbench.errors import InputError
-from workbench.model.text import text
+from workbench.model.expressions import FEW_TERMS, dependents, expanded_terms, parts
 
 
-class _NotAffine(Exception):
+class NotAffine(Exception):
     """Carries the offending term."""
 
 
-def split(rate: sp.Expr, inputs: Sequence[sp.Symbol], what: str) -> list[sp.Expr]:
-    """The entry of f, then the row of g."""
-    try:
-        return _coefficients(rate, inputs)
-    except _NotAffine as first:
-        try:
-            return _coefficients(sp.expand(rate), inputs)
-        except _NotAffine:
-            raise InputError(
-                f"{what} is not affine in the inputs, because of the term {text(first.args[0], 6)}. Make that term the "
-                "input, or make the input a state whose rate is a new input. Saturation goes in input_limits."
-            ) from None
+def affine_form(rates: Sequence[sp.Expr], inputs: Sequence[sp.Symbol]) -> list[sp.Expr]:
+    """The rates in a form that `split` takes. It raises NotAffine if there is none."""
+    if _offending_term(rates, inputs) is None:
+        return list(rates)
+    forms = []
+    for rate in rates:
+        term = _offending_term([rate], inputs)
+        if term is not None and expanded_terms(rate) <= FEW_TERMS:  # the higher powers may cancel
+            rate = sp.expand(rate)
+        if term is not None and _offending_term([rate], inputs) is not None:
+            raise NotAffine(term)
+        forms.append(rate)
+    return forms
 
 
-def _coefficients(term: sp.Expr, inputs: Sequence[sp.Symbol]) -> list[sp.Expr]:
-    if not inputs or not term.has(*inputs):
-        return [term, *[sp.S.Zero] * len(inputs)]
-    if term.is_Symbol:
-        return [sp.S.Zero, *(sp.Integer(int(term == u)) for u in inputs)]
-    if term.is_Add:
-        return [sp.Add(*column) for column in zip(*(_coefficients(part, inputs) for part in term.args))]
-    if term.is_Mul:
-        constant, varying = term.as_independent(*inputs, as_Add=False)
-        if not varying.is_Mul:
-            return [constant * entry for entry in _coefficients(varying, inputs)]
-    if isinstance(term, sp.Piecewise) and not any(condition.has(*inputs) for _, condition in term.args):
-        rows = [_coefficients(branch, inputs) for branch, _ in term.args]
-        return [sp.Piecewise(*zip(column, (condition for _, condition in term.args))) for column in zip(*rows)]
-    raise _NotAffine(term)
+def _offending_term(rates: Sequence[sp.Expr], inputs: Sequence[sp.Symbol]) -> sp.Expr | None:
+    """The smallest part that, as written, is not affine in the inputs."""
+    driven = dependents(rates, inputs)
+    for part in parts(*rates):
+        is_multiple = part.is_Mul and sum(factor in driven for factor in part.args) == 1
+        if part in driven and not (is_multiple or isinstance(part, sp.Symbol | sp.Add | sp.Piecewise | sp.Tuple)):
+            return part
+    return None
+
+
+def split(rates: Sequence[sp.Expr], inputs: Sequence[sp.Symbol]) -> sp.ImmutableMatrix:
+    """[f g], from rates in `affine_form`."""
+    driven = dependents(rates, inputs)
+    rows: dict[sp.Basic, list[sp.Expr]] = {u: [sp.S.Zero, *row] for u, row in zip(inputs, sp.eye(len(inputs)).tolist())}
+
+    def row(term: sp.Expr) -> list[sp.Expr]:
+        return rows[term] if term in driven else [term, *[sp.S.Zero] * len(inputs)]
+
+    for part in parts(*rates):
+        if part not in driven:
+            continue
+        if part.is_Add:
+            rows[part] = [sp.Add(*column) for column in zip(*map(row, part.args))]
+        elif part.is_Mul:
+            (varying,) = (factor for factor in part.args if factor in driven)
+            constant = sp.Mul(*(factor for factor in part.args if factor not in driven))
+            rows[part] = [entry if entry == 0 else constant * entry for entry in rows[varying]]
+        elif isinstance(part, sp.Piecewise):
+            branches, conditions = zip(*part.args)
+            rows[part] = [sp.Piecewise(*zip(column, conditions)) for column in zip(*map(row, branches))]
+    return sp.ImmutableMatrix([row(rate) for rate in rates])

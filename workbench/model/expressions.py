@@ -3,8 +3,9 @@
 A float stands for its shortest decimal, so 0.1 becomes 1/10 and no later step rounds unless it says so.
 """
 
+import math
 import sys
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -15,6 +16,9 @@ from workbench.errors import InputError
 from workbench.model.limits import MAX_EXPONENT, MAX_OPERATIONS, check_size
 
 t = sp.Symbol("t", real=True)
+# An expression with more operations than this, written out, is neither simplified nor printed in one piece.
+LONG = 5000
+FEW_TERMS = 300  # as many as sympy multiplies out in a fraction of a second
 
 FUNCTIONS = (
     *(sp.sin, sp.cos, sp.tan, sp.asin, sp.acos, sp.atan, sp.atan2, sp.sinc),
@@ -42,34 +46,43 @@ _REWRITES: dict[type, Callable[..., sp.Basic]] = {
     sp.Heaviside: lambda a, at_zero: sp.Piecewise((0, a < 0), (1, a > 0), (at_zero, True)),
     sp.ITE: lambda test, yes, no: (test & yes) | (~test & no),
 }
+_NOT_FINITE = {sp.nan, sp.zoo, sp.oo, -sp.oo, sp.I}
 
 
-def decimal(number: float) -> sp.Rational:
+def decimal(number: float | str) -> sp.Rational:
     """The shortest decimal that rounds to this float, exactly."""
     return sp.Rational(repr(float(number)))
 
 
 def substitute(expression: sp.Basic, mapping: Mapping[Any, Any]) -> sp.Basic:
-    """Like `xreplace`, but visits shared parts once and spares Min and Max their slow symbolic comparisons."""
+    """Like `xreplace`, but visits shared parts once and spares sympy its slowest attempts at simplifying."""
+    return substitute_all([expression], mapping)[0]
+
+
+def substitute_all(expressions: Iterable[sp.Basic], mapping: Mapping[Any, Any]) -> list[sp.Basic]:
+    """`substitute` in several expressions, so that the parts that they share stay shared."""
     done = dict(mapping)
+    lengths: dict[sp.Basic, int] = {}
+
+    def rebuilt(node: sp.Basic, arguments: tuple[sp.Basic, ...]) -> sp.Basic:
+        if isinstance(node, sp.Min | sp.Max) and not all(argument.is_number for argument in arguments):
+            return node.func(*arguments, evaluate=False)
+        if node.is_Pow and not node.exp.is_Number:
+            _check_exponent(arguments[1], "The model")
+        if node.is_Function and _length(arguments[0], lengths) > LONG and not arguments[0].is_number:
+            return node.func(*arguments, evaluate=False)
+        return node.func(*arguments)
 
     def visit(node: sp.Basic) -> sp.Basic:
         if node not in done:
             arguments = tuple(visit(argument) for argument in node.args)
-            if all(new is old or new == old for new, old in zip(arguments, node.args)):
-                done[node] = node
-            elif isinstance(node, sp.Min | sp.Max) and not all(argument.is_number for argument in arguments):
-                done[node] = node.func(*arguments, evaluate=False)
-            else:
-                if node.is_Pow and not node.exp.is_Number:
-                    _check_exponent(arguments[1], "The model")
-                done[node] = node.func(*arguments)
+            done[node] = node if arguments == node.args else rebuilt(node, arguments)
         return done[node]
 
-    return visit(expression)
+    return [visit(expression) for expression in expressions]
 
 
-def parts(expression: sp.Basic) -> list[sp.Basic]:
+def parts(*expressions: sp.Basic) -> list[sp.Basic]:
     """Every distinct sub-expression, each after its own parts."""
     seen: dict[sp.Basic, None] = {}
 
@@ -79,8 +92,65 @@ def parts(expression: sp.Basic) -> list[sp.Basic]:
                 visit(argument)
             seen[node] = None
 
-    visit(expression)
+    for expression in expressions:
+        visit(expression)
     return list(seen)
+
+
+def dependents(expressions: Iterable[sp.Basic], symbols: Iterable[sp.Basic]) -> set[sp.Basic]:
+    """These symbols, and the parts of the expressions that hold any of them."""
+    found = set(symbols)
+    for part in parts(*expressions):
+        if not found.isdisjoint(part.args):
+            found.add(part)
+    return found
+
+
+def length(expression: sp.Basic) -> int:
+    """How many operations it has with its shared parts written out, which is what most of sympy's methods walk."""
+    return _length(expression, {})
+
+
+def _length(node: sp.Basic, known: dict[sp.Basic, int]) -> int:
+    if node not in known:
+        known[node] = bool(node.args) + sum(_length(argument, known) for argument in node.args)
+    return known[node]
+
+
+def is_polynomial(expression: sp.Expr, symbols: Sequence[sp.Symbol], most: float = math.inf) -> bool:
+    """Whether it is a polynomial in these symbols, of total degree `most` or less."""
+    written = _degree(expression, symbols)
+    if most < written < math.inf and expanded_terms(expression) <= FEW_TERMS:  # the higher powers may cancel
+        written = _degree(sp.expand(expression), symbols)
+    return written < math.inf and written <= most
+
+
+def _degree(expression: sp.Expr, symbols: Iterable[sp.Symbol]) -> float:
+    """The total degree in these symbols as written, and infinity unless it is a polynomial in them."""
+    degrees: dict[sp.Basic, float] = dict.fromkeys(symbols, 1)
+    for part in parts(expression):
+        inner = [degrees[argument] for argument in part.args]
+        if not any(inner):
+            degrees.setdefault(part, 0)
+        elif part.is_Add or part.is_Mul:
+            degrees[part] = max(inner) if part.is_Add else sum(inner)
+        else:
+            is_power = part.is_Pow and part.exp.is_Integer and part.exp > 0
+            degrees[part] = inner[0] * int(part.exp) if is_power else math.inf
+    return degrees[expression]
+
+
+def expanded_terms(expression: sp.Expr) -> int:
+    """A bound on the terms in any one sum that `sympy.expand` would make of it, up to the limit on operations."""
+    terms: dict[sp.Basic, int] = {}
+    for part in parts(expression):
+        inner = [terms[argument] for argument in part.args]
+        if part.is_Pow and part.exp.is_Integer:
+            count = math.comb(inner[0] + abs(part.exp.p) - 1, abs(part.exp.p))
+        else:
+            count = sum(inner) if part.is_Add else math.prod(inner) if part.is_Mul else 1
+        terms[part] = min(count, MAX_OPERATIONS)
+    return max(terms.values())
 
 
 def gradient(function: sp.Expr, states: Sequence[sp.Symbol]) -> sp.Matrix:
@@ -90,6 +160,17 @@ def gradient(function: sp.Expr, states: Sequence[sp.Symbol]) -> sp.Matrix:
 
 def exact(value: Any, what: str) -> sp.Expr:
     """Read a number or a scalar expression, with every float made a rational."""
+    expression = checked(value, what)
+    return substitute(expression, decimals(expression))
+
+
+def decimals(*expressions: sp.Basic) -> dict[sp.Basic, sp.Rational]:
+    """Each float in the expressions -> the decimal that it stands for."""
+    return {part: decimal(part) for part in parts(*expressions) if part.is_Float}
+
+
+def checked(value: Any, what: str) -> sp.Expr:
+    """A number or a scalar expression as sympy holds it, refused if it is past the limits."""
     try:
         expression = sp.sympify(value, strict=True)
     except sp.SympifyError:
@@ -102,19 +183,18 @@ def exact(value: Any, what: str) -> sp.Expr:
             "Write it with sympy symbols, without quotes."
         )
     _check_limits(expression, what)
-    return substitute(expression, {p: decimal(p) for p in parts(expression) if p.is_Float})
+    return expression
 
 
 def _check_limits(expression: sp.Expr, what: str) -> None:
-    operations: dict[sp.Basic, int] = {}
-    for part in parts(expression):
-        operations[part] = bool(part.args) + sum(operations[argument] for argument in part.args)
+    distinct = parts(expression)
+    for part in distinct:
         if part.is_Pow:
             _check_exponent(part.exp, what)
         elif (part.is_Rational or part.is_Float) and abs(part) > sys.float_info.max:
             raise InputError(f"{what} holds a number above 1e308, which no float can. Check its powers and units.")
     remedy = f"{what} is too long: simplify it, or drop its smallest terms."
-    check_size(operations[expression], MAX_OPERATIONS, "operations in one expression", remedy)
+    check_size(sum(bool(part.args) for part in distinct), MAX_OPERATIONS, "operations in one expression", remedy)
 
 
 def _check_exponent(exponent: sp.Basic, what: str) -> None:
@@ -153,7 +233,7 @@ def compilable(expression: sp.Expr, what: str) -> sp.Expr:
     while rewrites := {p: _REWRITES[type(p)](*p.args) for p in parts(expression) if type(p) in _REWRITES}:
         expression = substitute(expression, rewrites)
     for part in parts(expression):
-        if part in (sp.nan, sp.zoo, sp.oo, -sp.oo, sp.I):
+        if part in _NOT_FINITE:
             raise InputError(
                 f"{what} is not finite and real: it contains {part}. Look for a division by zero, or for a name such "
                 "as I that is sympy's constant and not your symbol."

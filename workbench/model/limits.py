@@ -6,7 +6,7 @@ MAX_STATES = 16
 MAX_INPUTS = 16
 MAX_BASIS = 1000
 MAX_EXPONENT = 1000
-MAX_OPERATIONS = 1_000_000  # in one expression, with its shared parts written out
+MAX_OPERATIONS = 1_000_000  # in one expression, with each shared part counted once
 WIDTHS = (1e-15, 1e15)  # of a state's domain
 
 

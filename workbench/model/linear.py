@@ -35,13 +35,23 @@ def linear_plant(
             )
         if a.dt is True and options.get("dt") is None:
             raise InputError("The StateSpace is discrete and has no sample time. Give one with dt=...")
-        options = {"dt": a.dt or None} | options
-        states, inputs = states or getattr(a, "state_labels", None), inputs or getattr(a, "input_labels", None)
+        if a.dt and a.dt is not True and options.get("dt") not in (None, a.dt):
+            raise InputError(f"The StateSpace steps every {a.dt:g} s, and dt is {options['dt']}. Leave dt out.")
+        if not a.dt and options.get("dt") is not None:
+            raise InputError(
+                "The StateSpace is continuous, and with dt its matrices would be read as a step. "
+                f"To sample it, write wb.sample(wb.linear_plant(system, ...), {options['dt']})."
+            )
+        options["dt"] = options.get("dt") or a.dt or None
+        states = states or getattr(a, "state_labels", None)
+        inputs = inputs or getattr(a, "input_labels", None)
         a, b = a.A, a.B
-    n, shape = len(np.atleast_1d(np.array(a, object))), np.array(b, object).shape
+    n = len(np.atleast_1d(np.array(a, object)))
+    shape = np.array(b, object).shape
     check_size(n, MAX_STATES, "states", "Reduce the model, or design for its parts separately.")
     m = shape[1] if len(shape) == 2 else 1
-    x, u = _symbols(states, "states", "x", n), _symbols(inputs, "inputs", "u", m)
+    x = _symbols(states, "states", "x", n)
+    u = _symbols(inputs, "inputs", "u", m)
     rates = exact_matrix(a, "A", n, n) @ sp.Matrix(x) + exact_matrix(b, "B", n, m) @ sp.Matrix(m, 1, u)
     return Plant(dict(zip(x, rates)), u, domain=_box(domain, x), **options)
 
@@ -50,7 +60,8 @@ def quadratic_cost(plant: Plant, q: Any = None, r: Any = None) -> sp.Expr:
     """d' Q d + e' R e, where d and e are the distances of the states and inputs from rest. Q and R default to I."""
     total = sp.S.Zero
     for what, weight, symbols, rest in (("Q", q, plant.states, plant.x_rest), ("R", r, plant.inputs, plant.u_rest)):
-        size, offsets = len(symbols), [symbol - value for symbol, value in zip(symbols, rest)]
+        size = len(symbols)
+        offsets = [symbol - value for symbol, value in zip(symbols, rest)]
         matrix = exact_matrix(sp.eye(size) if weight is None else weight, what, size, size)
         total += sp.Add(*(sp.Mul(matrix[i, j], offsets[i], offsets[j]) for i, j in np.ndindex(size, size)))
     return total

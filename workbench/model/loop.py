@@ -1,16 +1,18 @@
 """The closed loop: the one value that provers, simulators and exporters take, and that every proof carries."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 import sympy as sp
 
+from workbench.model.adjustments import Adjustment
 from workbench.model.evaluate import Precise
 from workbench.model.firmware import Firmware
 from workbench.model.hardware import CheckedHardware
 from workbench.model.plant import Plant
+from workbench.model.policy import centre_policy, read_policy
 from workbench.model.time_base import TimeBase
 
 
@@ -24,6 +26,7 @@ class ClosedLoop:
             the input limits here, if it was not already.
         hardware: the clock, delay, sensors, disturbances and set points, if the controller is deployed.
         firmware: the deployed controller with its memory, which is built around `policy`.
+        adjustments: how far a user's policy was shifted to give `policy`.
 
     The matrices are in unit coordinates, for the declared parameter values, under the state feedback alone.
     """
@@ -32,6 +35,7 @@ class ClosedLoop:
     policy: tuple[sp.Expr, ...] = ()
     hardware: CheckedHardware | None = None
     firmware: Firmware | None = None
+    adjustments: tuple[Adjustment, ...] = field(default=(), kw_only=True)
 
     def __post_init__(self) -> None:
         if len(self.policy) != len(self.plant.u):
@@ -40,8 +44,9 @@ class ClosedLoop:
 
     @classmethod
     def declared(cls, plant: Plant, policy: Any, what: str = "The policy") -> "ClosedLoop":
-        """The loop under a user's policy, in any form that `Plant.adopt_policy` takes."""
-        return cls(plant, plant.adopt_policy(policy, what))
+        """The loop under a user's policy, in any form that `read_policy` takes, centred on the equilibrium."""
+        laws, adjustments = centre_policy(plant, read_policy(plant, policy, what), what)
+        return cls(plant, tuple(laws), adjustments=adjustments)
 
     @property
     def time(self) -> TimeBase:

@@ -8,7 +8,7 @@ import sympy as sp
 from sympy.core.function import AppliedUndef
 
 from workbench.errors import InputError
-from workbench.model.expressions import compilable, exact, parts, substitute
+from workbench.model.expressions import checked, compilable, decimals, exact, parts, substitute, substitute_all
 
 
 def name_of(item: Any) -> str | None:
@@ -62,13 +62,18 @@ class Names:
 
     def adopt(self, value: Any, what: str, allowed: Sequence[sp.Symbol]) -> sp.Expr:
         """A user's expression in exact form and inner symbols, refused if it uses a symbol that is not allowed."""
-        expression = exact(value, what)
+        return self.adopt_all({what: value}, allowed)[0]
+
+    def adopt_all(self, values: Mapping[str, Any], allowed: Sequence[sp.Symbol]) -> tuple[sp.Expr, ...]:
+        """`adopt` for several named expressions, so that the parts that they share stay shared."""
+        written = [checked(value, what) for what, value in values.items()]
         by_name = {symbol.name: symbol for symbol in allowed}
-        inner = {part: by_name[name] for part in parts(expression) if (name := name_of(part)) in by_name}
-        expression = compilable(substitute(expression, inner), what)
-        for stray in sorted(expression.free_symbols - set(allowed), key=str):
-            raise InputError(self._explain(stray.name, what, allowed))
-        return expression
+        inner = {part: by_name[name] for part in parts(*written) if (name := name_of(part)) in by_name}
+        expressions = tuple(map(compilable, substitute_all(written, inner | decimals(*written)), values))
+        for what, expression in zip(values, expressions):
+            for stray in sorted({part for part in parts(expression) if part.is_Symbol} - set(allowed), key=str):
+                raise InputError(self._explain(stray.name, what, allowed))
+        return expressions
 
     def _explain(self, name: str, what: str, allowed: Sequence[sp.Symbol]) -> str:
         if name in self.symbols:

@@ -1,6 +1,7 @@
-"""The plant: x' = f(x) + g(x) u, or the next x when it is discrete."""
+"""The plant: x' = f(x, u), or the next x when it is discrete."""
 
 from collections.abc import Collection, Mapping, Sequence
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -8,20 +9,31 @@ import sympy as sp
 
 from workbench.errors import InputError, positive
 from workbench.model import affine
-from workbench.model.equilibrium import complete, refine, typing_error
-from workbench.model.evaluate import Precise, vectorised
-from workbench.model.expressions import clip, exact_number, parts, substitute, undefined
+from workbench.model.adjustments import Adjustment, moves
+from workbench.model.declaration import Declaration
+from workbench.model.equilibrium import Drift
+from workbench.model.expressions import (
+    LONG,
+    clip,
+    dependents,
+    exact_number,
+    gradient,
+    is_polynomial,
+    length,
+    parts,
+    substitute,
+    substitute_all,
+    undefined,
+)
 from workbench.model.finite import check_finite
-from workbench.model.limits import MAX_INPUTS, MAX_STATES, WIDTHS, check_size
-from workbench.model.names import Names, interval, listing, name_of
+from workbench.model.policy import centre_policy, read_policy
 from workbench.model.text import assignment, text
 from workbench.model.time_base import time_base
 from workbench.model.unit import Unit
-from workbench.numerics.boxes import spread
 
 
-class Plant:
-    """A system that is affine in its inputs, on a box of states around an equilibrium.
+class Plant(Declaration):
+    """A system on a box of states around an equilibrium.
 
     Args:
         dynamics: state -> its derivative, or its next value when `dt` is given.
@@ -33,17 +45,15 @@ class Plant:
         equilibrium: state or input -> its resting value to four digits or more, zero where left out.
         input_limits: input -> (low, high), where the actuator clips.
 
-    The domain, the equilibrium and the limits may use the parameters, which stand for their declared values.
+    The domain, the equilibrium and the limits may use the parameters, which stand for their declared values. A
+    parameter with a range may not be used in the domain or the limits.
 
     `states` and `inputs` are the user's own symbols. Every other attribute is exact, is ordered like them, and uses
-    the inner symbols `x` and `u`: `adopt` and `present` convert.
-
-    A plant from `wb.sample` keeps the continuous one as `source`, and is `approximate` if its `rates` are not exact.
+    the inner symbols `x` and `u`: `adopt` and `present` convert. `residual` is what rounding leaves of the drift at
+    the refined equilibrium. A plant from `wb.sample` keeps the continuous one as `source`.
     """
 
     source: "Plant | None" = None
-    approximate = False
-    is_affine = True
 
     def __init__(
         self,
@@ -57,94 +67,47 @@ class Plant:
         equilibrium: Mapping[Any, Any] | None = None,
         input_limits: Mapping[Any, Any] | None = None,
     ) -> None:
-        self._declare(dynamics, inputs, parameters)
+        super().__init__(dynamics, inputs, domain, parameters, parameter_ranges, input_limits)
         self.dt = None if dt is None else positive(dt, "dt")
         self.time = time_base(self.dt)
-        self.parameter_ranges = self._read_ranges(parameter_ranges)
-        self.domain = self._read_domain(domain)
-        limits = self._table(input_limits, "input_limits", self.u)
-        self.input_limits = tuple(interval(limits.get(u, (None, None)), f"The limits of {u}", True) for u in self.u)
-
         labels = [f"The equation of {x}" for x in self.x]
-        allowed = (*self.x, *self.u, *self.parameters)
-        self.rates = tuple(self.names.adopt(rate, label, allowed) for rate, label in zip(dynamics.values(), labels))
-        rows = [affine.split(rate, self.u, label) for rate, label in zip(self.rates, labels)]
-        self.f, self.g = sp.ImmutableMatrix(rows)[:, :1], sp.ImmutableMatrix(rows)[:, 1:]
+        symbols = self.x + self.u
+        self.rates = self.names.adopt_all(dict(zip(labels, dynamics.values())), (*symbols, *self.parameters))
 
-        given = self._table(equilibrium, "equilibrium", self.x + self.u)
-        self.typed_rest = tuple(exact_number(given.get(s, 0), f"The resting value of {s}") for s in self.x + self.u)
-        for row, label in zip(rows, labels):
-            for entry in row:
-                self.check_finite(self._defined(entry, label), label)
+        given = self._table(equilibrium, "equilibrium", symbols)
+        self.typed_rest = tuple(exact_number(given.get(s, 0), f"The resting value of {s}") for s in symbols)
+        self._check_rates(dict(zip(labels, self.rates)))
         self._check_surrounded(self.typed_rest, typed=given)
-        self._settle()
+        rest = self._drift.refine(self.typed_rest)
+        self._check_surrounded(rest, typed=symbols)
+        self.x_rest = rest[: len(self.x)]
+        self.u_rest = rest[len(self.x) :]
+        drift = self.time.drift(self.x, self.rates)
+        self.residual = tuple(substitute_all(drift, self.parameters | dict(zip(symbols, rest))))
         self.unit = Unit(self)
 
-    def _declare(self, dynamics: Any, inputs: Any, parameters: Any) -> None:
-        if not isinstance(dynamics, Mapping) or not dynamics:
-            raise InputError(
-                "The dynamics must be a dict from each state to its derivative, such as {x: -x + u}. "
-                "From two lists or matrices, write dict(zip(states, rates))."
+    def _check_rates(self, rates: Mapping[str, sp.Expr]) -> None:
+        """They must be finite on the domain, for inputs within their limits or, without limits, near rest."""
+        varying = dependents(self.rates, self.x + self.u)
+        for what, rate in rates.items():
+            self._check_parameters([part for part in parts(rate) if part not in varying], what)
+        box = dict(zip(self.x, self.domain))
+        for u, (low, high), rest in zip(self.u, self.input_limits, self.typed_rest[len(self.x) :]):
+            reach = max(abs(rest), 1)
+            box[u] = (
+                low if low.is_finite else min(rest, high) - reach,
+                high if high.is_finite else max(rest, low) + reach,
             )
-        if not isinstance(parameters, Mapping | None):
-            raise InputError("parameters must be a dict from each symbol to its value, such as {m: 1.0}.")
-        self.states = tuple(dynamics)
-        self.inputs = tuple(sp.flatten([] if inputs is None else [inputs]))
-        check_size(len(self.states), MAX_STATES, "states", "Reduce the model, or design for its parts separately.")
-        check_size(len(self.inputs), MAX_INPUTS, "inputs", "Combine inputs that act together.")
-        parameters = {sp.Symbol(p) if isinstance(p, str) else p: value for p, value in (parameters or {}).items()}
-        self.names = Names({"state": self.states, "input": self.inputs, "parameter": list(parameters)})
-        self.x, self.u = self.names.inner(self.states), self.names.inner(self.inputs)
-        values = zip(self.names.inner(parameters), parameters.values())
-        self.parameters = {p: _parameter(p, value) for p, value in values}
+        check_finite(rates, box, self.parameters, "Shrink the domain" + " or the input_limits" * (not self.is_affine))
 
-    def _table(self, entries: Any, what: str, allowed: Sequence[sp.Symbol]) -> dict[sp.Symbol, Any]:
-        """A dict of numbers or pairs, with the declared values in place of any parameters in them."""
-
-        def known(value: Any) -> Any:
-            if isinstance(value, tuple | list):
-                return tuple(map(known, value))
-            if isinstance(value, sp.Expr) and value.free_symbols:
-                return self.nominal(self.names.adopt(value, what, list(self.parameters)))
-            return value
-
-        return {key: known(value) for key, value in self.names.table(entries, what, allowed).items()}
-
-    def _read_ranges(self, ranges: Any) -> dict[sp.Symbol, tuple[sp.Expr, sp.Expr]]:
-        table = self._table(ranges, "parameter_ranges", list(self.parameters))
-        result = {p: interval(pair, f"The range of {p}") for p, pair in table.items()}
-        for p, (low, high) in result.items():
-            if not low <= self.parameters[p] <= high:
-                raise InputError(f"The range of {p} leaves out its value, {float(self.parameters[p]):g}. Widen it.")
-        return result
-
-    def _read_domain(self, domain: Any) -> tuple[tuple[sp.Expr, sp.Expr], ...]:
-        if isinstance(domain, Mapping):
-            self._check_domain_keys({key if isinstance(key, str) else name_of(key) for key in domain})
-        table = self._table(domain, "domain", self.x)
-        if missing := [x for x in self.x if x not in table]:
-            raise InputError(
-                f"The domain gives no range for {listing(missing)}. "
-                f"Give every state one, as in domain={{{missing[0]}: (-1, 1), ...}}."
-            )
-        domain = tuple(interval(table[x], f"The domain of {x}") for x in self.x)
-        for x, (low, high) in zip(self.x, domain):
-            if not WIDTHS[0] <= float(high - low) <= WIDTHS[1]:
+    def _check_parameters(self, terms: Sequence[sp.Basic], what: str) -> None:
+        """Refuse the first term that the parameters' values leave infinite or complex."""
+        for term, value in zip(terms, substitute_all(terms, self.parameters)):
+            if value is not term and undefined(value):
+                used = [p for p in self.parameters if term.has(p)]
                 raise InputError(
-                    f"The domain of {x} is {float(high - low):g} wide, and the limits are {WIDTHS[0]:g} and "
-                    f"{WIDTHS[1]:g}. Give the range that {x} really takes, or change its unit."
-                )
-        return domain
-
-    def _check_domain_keys(self, keys: set[str | None]) -> None:
-        for u in self.u:
-            if u.name in keys:
-                raise InputError(f"{u} is an input, and the domain is for states. Give its range in input_limits.")
-        for state in self.states:
-            if isinstance(state, sp.Derivative) and (q := name_of(state.expr)) in keys - self.names.symbols.keys():
-                raise InputError(
-                    f"The dynamics have an entry for {name_of(state)} and none for {q}. Each key is a state, not its "
-                    f"rate: write {{{q}: rate}}, or {{{q}: {q}.diff(), {q}.diff(): acceleration}} for second order."
+                    f"{what} contains {text(term, 6)}, which is not finite and real with "
+                    f"{assignment(used, [self.parameters[p] for p in used])}. Check those parameters."
                 )
 
     def _check_surrounded(self, rest: Sequence[sp.Expr], typed: Collection[sp.Symbol]) -> None:
@@ -159,31 +122,53 @@ class Plant:
 
     def _suggest_rest(self, typed: Collection[sp.Symbol]) -> str:
         """A sentence with a point at rest inside the ranges, found from the middle of those that leave out zero."""
-        symbols, ranges = self.x + self.u, self.domain + self.input_limits
+        ranges = self.domain + self.input_limits
         guess = [
             value if low < value < high or not (high - low).is_finite else (low + high) / 2
             for value, (low, high) in zip(self.typed_rest, ranges)
         ]
-        found = complete(self._drift, symbols, tuple(guess), self._half_widths, typed)
+        found = self._drift.complete(tuple(guess), typed)
         if found is None or not all(low < value < high for value, (low, high) in zip(found, ranges)):
             return ""
-        return f" The plant is at rest at {assignment(symbols, found)}."
+        return f" The plant is at rest at {assignment(self.x + self.u, found)}."
 
     @property
-    def _drift(self) -> list[sp.Expr]:
-        return self.time.drift(self.x, [self.nominal(rate) for rate in self.rates])
+    def _drift(self) -> Drift:
+        return Drift(self.time.drift(self.x, self.rates), self.x + self.u, self.parameters, self.half_widths)
 
     @property
-    def _half_widths(self) -> np.ndarray:
+    def half_widths(self) -> np.ndarray:
+        """Half of each state's range."""
         return np.array([(high - low) / 2 for low, high in self.domain], float)
 
-    def _settle(self) -> None:
-        """Refine the equilibrium, and note the rounding-level residual that is left there."""
-        symbols, n, drift = self.x + self.u, len(self.x), self._drift
-        rest = refine(drift, symbols, self.typed_rest, self._half_widths)
-        self._check_surrounded(rest, typed=symbols)
-        self.x_rest, self.u_rest = rest[:n], rest[n:]
-        self.residual = tuple(substitute(entry, dict(zip(symbols, rest))) for entry in drift)
+    @property
+    def adjustments(self) -> tuple[Adjustment, ...]:
+        """Where the equilibrium differs from the one that was typed."""
+        return tuple(moves("equilibrium", self.x + self.u, self.typed_rest, self.x_rest + self.u_rest))
+
+    @cached_property
+    def moving_parameters(self) -> list[sp.Symbol]:
+        """The parameters with a range that the drift at the equilibrium is not shown to be free of."""
+        if not self.parameter_ranges:
+            return []
+        fixed = {p: value for p, value in self.parameters.items() if p not in self.parameter_ranges}
+        rest = dict(zip(self.x + self.u, self.x_rest + self.u_rest))
+        left = substitute_all((self.source or self).rates, fixed | rest)
+        used = set(parts(*(rate if length(rate) > LONG else sp.simplify(rate) for rate in left)))
+        return [p for p in self.parameter_ranges if p in used]
+
+    def arguments(self, **changes: Any) -> dict[str, Any]:
+        """The arguments that declare this plant again, at its refined equilibrium, with some of them changed."""
+        return {
+            "dynamics": dict(zip(self.states, self.rates)),
+            "inputs": self.inputs,
+            "domain": dict(zip(self.x, self.domain)),
+            "parameters": {self.present(p): value for p, value in self.parameters.items()},
+            "parameter_ranges": self.parameter_ranges,
+            "dt": self.dt,
+            "equilibrium": dict(zip(self.x + self.u, self.x_rest + self.u_rest)),
+            "input_limits": dict(zip(self.u, self.input_limits)),
+        } | changes
 
     @property
     def declaration(self) -> tuple[Any, ...]:
@@ -194,22 +179,55 @@ class Plant:
         return symbols, self.rates, self.time, ranges, self.x_rest, self.u_rest, source
 
     @property
+    def approximate(self) -> bool:
+        """Whether it is a sampled plant whose `rates` are off by more than rounding."""
+        return False
+
+    @cached_property
     def is_linear(self) -> bool:
         """Whether the rates are of first degree in the states and inputs."""
-        symbols = self.x + self.u
-        return all(rate.is_polynomial(*symbols) and sp.total_degree(rate, *symbols) <= 1 for rate in self.rates)
+        return all(is_polynomial(rate, self.x + self.u, 1) for rate in self.rates)
 
-    def check_exact(self) -> None:
-        """Refuse to prove anything about a sampled plant whose `rates` only approximate it."""
-        if self.approximate:
+    @cached_property
+    def _affine_rates(self) -> list[sp.Expr] | affine.NotAffine:
+        try:
+            return affine.affine_form(self.rates, self.u)
+        except affine.NotAffine as fault:
+            return fault.with_traceback(None)
+
+    @property
+    def is_affine(self) -> bool:
+        """Whether the rates are f(x) + g(x) u."""
+        return isinstance(self._affine_rates, list)
+
+    def require_affine(self, who: str, remedy: str = "") -> None:
+        """Refuse on behalf of `who`, such as "This learner", unless the rates are f(x) + g(x) u."""
+        if isinstance(fault := self._affine_rates, affine.NotAffine):
+            remedy = remedy or "Make that term the input, or make the input a state whose rate is a new input."
             raise InputError(
-                "A step of this sampled plant has no formula, so nothing can be proved about it directly. Pass "
-                "wb.step_model(plant), or use verify or certify_controller, which also test the plant itself."
+                f"{who} needs dynamics that are affine in the inputs, and these have the term "
+                f"{text(fault.args[0], 6)}. {remedy} Saturation goes in input_limits."
             )
 
-    def nominal(self, expression: sp.Expr) -> sp.Expr:
-        """An inner expression with the declared values in place of the parameters."""
-        return substitute(expression, self.parameters)
+    @cached_property
+    def _split(self) -> sp.ImmutableMatrix:
+        self.require_affine("This step")
+        return affine.split(affine.affine_form(self.rates, self.u), self.u)
+
+    @property
+    def f(self) -> sp.ImmutableMatrix:
+        """The column f of f(x) + g(x) u. It is refused unless the plant `is_affine`."""
+        return self._split[:, :1]
+
+    @property
+    def g(self) -> sp.ImmutableMatrix:
+        """The matrix g of f(x) + g(x) u. It is refused unless the plant `is_affine`."""
+        return self._split[:, 1:]
+
+    @cached_property
+    def input_jacobian(self) -> sp.ImmutableMatrix:
+        """The slopes of the rates in the inputs: g, or for any other plant expressions of both x and u."""
+        return self.g if self.is_affine else sp.ImmutableMatrix([gradient(rate, self.u).T for rate in self.rates])
 
     def at_rest(self, expression: sp.Expr) -> sp.Expr:
         """The exact value of an inner expression at the equilibrium."""
@@ -217,22 +235,18 @@ class Plant:
 
     def check_finite(self, expression: sp.Expr, what: str) -> None:
         """Refuse an inner expression of the states that is infinite or undefined somewhere in the domain."""
-        check_finite(expression, what, self.x, *np.array(self.domain, float).T)
+        if not is_polynomial(expression, self.x):
+            check_finite({what: expression}, dict(zip(self.x, self.domain)), self.parameters)
 
     def adopt(self, expression: Any, what: str) -> sp.Expr:
         """A user's function of the states: checked, exact, in inner symbols, and with parameter values put in."""
-        return self._defined(self.names.adopt(expression, what, (*self.x, *self.parameters)), what)
+        return self.with_values(self.names.adopt(expression, what, (*self.x, *self.parameters)), what)
 
-    def _defined(self, expression: sp.Expr, what: str) -> sp.Expr:
+    def with_values(self, expression: sp.Expr, what: str) -> sp.Expr:
         """As `nominal`, refusing values that leave the expression infinite or complex."""
         result = self.nominal(expression)
         if result is not expression and undefined(result):
-            term = next(part for part in parts(expression) if undefined(self.nominal(part)))
-            used = [p for p in self.parameters if term.has(p)]
-            raise InputError(
-                f"{what} contains {text(term, 6)}, which is not finite and real with "
-                f"{assignment(used, [self.parameters[p] for p in used])}. Check those parameters."
-            )
+            self._check_parameters(parts(expression), what)
         return result
 
     def present(self, expression: sp.Expr) -> sp.Expr:
@@ -246,39 +260,15 @@ class Plant:
     def adopt_policy(
         self, policy: Any, what: str = "The policy", centred: bool = True, clipped: bool = True
     ) -> tuple[sp.Expr, ...]:
-        """A user's input -> expression, as one inner expression for each input, `clipped` to the input limits.
-
-        A column of expressions in the order of the inputs, such as -K x, or one expression for one input, also does.
-        With `centred`, it must give the resting input at the equilibrium to four digits, and is shifted to be exact.
-        """
-        if isinstance(policy, sp.Expr | sp.MatrixBase) and len(column := sp.flatten([policy])) == len(self.u):
-            policy = dict(zip(self.u, column))
-        table = self.names.table(policy, what, self.u)
-        if missing := [u for u in self.u if u not in table]:
-            raise InputError(f"{what} gives nothing for {listing(missing)}. Give a dict with an entry for every input.")
-        laws = [self.adopt(table[u], f"{what} for {u}") for u in self.u]
+        """A user's policy as one inner expression for each input, `centred` on the equilibrium and `clipped`."""
+        laws = read_policy(self, policy, what)
         if centred:
-            laws = [self._centre(law, rest, f"{what} for {u}") for law, u, rest in zip(laws, self.u, self.u_rest)]
+            laws, _ = centre_policy(self, laws, what)
         return self.clipped(laws) if clipped else tuple(laws)
 
     def clipped(self, policy: Sequence[sp.Expr]) -> tuple[sp.Expr, ...]:
         """What the actuators apply when they are asked for these inner expressions."""
         return tuple(clip(law, *limits) for law, limits in zip(policy, self.input_limits))
-
-    def _centre(self, law: sp.Expr, rest: sp.Expr, what: str) -> sp.Expr:
-        offset = self.at_rest(law) - rest
-        if offset == 0:
-            return law
-        low, high = np.array(self.domain, float).T
-        slopes = np.nan_to_num(Precise(self.x, [law]).jacobian(self.x_rest)[0])
-        size = np.nanmax(abs(vectorised(self.x, [law - rest])(spread(low, high, 50))))
-        slack = abs(slopes) @ typing_error(self.x_rest, (high - low) / 2) + 1e-3 * abs(float(rest))
-        if not (offset.is_real and abs(float(offset)) <= slack + 1e-4 * size):
-            raise InputError(
-                f"{what} gives {sp.N(offset + rest, 6)} at the equilibrium, where the resting input is "
-                f"{float(rest):.6g}, so the plant would not stay there. Write it as the resting input plus feedback."
-            )
-        return law - offset
 
     def __repr__(self) -> str:
         time = f", dt={self.dt:g}" if self.dt else ""
@@ -288,12 +278,3 @@ class Plant:
         form = "{}^+ &= {}" if self.dt else r"\dot{{{}}} &= {}"
         rows = (form.format(sp.latex(x), sp.latex(sp.N(rate, 6))) for x, rate in zip(self.x, self.rates))
         return r"$$\begin{aligned}" + r" \\ ".join(rows) + r"\end{aligned}$$"
-
-
-def _parameter(symbol: sp.Symbol, value: Any) -> sp.Expr:
-    if isinstance(value, sp.Expr) and value.free_symbols:
-        raise InputError(
-            f"The parameter {symbol} must be a number, and it is {value}. To derive it from others, leave it out of "
-            f"parameters and write {symbol} = {value} above the equations."
-        )
-    return exact_number(value, f"The parameter {symbol}")

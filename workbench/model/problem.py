@@ -8,21 +8,25 @@ import numpy as np
 import sympy as sp
 
 from workbench.errors import InputError
-from workbench.model.cost import split_cost, without_tangent
-from workbench.model.input_cost import InputCost
+from workbench.model.adjustments import Adjustment
+from workbench.model.cost import split_cost
 from workbench.model.limits import MAX_BASIS, check_size
 from workbench.model.modes import stuck_mode
 from workbench.model.plant import Plant
+from workbench.model.policy import centre_policy, read_policy
+from workbench.model.tangent import without_tangent
 from workbench.model.text import text
+
+_CANCELLED = 1e-12  # of a weight: what rounding leaves of a cost such as (x + u)^2
 
 
 class Problem:
-    """Minimise the integral, or the sum over steps, of S(x) + (u - u_rest)' R (u - u_rest).
+    """Minimise the integral, or the sum over steps, of a running cost such as S(x) + (u - u_rest)' R (u - u_rest).
 
     Args:
         plant: what is controlled.
-        cost: the running cost. R is constant and positive definite. S may be semidefinite if it sees every mode that
-            is not already stable.
+        cost: the running cost. It is zero at the equilibrium, never negative, and convex in the inputs, in which it
+            rises as a square near rest. It may be semidefinite if it sees every mode that is not already stable.
         initial_policy: input -> expression, the stabilising controller to start from. Default: LQR.
         value_basis: expressions whose weighted sum is the value. Each is taken less its value and slope at the
             equilibrium. Default: polynomials.
@@ -31,7 +35,7 @@ class Problem:
         exact_value: the optimal value function, where it is known, so that reports show the true error.
 
     Expressions among the attributes are exact and in the plant's inner symbols. In unit coordinates the cost is
-    z' q z + v' r v near the origin.
+    z' q z + 2 z' n v + v' r v near the origin, where `input_cost` has n and r.
     """
 
     def __init__(
@@ -55,20 +59,43 @@ class Problem:
         self.value_basis = self._read_basis(value_basis, "value_basis", lambda e: without_tangent(plant, e))
         self.policy_basis = self._read_basis(policy_basis, "policy_basis", lambda e: e - plant.at_rest(e))
         declared = plant.names.adopt(cost, "The cost", (*plant.x, *plant.u, *plant.parameters))
-        split = split_cost(plant, plant.nominal(declared))
-        self.state_cost, self.input_weight = split.state_cost, split.input_weight
-        self.q, self.r = split.q, np.array(split.input_weight, float)
-        self.input_cost = InputCost(plant, split.input_weight)
+        split = split_cost(plant, plant.with_values(declared, "The cost"))
+        self.state_cost = split.state_cost
+        self.input_cost = split.input_cost
+        self.q = split.q
+        self._cost_adjustments = split.adjustments
         self._check_modes()
-        self.initial_policy = None if initial_policy is None else self._read_policy(initial_policy)
+        self.initial_policy: tuple[sp.Expr, ...] | None = None
+        self._policy_adjustments: tuple[Adjustment, ...] = ()
+        if initial_policy is not None:
+            self._start_from(initial_policy)
         if exact_value is not None and plant.approximate:
             raise InputError("exact_value cannot be checked when a sampled step has no formula. Leave it out.")
         self.exact_value = None if exact_value is None else plant.adopt(exact_value, "exact_value")
 
     @property
     def cost(self) -> sp.Expr:
-        """The whole running cost."""
+        """The whole running cost, with a value on the input limits too wherever it tends to one."""
         return self.state_cost + self.input_cost.expression
+
+    @property
+    def written_cost(self) -> sp.Expr:
+        """The whole running cost, for showing and for algebra."""
+        return self.state_cost + self.input_cost.written
+
+    @property
+    def adjustments(self) -> tuple[Adjustment, ...]:
+        """What was moved to centre the cost and the initial policy on the equilibrium."""
+        return self._cost_adjustments + self._policy_adjustments
+
+    @property
+    def r(self) -> np.ndarray:
+        return self.input_cost.r
+
+    @property
+    def input_weight(self) -> sp.ImmutableMatrix:
+        self.input_cost.require_quadratic("This step")
+        return self.input_cost.weight
 
     def on(self, plant: Plant) -> "Problem":
         """The same problem, unchecked, on a plant with the same symbols, equilibrium and linearisation."""
@@ -79,14 +106,16 @@ class Problem:
     def starting_from(self, policy: Mapping[Any, Any]) -> "Problem":
         """The same problem with another initial policy."""
         other = copy.copy(self)
-        other.initial_policy = self._read_policy(policy)
+        other._start_from(policy)
         return other
 
-    def _read_policy(self, policy: Mapping[Any, Any]) -> tuple[sp.Expr, ...]:
-        laws = self.plant.adopt_policy(policy, "initial_policy")
-        for u, law in zip(self.plant.u, laws):
-            self.plant.check_finite(law, f"initial_policy for {u}")
-        return laws
+    def _start_from(self, policy: Mapping[Any, Any]) -> None:
+        plant = self.plant
+        laws = read_policy(plant, policy, "initial_policy")
+        laws, self._policy_adjustments = centre_policy(plant, laws, "initial_policy", "initial policy")
+        self.initial_policy = plant.clipped(laws)
+        for u, law in zip(plant.u, self.initial_policy):
+            plant.check_finite(law, f"initial_policy for {u}")
 
     def _read_basis(self, basis: Any, what: str, centre: Callable[[sp.Expr], sp.Expr]) -> tuple[sp.Expr, ...] | None:
         if basis is None:
@@ -105,20 +134,25 @@ class Problem:
         return tuple(dict.fromkeys(function for function in functions if function != 0))
 
     def _check_modes(self) -> None:
-        plant, linear = self.plant, self.plant.unit.linearisation
-        if mode := stuck_mode(linear.a, linear.b, plant.x, plant.dt):
+        plant = self.plant
+        linear = plant.unit.linearisation
+        if mode := stuck_mode(linear.a, linear.b, plant.x, plant.time):
             raise InputError(
                 f"The plant is not stabilisable: at the equilibrium no input reaches the {mode}, which does not decay "
                 "by itself. Add an input that acts on it, or leave that state out."
             )
-        if mode := stuck_mode(linear.a.T, self.q, plant.x, plant.dt):
+        # With v = w - r^-1 n' z, the cost has no cross term.
+        coupling = np.linalg.solve(self.input_cost.r, self.input_cost.n.T)
+        seen = self.q - self.input_cost.n @ coupling
+        seen[abs(seen) <= _CANCELLED * abs(self.q)] = 0
+        if mode := stuck_mode((linear.a - linear.b @ coupling).T, seen, plant.x, plant.time):
             raise InputError(
                 f"The cost cannot see the {mode}, which does not decay by itself, so the cheapest control would leave "
                 "it alone. Add the square of one of those states to the cost."
             )
 
     def __repr__(self) -> str:
-        return f"Problem({self.plant!r}, cost={text(self.cost, 6)})"
+        return f"Problem({self.plant!r}, cost={text(self.written_cost, 6)})"
 
     def _repr_latex_(self) -> str:
-        return f"{self.plant._repr_latex_()}\n$$r = {sp.latex(sp.N(self.cost, 6))}$$"
+        return f"{self.plant._repr_latex_()}\n$$r = {sp.latex(sp.N(self.written_cost, 6))}$$"

@@ -1,57 +1,71 @@
 """A continuous plant whose input is held from one sample to the next."""
 
 import copy
-from typing import Any
 
 import numpy as np
+import scipy
 import sympy as sp
 
 from workbench.errors import InputError, positive
 from workbench.model.expressions import decimal
 from workbench.model.plant import Plant
 
+_MOST_GROWTH = 1e6  # within one step. Beyond it, rounding the state is a disturbance that the controller cannot reject
+
+
+class SampledPlant(Plant):
+    """The discrete plant whose step is the flow of its `source` under a held input.
+
+    Its `rates` are the step model, whose numbers are rounded. So no proof about this plant may read them, even if it
+    is linear: a proof encloses the flow of the source.
+    """
+
+    source: Plant
+
+    def __init__(self, source: Plant, dt: float) -> None:
+        drift = [rate - residual for rate, residual in zip(source.rates, source.residual)]
+        integral = _flow_integral(source, dt)
+        steps = [x + sp.Add(*map(sp.Mul, map(decimal, row), drift)) for x, row in zip(source.x, integral)]
+        super().__init__(**source.arguments(dynamics=dict(zip(source.states, steps)), dt=dt))
+        self.source = source
+        self.typed_rest = source.typed_rest
+        self.constant_parameters = source.constant_parameters
+
+    @property
+    def approximate(self) -> bool:
+        return bool(self.parameter_ranges) or not self.source.is_linear
+
+
+def _flow_integral(plant: Plant, dt: float) -> np.ndarray:
+    """M, the integral of exp(A s) from 0 to dt, as the upper right block of exp(dt [A I; 0 0])."""
+    unit = plant.unit
+    states = len(plant.x)
+    with np.errstate(all="ignore"):
+        flow = scipy.linalg.expm(
+            dt * np.block([[unit.linearisation.a, np.eye(states)], [np.zeros((states, 2 * states))]])
+        )
+    if not abs(flow[:states, :states]).max() < _MOST_GROWTH:
+        raise InputError(f"The plant grows a millionfold within dt = {dt:g} s. Sample it faster.")
+    return np.asarray(flow[:states, states:] * np.outer(unit.scale, 1 / unit.scale))
+
 
 def sample(plant: Plant, dt: float) -> Plant:
     """The discrete plant that a controller sees when it reads the state every `dt` seconds and holds its input.
 
-    Simulation and learning integrate the continuous equations over each step. Derivations and proofs need a formula,
-    and use the step model x+ = x + M (f + g u), where M is the integral of exp(A s) over the step and A is the Jacobian
-    at rest. It is exact for a linear plant, and has the exact linearisation for any other.
+    Simulation and learning integrate the continuous equations over each step. Derivations need a formula, and use the
+    step model x+ = x + M x', where M is the integral of exp(A s) over the step and A is the Jacobian at rest. To
+    rounding, it is exact for a linear plant and has the exact linearisation for any other.
     """
-    from scipy.linalg import expm
-
     if not isinstance(plant, Plant) or plant.dt:
         raise InputError("sample needs a continuous Plant: one that is declared without dt.")
-    dt, unit, n = positive(dt, "dt"), plant.unit, len(plant.x)
-    with np.errstate(all="ignore"):
-        flow = expm(dt * np.block([[unit.linearisation.a, np.eye(n)], [np.zeros((n, 2 * n))]]))
-    if not abs(flow[:n, :n]).max() < 1e6:
-        raise InputError(f"The plant grows a millionfold within dt = {dt:g} s. Sample it faster.")
-    mean = flow[:n, n:] * np.outer(unit.scale, 1 / unit.scale)
-    rates = [plant.present(rate - residual) for rate, residual in zip(plant.rates, plant.residual)]
-
-    def shown(symbols: Any, values: Any) -> dict[Any, Any]:
-        return dict(zip(map(plant.present, symbols), values))
-
-    sampled = Plant(
-        {x: x + sp.Add(*(decimal(m) * rate for m, rate in zip(row, rates))) for x, row in zip(plant.states, mean)},
-        plant.inputs,
-        domain=shown(plant.x, plant.domain),
-        parameters=shown(plant.parameters, plant.parameters.values()),
-        parameter_ranges=shown(plant.parameter_ranges, plant.parameter_ranges.values()),
-        dt=dt,
-        equilibrium=shown(plant.x + plant.u, plant.x_rest + plant.u_rest),
-        input_limits=shown(plant.u, plant.input_limits),
-    )
-    sampled.source, sampled.typed_rest = plant, plant.typed_rest
-    sampled.approximate = bool(plant.parameter_ranges) or not plant.is_linear
-    return sampled
+    return SampledPlant(plant, positive(dt, "dt"))
 
 
 def step_model(plant: Plant) -> Plant:
-    """The discrete plant that follows a sampled plant's step model exactly, and about which proofs can be made."""
+    """The discrete plant that follows a sampled plant's step model exactly. Any plant with a formula is its own."""
     if not plant.approximate:
         return plant
     model = copy.copy(plant)
-    model.source, model.approximate = None, False
+    model.__class__ = Plant
+    model.source = None
     return model

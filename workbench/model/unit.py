@@ -12,7 +12,7 @@ import sympy as sp
 
 from workbench.errors import InputError
 from workbench.model.evaluate import Precise
-from workbench.model.expressions import substitute
+from workbench.model.expressions import substitute, substitute_all
 
 if TYPE_CHECKING:
     from workbench.model.plant import Plant
@@ -30,13 +30,15 @@ class Unit:
     """x = x_rest + scale z and u = u_rest + v. Each scale is a power of two, so scaling never rounds.
 
     `rates` are exact, keep the parameters as symbols, and are zero at the origin for the declared parameter values.
+    `substitution` takes each x and u to its expression in z or v.
     """
 
     def __init__(self, plant: Plant) -> None:
         self._plant = plant
         self.z = tuple(sp.Symbol(f"<z{k:02}>", real=True) for k in range(len(plant.x)))
         self.v = tuple(sp.Symbol(f"<v{k:02}>", real=True) for k in range(len(plant.u)))
-        self.x_rest, self.u_rest = np.array(plant.x_rest, float), np.array(plant.u_rest, float)
+        self.x_rest = np.array(plant.x_rest, float)
+        self.u_rest = np.array(plant.u_rest, float)
         extent = abs(np.array(plant.domain, float) - self.x_rest[:, None]).max(1)
         self.scale: np.ndarray = 2.0 ** np.round(np.log2(extent))
         self._scale = [sp.Rational(s) for s in self.scale]
@@ -45,32 +47,33 @@ class Unit:
         self.low, self.high = np.array(self.domain, float).T
         limits = np.array(plant.input_limits, float).reshape(-1, 2) - self.u_rest[:, None]
         self.input_low, self.input_high = limits.T
+        self.substitution = {x: rest + s * z for x, rest, s, z in zip(plant.x, plant.x_rest, self._scale, self.z)}
+        self.substitution |= {u: rest + v for u, rest, v in zip(plant.u, plant.u_rest, self.v)}
 
     @cached_property
     def rates(self) -> tuple[sp.Expr, ...]:
         """z' in terms of z, v and the parameters, or the next z for a discrete plant."""
         plant = self._plant
-        offsets = plant.x_rest if plant.dt else [0] * len(plant.x)
-        rows = zip(plant.rates, plant.residual, offsets, self._scale)
-        return tuple((self.to_unit(rate) - residual - offset) / s for rate, residual, offset, s in rows)
+        rates = plant.time.drift(plant.x_rest, substitute_all(plant.rates, self.substitution))  # x', or x+ - x_rest
+        return tuple((rate - residual) / s for rate, residual, s in zip(rates, plant.residual, self._scale))
 
     @cached_property
     def linearisation(self) -> Linearisation:
         """The Jacobians at the origin, for the declared parameter values."""
-        plant, symbols = self._plant, self.z + self.v
-        jacobian = Precise(symbols, [plant.nominal(rate) for rate in self.rates]).jacobian([0] * len(symbols))
+        plant = self._plant
+        symbols = plant.x + plant.u
+        jacobian = Precise(symbols, plant.rates, plant.parameters).jacobian(plant.x_rest + plant.u_rest)
         for row, column in np.argwhere(np.isnan(jacobian)):
             raise InputError(
-                f"The equation of {plant.x[row]} has no finite slope in {(plant.x + plant.u)[column]} at the "
+                f"The equation of {plant.x[row]} has no finite slope in {symbols[column]} at the "
                 "equilibrium, so it has no linearisation. Smooth the term there: for sign(v), write tanh(v/width)."
             )
-        return Linearisation(jacobian[:, : len(self.z)], jacobian[:, len(self.z) :])
+        a, b = np.hsplit(jacobian / self.scale[:, None], [len(self.z)])
+        return Linearisation(a * self.scale, b)
 
     def to_unit(self, expression: sp.Expr) -> sp.Expr:
         """An expression of x and u, written in z and v."""
-        plant = self._plant
-        mapping = {x: rest + s * z for x, rest, s, z in zip(plant.x, plant.x_rest, self._scale, self.z)}
-        return substitute(expression, mapping | {u: rest + v for u, rest, v in zip(plant.u, plant.u_rest, self.v)})
+        return substitute(expression, self.substitution)
 
     def from_unit(self, expression: sp.Expr) -> sp.Expr:
         """An expression of z and v, written in powers of (x - x_rest) and (u - u_rest)."""
@@ -81,7 +84,8 @@ class Unit:
 
     def policy(self, policy: Sequence[sp.Expr]) -> tuple[sp.Expr, ...]:
         """v in terms of z, from u in terms of x."""
-        return tuple(self.to_unit(u) - rest for u, rest in zip(policy, self._plant.u_rest, strict=True))
+        laws = substitute_all(policy, self.substitution)
+        return tuple(law - rest for law, rest in zip(laws, self._plant.u_rest, strict=True))
 
     def closed_loop(self, policy: Sequence[sp.Expr], ranged: bool = False) -> tuple[sp.Expr, ...]:
         """The rates in z alone, under a policy from `Plant.adopt_policy`.
@@ -91,7 +95,7 @@ class Unit:
         plant = self._plant
         fixed = {p: value for p, value in plant.parameters.items() if not (ranged and p in plant.parameter_ranges)}
         mapping = fixed | dict(zip(self.v, self.policy(policy)))
-        return tuple(substitute(rate, mapping) for rate in self.rates)
+        return tuple(substitute_all(self.rates, mapping))
 
     def states(self, z: np.ndarray) -> np.ndarray:
         """Points of shape (..., states) in the user's units."""

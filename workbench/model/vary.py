@@ -4,41 +4,45 @@ from collections.abc import Mapping, Sequence
 
 import sympy as sp
 
-from workbench.model.equilibrium import refine
-from workbench.model.expressions import substitute
+from workbench.model.equilibrium import Drift
+from workbench.model.expressions import substitute, substitute_all
 from workbench.model.plant import Plant
 from workbench.model.problem import Problem
 from workbench.model.sampled import sample
 
 
-def varied(problem: Problem, parameters: Mapping[sp.Symbol, sp.Expr]) -> Problem:
+def varied(
+    problem: Problem,
+    parameters: Mapping[sp.Symbol, sp.Expr],
+    *,
+    ranges: Mapping[sp.Symbol, tuple[sp.Expr, sp.Expr]] | None = None,
+    rates: Sequence[sp.Expr] | None = None,
+) -> Problem:
     """The equilibrium is found again, moving inputs before states. The cost, policy and bases move along with it.
 
-    Only the dynamics take the new values: the cost and the initial policy keep their coefficients.
+    Only the dynamics take the new values: the cost and the initial policy keep their coefficients. The new
+    plant has only these `ranges`. Other `rates`, of the continuous plant if it is sampled, may use new parameters.
     """
     old = problem.plant.source or problem.plant
-    values, symbols, was = {**old.parameters, **parameters}, old.x + old.u, old.x_rest + old.u_rest
-    drift = [substitute(rate, values) - (x if old.dt else 0) for rate, x in zip(old.rates, old.x)]
-    plant = Plant(
-        dict(zip(old.x, old.rates)),
-        old.u,
-        domain=dict(zip(old.x, old.domain)),
-        parameters=values,
-        dt=old.dt,
-        equilibrium=dict(zip(symbols, refine(drift, symbols, was, old.unit.scale, near=False))),
-        input_limits=dict(zip(old.u, old.input_limits)),
-    )
-    plant = sample(plant, problem.plant.dt) if problem.plant.source and problem.plant.dt else plant
-    back = {s: s - new + rest for s, new, rest in zip(symbols, plant.x_rest + plant.u_rest, was)}
+    values = {**old.parameters, **parameters}
+    symbols = old.x + old.u
+    old_rest = old.x_rest + old.u_rest
+    rates = rates or old.rates
+    rest = Drift(old.time.drift(old.x, rates), symbols, values, old.half_widths).refine(old_rest, near=False)
+    changes = {"parameters": values, "parameter_ranges": ranges, "equilibrium": dict(zip(symbols, rest))}
+    plant = Plant(**old.arguments(dynamics=dict(zip(old.states, rates)), **changes))
+    if problem.plant.source and problem.plant.dt:
+        plant = sample(plant, problem.plant.dt)
+    back = {symbol: symbol - now + before for symbol, now, before in zip(symbols, rest, old_rest)}
 
     def moved(expressions: Sequence[sp.Expr] | None) -> list[sp.Expr] | None:
-        return None if expressions is None else [substitute(expression, back) for expression in expressions]
+        return None if expressions is None else substitute_all(expressions, back)
 
     laws = zip(old.u, moved(problem.initial_policy) or (), plant.u_rest, old.u_rest)
     return Problem(
         plant,
-        substitute(problem.cost, back),
-        initial_policy={u: law + new - rest for u, law, new, rest in laws} or None,
+        substitute(problem.written_cost, back),
+        initial_policy={u: law + now - before for u, law, now, before in laws} or None,
         value_basis=moved(problem.value_basis),
         policy_basis=moved(problem.policy_basis),
     )

@@ -7,6 +7,7 @@ import sympy as sp
 
 from workbench.model.names import listing
 from workbench.model.text import assignment, text
+from workbench.report.model import adjustment_blocks, dynamics_rows, shown
 from workbench.report.page import Block, Equations, Page, Section, Table, number
 from workbench.studies.derive import Derivation
 
@@ -15,12 +16,16 @@ def derivation_page(result: Derivation) -> Page:
     """Dynamics, linearisation, bases, the equation and any reference solutions."""
     plant = result.problem.plant
     form = "next x" if plant.dt else "x'"
+    split = "f(x) + g(x) u" if plant.is_affine else "f(x, u), which is not affine in the inputs"
+    rows = [("f", shown(result.f)), ("g", shown(result.g))] if plant.is_affine else dynamics_rows(plant)
     dynamics: list[Block] = [
-        f"{form} = f(x) + g(x) u, with x = ({listing(plant.x)}) and u = ({listing(plant.u)}).",
-        Equations([("f", result.f), ("g", result.g), ("running cost", result.problem.cost)]),
+        f"{form} = {split}, with x = ({listing(plant.x)}) and u = ({listing(plant.u)}).",
+        Equations([*rows, ("running cost", result.problem.written_cost)]),
         f"At rest: {assignment(plant.x + plant.u, plant.x_rest + plant.u_rest)}.",
+        *adjustment_blocks(plant, result.problem),
     ]
-    matrices = Equations([(name, sp.Matrix(np.array(getattr(result, name)) + 0.0)) for name in "ABQRPK"])
+    names = "ABQRNPK" if result.N.any() else "ABQRPK"
+    matrices = Equations([(name, sp.Matrix(np.array(getattr(result, name)) + 0.0)) for name in names])
     sections = [
         Section("Dynamics", dynamics),
         Section("Linearisation and LQR", [matrices, Equations(list(result.lqr_policy.items()))]),
@@ -44,17 +49,18 @@ def _bases(result: Derivation) -> Section:
 
 
 def _equation(result: Derivation) -> Section:
-    blocks: list[Block] = ["0 = min over u of H, with u within its limits.", Equations([("H", result.hjb)])]
+    blocks: list[Block] = ["0 = min over u of H, with u within its limits.", Equations([("H", shown(result.hjb))])]
     if result.greedy_policy:
         blocks += [
             "V_x is the slope of V in x. Away from the limits, H is least at:",
-            Equations(list(result.greedy_policy.items())),
+            Equations([(u, shown(law)) for u, law in result.greedy_policy.items()]),
         ]
     return Section("HJB equation", blocks)
 
 
 def _references(result: Derivation) -> list[Section]:
-    problem, sections = result.problem, []
+    problem = result.problem
+    sections = []
     if result.check is not None:
         rows = [("V", problem.exact_value), *(result.exact_policy or {}).items()]
         sections.append(

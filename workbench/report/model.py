@@ -6,12 +6,23 @@ from typing import Any
 import numpy as np
 import sympy as sp
 
-from workbench.model import Plant, Problem
+from workbench.model import ClosedLoop, Plant, Problem
+from workbench.model.adjustments import Adjustment
+from workbench.model.expressions import LONG, length, parts
 from workbench.model.names import listing
 from workbench.report.page import Block, Equations, Section, Table, number
+from workbench.studies.records import adjustments
 from workbench.studies.study import versions
 
 _ARITHMETIC = "Proofs assume IEEE 754 arithmetic, and a maths library as accurate as the manual states."
+_ADJUSTED = {
+    "equilibrium": "The resting value of {}",
+    "cost centre": "The {} at which the cost is least",
+    "cost slope": "The cost's slope in {} at rest",
+    "cost offset": "The cost at rest",
+    "policy": "The policy's {} at rest",
+    "initial policy": "The initial policy's {} at rest",
+}
 
 
 def span(low: Any, high: Any) -> str:
@@ -19,17 +30,21 @@ def span(low: Any, high: Any) -> str:
     return f"{number(float(low))} to {number(float(high))}"
 
 
-def model_section(plant: Plant, problem: Problem | None, description: str = "") -> Section:
-    """The equations, the cost, the domain and the parameters."""
+def model_section(
+    plant: Plant, problem: Problem | None, description: str = "", loop: ClosedLoop | None = None
+) -> Section:
+    """The equations, the cost, the domain, the parameters, and whatever was moved in them or in the loop's policy."""
     blocks: list[Block] = [" ".join(part.split()) for part in description.split("\n\n") if part.strip()]
-    blocks.append(Equations(_dynamics(plant.source or plant) + ([("running cost", problem.cost)] if problem else [])))
+    blocks.append(
+        Equations(dynamics_rows(plant.source or plant) + ([("running cost", problem.written_cost)] if problem else []))
+    )
     if plant.source and plant.dt:
-        quality = "has its exact linearisation" if plant.approximate else "is exact to rounding"
+        quality = "has its linearisation" if plant.approximate else "is its step"
         blocks.append(
             f"The plant is sampled every {number(plant.dt)} s with its input held, and each step is charged the "
-            f"running cost at its start. Proofs use this step model, which {quality}:"
+            f"running cost at its start. To rounding, this step model {quality}:"
         )
-        blocks.append(Equations(_dynamics(plant)))
+        blocks.append(Equations(dynamics_rows(plant)))
     elif plant.dt:
         blocks.append(f"The plant is discrete, with a step of {number(plant.dt)} s.")
     table: list[list[Any]] = [
@@ -42,11 +57,38 @@ def model_section(plant: Plant, problem: Problem | None, description: str = "") 
     for p, value in plant.parameters.items():
         known = plant.parameter_ranges.get(p)
         table.append([p, "parameter", number(float(value), 8), span(*known) if known else "fixed"])
-    return Section("Model", [*blocks, Table(["Symbol", "Role", "At rest, or value", "Range"], table)])
+    return Section(
+        "Model",
+        [
+            *blocks,
+            Table(["Symbol", "Role", "At rest, or value", "Range"], table),
+            *adjustment_blocks(plant, problem, loop),
+        ],
+    )
 
 
-def _dynamics(plant: Plant) -> list[tuple[Any, Any]]:
-    return [(sp.Symbol(f"{x}^+" if plant.dt else f"{x}^′"), rate) for x, rate in zip(plant.x, plant.rates)]
+def dynamics_rows(plant: Plant) -> list[tuple[Any, Any]]:
+    """Each state's equation."""
+    return [(sp.Symbol(f"{x}^+" if plant.dt else f"{x}^′"), shown(rate)) for x, rate in zip(plant.x, plant.rates)]
+
+
+def shown(expression: Any) -> Any:
+    """An expression or a matrix, with a note in place of each entry that is too long to read."""
+    if isinstance(expression, sp.MatrixBase):
+        return expression.applyfunc(shown)
+    return expression if length(expression) <= LONG else sp.Symbol(f"({len(parts(expression))} parts, not shown)")
+
+
+def adjustment_blocks(plant: Plant, problem: Problem | None, loop: ClosedLoop | None = None) -> list[Block]:
+    """A table of each number that is not used as it was declared, if there is any."""
+
+    def row(move: Adjustment) -> list[Any]:
+        what = _ADJUSTED[move.kind].format(move.symbol)
+        return [what, number(move.declared, 10), number(move.used, 10), number(move.used - move.declared, 2)]
+
+    rows = list(map(row, adjustments(plant, problem, loop)))
+    caption = "Moved so that everything rests at one point. All claims and exported code use the new values."
+    return [Table(["Adjusted", "Declared", "Used", "Change"], rows, caption)] if rows else []
 
 
 def model_assumptions(plant: Plant, proofs: bool = True) -> list[str]:
@@ -76,5 +118,5 @@ def run_section(settings: Mapping[str, Any], seconds: Mapping[str, float]) -> Se
         ["Versions", listing(f"{name} {version}" for name, version in versions().items())],
     ]
     return Section(
-        "This run", [Table([], rows), "result.json holds every expression in full, as text that sympy reads."]
+        "This run", [Table([], rows), "result.json holds every expression in full, as text for wb.read_expression."]
     )

@@ -9,12 +9,14 @@ import sympy as sp
 from workbench.errors import whole
 from workbench.experiment.optimise import Trajectory, optimise_trajectories
 from workbench.model import Problem
-from workbench.report.page import Page
+from workbench.model.expressions import gradient
 from workbench.studies.arguments import require_problem
 from workbench.symbolic.bases import MAX_DEGREE, BasisFamily
-from workbench.symbolic.hjb import SolutionCheck, check_solution, gradient, improved_policy
+from workbench.symbolic.hjb import SolutionCheck, check_solution, has_minimiser, improved_policy
 from workbench.symbolic.lqr import lqr
 from workbench.symbolic.series import Series, series_solution
+
+_FEW_STATES = 4  # above this, a basis of degree 4 is too long to read
 
 
 @dataclass(frozen=True, repr=False, eq=False, kw_only=True)
@@ -22,25 +24,26 @@ class Derivation:
     """The derived parts of a problem.
 
     Attributes:
-        f, g: the dynamics as f(x) + g(x) u.
-        A, B, Q, R: the linearisation at the equilibrium, and the cost's quadratic weights there.
+        f, g: the dynamics as f(x) + g(x) u, or None if they are not affine in the inputs.
+        A, B, Q, R, N: the linearisation at the equilibrium, where the cost is x' Q x + 2 x' N u + u' R u.
         P, K: the Riccati solution and gain, and `lqr_policy` is input -> expression.
         symmetries: each set of states whose joint change of sign leaves the problem unchanged.
         value_basis, gradients: the basis and its Jacobian. `degree` is None if the basis is the problem's own.
         policy_basis: input -> the basis of that input's entry of R (u - u_rest).
-        hjb: the expression that the HJB equation sets to zero, and `greedy_policy` the input that minimises it.
+        hjb: the expression that the HJB equation sets to zero, and `greedy_policy` its minimiser, if explicit.
         exact_policy, check: for a declared exact value.
         series, trajectories: the reference solutions that were asked for.
     """
 
     name: str
     problem: Problem
-    f: sp.Matrix
-    g: sp.Matrix
+    f: sp.Matrix | None
+    g: sp.Matrix | None
     A: np.ndarray
     B: np.ndarray
     Q: np.ndarray
     R: np.ndarray
+    N: np.ndarray
     P: np.ndarray
     K: np.ndarray
     lqr_policy: dict[Any, sp.Expr]
@@ -56,20 +59,6 @@ class Derivation:
     series: Series | None
     trajectories: list[Trajectory]
 
-    def page(self) -> Page:
-        """The derivation, laid out."""
-        from workbench.report.derivation import derivation_page
-
-        return derivation_page(self)
-
-    def __repr__(self) -> str:
-        from workbench.report.plain import as_text
-
-        return as_text(self.page())
-
-    def _repr_html_(self) -> str:
-        return self.page().framed()
-
 
 def derive(
     problem: Problem, *, degree: int | None = None, series: int | None = None, starts: Any = None, name: str = "problem"
@@ -82,22 +71,27 @@ def derive(
         starts: also optimise a trajectory from each of these states.
     """
     require_problem(problem, "derive")
-    plant, scale, family = problem.plant, problem.plant.unit.scale, BasisFamily(problem)
+    plant = problem.plant
+    scale = problem.plant.unit.scale
+    family = BasisFamily(problem)
     if degree is not None:
         whole(degree, "degree", 2, MAX_DEGREE)
-    bases = family[degree or (None if problem.value_basis else 4 if len(plant.x) <= 4 else 2)]
-    linear, regulator, present = plant.unit.linearisation, lqr(problem), plant.present
+    bases = family[degree or (None if problem.value_basis else 4 if len(plant.x) <= _FEW_STATES else 2)]
+    linear = plant.unit.linearisation
+    regulator = lqr(problem)
+    present = plant.present
     hjb, greedy = _equation(problem)
     check = None if problem.exact_value is None else check_solution(problem)
     return Derivation(
         name=name,
         problem=problem,
-        f=plant.f.applyfunc(present),
-        g=plant.g.applyfunc(present),
+        f=present(plant.f) if plant.is_affine else None,
+        g=present(plant.g) if plant.is_affine else None,
         A=scale[:, None] * linear.a / scale,
         B=scale[:, None] * linear.b,
         Q=problem.q / np.outer(scale, scale),
-        R=problem.r,
+        R=problem.input_cost.r,
+        N=problem.input_cost.n / scale[:, None],
         P=regulator.p / np.outer(scale, scale),
         K=regulator.k / scale,
         lqr_policy=plant.present_policy(regulator.policy),
@@ -110,7 +104,9 @@ def derive(
         },
         hjb=present(hjb),
         greedy_policy=plant.present_policy(greedy),
-        exact_policy=improved_policy(problem, problem.exact_value) if check and not plant.dt else None,
+        exact_policy=improved_policy(problem, problem.exact_value)
+        if check and not plant.dt and has_minimiser(problem, problem.exact_value)
+        else None,
         check=check,
         series=None if series is None else series_solution(problem, series),
         trajectories=[] if starts is None else optimise_trajectories(problem, starts),
@@ -122,7 +118,8 @@ def _equation(problem: Problem) -> tuple[sp.Expr, tuple[sp.Expr, ...]]:
     plant = problem.plant
     if plant.dt:
         value = sp.Function("V")
-        return problem.cost + value(*plant.rates) - value(*plant.x), ()
+        return problem.written_cost + value(*plant.rates, evaluate=False) - value(*plant.x), ()
     slopes = sp.Matrix([sp.Symbol(f"V_{x}", real=True) for x in plant.x])
-    greedy = sp.Matrix(plant.u_rest) - problem.input_weight.inv() @ plant.g.T @ slopes / 2
-    return problem.cost + sp.Add(*map(sp.Mul, slopes, plant.rates)), tuple(greedy)
+    explicit = plant.is_affine and problem.input_cost.has_minimiser
+    greedy = problem.input_cost.free_minimiser(plant.g.T @ slopes) if explicit else ()
+    return problem.written_cost + sp.Add(*map(sp.Mul, slopes, plant.rates)), tuple(greedy)

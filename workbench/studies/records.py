@@ -1,32 +1,42 @@
 """The model and a policy as result.json holds them."""
 
 from collections.abc import Sequence
+from dataclasses import asdict
 from typing import Any
 
 import numpy as np
 import sympy as sp
 
-from workbench.model import Plant, Problem
-from workbench.model.text import text
+from workbench.model import ClosedLoop, Plant, Problem
+from workbench.model.adjustments import Adjustment
+from workbench.model.text import shared_text, text
 
 
-def model_record(plant: Plant, problem: Problem | None) -> dict[str, Any]:
-    """The declared model, its refined equilibrium, and the residual that was removed there."""
+def adjustments(plant: Plant, problem: Problem | None, loop: ClosedLoop | None = None) -> tuple[Adjustment, ...]:
+    """Every number that is not used as it was declared."""
+    return tuple(move for declared in (plant, problem, loop) if declared for move in declared.adjustments)
+
+
+def model_record(plant: Plant, problem: Problem | None, loop: ClosedLoop | None = None) -> dict[str, Any]:
+    """The declared model, its refined equilibrium, the residual that was removed there, and what else was moved."""
 
     def table(symbols: Any, values: Any) -> dict[str, Any]:
         return {symbol.name: np.array(value, float) for symbol, value in zip(symbols, values)}
 
     return {
-        "dynamics": {x.name: text(rate) for x, rate in zip(plant.x, plant.rates)},
+        "dynamics": {x.name: shared_text(rate) for x, rate in zip(plant.x, plant.rates)},
         "dt": plant.dt,
-        "sampled_from": {x.name: text(rate) for x, rate in zip(plant.x, plant.source.rates)} if plant.source else None,
-        "cost": text(problem.cost) if problem else None,
+        "sampled_from": {x.name: shared_text(rate) for x, rate in zip(plant.x, plant.source.rates)}
+        if plant.source
+        else None,
+        "cost": text(problem.written_cost) if problem else None,
         "domain": table(plant.x, plant.domain),
         "input_limits": table(plant.u, plant.input_limits),
         "parameters": table(plant.parameters, plant.parameters.values()),
         "parameter_ranges": table(plant.parameter_ranges, plant.parameter_ranges.values()),
         "equilibrium": table(plant.x + plant.u, plant.x_rest + plant.u_rest),
         "equilibrium_residual": table(plant.x, plant.residual),
+        "adjustments": [asdict(move) for move in adjustments(plant, problem, loop)],
     }
 
 

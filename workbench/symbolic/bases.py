@@ -12,7 +12,7 @@ import sympy as sp
 from workbench.errors import InputError
 from workbench.model import Problem
 from workbench.model.evaluate import vectorised
-from workbench.model.expressions import substitute
+from workbench.model.expressions import FEW_TERMS, dependents, expanded_terms, parts, substitute
 from workbench.model.limits import MAX_BASIS, check_size
 from workbench.model.text import text
 from workbench.numerics.boxes import spread
@@ -22,6 +22,13 @@ from workbench.symbolic.symmetry import sign_symmetries
 MAX_DEGREE = 24
 LINEAR = 1  # in place of a degree: a quadratic value, and an actor that is linear whatever g is
 _AUTOMATIC_SIZE = 460  # the largest value basis that is tried unasked
+# Monomials before the symmetries thin them out, above which they are not even listed: unasked, and when asked for.
+_AUTOMATIC_MONOMIALS = 20_000
+_MOST_MONOMIALS = 200_000
+_MOST_ACTOR_WEIGHTS = 3 * MAX_BASIS
+_MOST_ACTOR_CANDIDATES = 5 * MAX_BASIS  # before those that others span are left out
+_IMITATION_DEGREE = 4  # of the monomials that stand in for a part of g
+_INDEPENDENT = 1e-8  # the share of a function that those before it must leave unexplained
 
 
 @dataclass(frozen=True)
@@ -41,7 +48,8 @@ class BasisFamily:
     """The bases of one problem, by degree. A basis that the problem declares replaces the derived one."""
 
     def __init__(self, problem: Problem) -> None:
-        self._problem, self._plant = problem, problem.plant
+        self._problem = problem
+        self._plant = problem.plant
         self._offsets = [x - rest for x, rest in zip(self._plant.x, self._plant.x_rest)]
         self._built: dict[int | None, Bases] = {}
 
@@ -58,7 +66,7 @@ class BasisFamily:
         return [2, *(even or ([3] if len(self._powers(3)) > len(self._powers(2)) and self._is_small(3) else []))]
 
     def _is_small(self, degree: int) -> bool:
-        return self._most(degree) <= 20_000 and len(self._powers(degree)) <= _AUTOMATIC_SIZE
+        return self._most(degree) <= _AUTOMATIC_MONOMIALS and len(self._powers(degree)) <= _AUTOMATIC_SIZE
 
     def _most(self, degree: int) -> int:
         return math.comb(len(self._offsets) + degree, degree)
@@ -83,7 +91,7 @@ class BasisFamily:
             value = self._problem.value_basis or ()
             slopes = [[term for function in value for term in self._shapes(function.diff(x))] for x in self._plant.x]
         else:
-            if self._most(degree) > 200_000:
+            if self._most(degree) > _MOST_MONOMIALS:
                 raise InputError(
                     f"Degree {degree} gives far more than the limit of {MAX_BASIS} basis functions. Lower it."
                 )
@@ -93,9 +101,14 @@ class BasisFamily:
             steps = np.eye(len(self._offsets), dtype=int)
             slopes = [[self._monomial(p - step) for p in powers if p @ step] for step in steps]
         declared = self._problem.policy_basis
-        columns = [declared or self._actor(j, slopes, min(degree or 4, 4)) for j in inputs]
-        actor, owner = tuple(itertools.chain(*columns)), tuple(j for j in inputs for _ in columns[j])
-        check_size(len(actor), 3 * MAX_BASIS, "actor weights", "Lower the degree, or give a shorter policy_basis.")
+        columns = [
+            declared or self._actor(j, slopes, min(degree or _IMITATION_DEGREE, _IMITATION_DEGREE)) for j in inputs
+        ]
+        actor = tuple(itertools.chain(*columns))
+        owner = tuple(j for j in inputs for _ in columns[j])
+        check_size(
+            len(actor), _MOST_ACTOR_WEIGHTS, "actor weights", "Lower the degree, or give a shorter policy_basis."
+        )
         return Bases(value, actor, owner, degree)
 
     def _monomial(self, powers: Sequence[int] | np.ndarray) -> sp.Expr:
@@ -118,7 +131,10 @@ class BasisFamily:
 
     @cached_property
     def _gain_shapes(self) -> list[list[list[sp.Expr]]]:
-        return [[self._shapes(entry) for entry in column] for column in self._plant.g.T.tolist()]
+        """For each input and state, the terms of g at the resting input. An entry of too many terms stays whole."""
+        plant = self._plant
+        gain = plant.input_jacobian.applyfunc(lambda entry: substitute(entry, dict(zip(plant.u, plant.u_rest))))
+        return [[[e] if _is_dense(e) else self._shapes(e) for e in column] for column in gain.T.tolist()]
 
     def _actor(self, column: int, slopes: list[list[sp.Expr]], order: int) -> tuple[sp.Expr, ...]:
         """The shape of one entry of g' grad V, with no coefficient and no parameter value of the model in it."""
@@ -133,14 +149,15 @@ class BasisFamily:
         return self._independent(sorted((function for function in centred if function != 0), key=_simplest))
 
     def _without_parameters(self, shape: sp.Expr, order: int) -> list[sp.Expr]:
-        """The shape itself or, where a parameter cannot be factored out of it, monomials that can imitate it."""
+        """The shape itself or, where the model's numbers cannot be factored out of it, monomials that imitate it."""
         plant = self._plant
-        if not shape.free_symbols & set(plant.parameters):
+        if not _is_dense(shape) and shape not in dependents([shape], plant.parameters):
             return [shape]
-        used = np.array([shape.has(x) for x in plant.x])
+        used = np.array([x in set(parts(shape)) for x in plant.x])
         powers = np.zeros((math.comb(used.sum() + order, order), len(used)), int)
         powers[:, used] = monomials(int(used.sum()), order).exponents
-        evaluate, points = vectorised(plant.x, [plant.nominal(shape)]), self._samples(20)
+        evaluate = vectorised(plant.x, [plant.nominal(shape)])
+        points = self._samples(20)
         for flips in self.symmetries:
             mirrored = np.where(flips, 2 * plant.unit.x_rest - points, points)
             for parity, sign in enumerate((1, -1)):
@@ -161,10 +178,15 @@ class BasisFamily:
                 )
         if all(set(function.as_powers_dict()) <= set(self._offsets) for function in functions):
             return tuple(functions)
-        check_size(len(functions), 5 * MAX_BASIS, "actor weights", "Lower the degree, or give a policy_basis.")
+        check_size(len(functions), _MOST_ACTOR_CANDIDATES, "actor weights", "Lower the degree, or give a policy_basis.")
         values = vectorised(self._plant.x, functions)(self._samples(3 * len(functions) + 50))
         triangle = np.linalg.qr(values / np.maximum(np.linalg.norm(values, axis=0), 1e-300), mode="r")
-        return tuple(function for function, new in zip(functions, abs(np.diagonal(triangle))) if new > 1e-8)
+        return tuple(function for function, new in zip(functions, abs(np.diagonal(triangle))) if new > _INDEPENDENT)
+
+
+def _is_dense(expression: sp.Expr) -> bool:
+    """Whether multiplying it out would give too many terms, as for the inverse of a mass matrix."""
+    return expanded_terms(expression) > FEW_TERMS
 
 
 def _simplest(function: sp.Expr) -> tuple[object, ...]:

@@ -11,9 +11,9 @@ import sympy as sp
 
 from workbench.errors import InputError, whole
 from workbench.model import Plant, Problem
-from workbench.model.expressions import exact, exact_matrix
+from workbench.model.expressions import exact, exact_matrix, gradient
 from workbench.model.limits import MAX_INPUTS, MAX_STATES
-from workbench.symbolic.hjb import check_solution, gradient
+from workbench.symbolic.hjb import check_solution
 
 
 def converse_plant(
@@ -36,14 +36,17 @@ def converse_plant(
         skew: J, any skew-symmetric matrix of the states. Default: zero.
         damping: D, any positive definite matrix of the states. Default: the identity.
     """
-    states, value = list(domain), exact(value, "value")
-    n, m = len(states), len(inputs)
-    gain, weight = exact_matrix(gain, "gain", n, m), _weight(input_weight, m)
+    states = list(domain)
+    n = len(states)
+    value = exact(value, "value")
+    gain = exact_matrix(gain, "gain", n, len(inputs))
+    weight = _weight(input_weight, len(inputs))
     skew = exact_matrix(sp.zeros(n) if skew is None else skew, "skew", n, n)
     damping = exact_matrix(sp.eye(n) if damping is None else damping, "damping", n, n)
     if not (skew + skew.T).expand().is_zero_matrix:
         raise InputError("skew must equal minus its own transpose. Pass A - A.T for any square matrix A.")
-    slopes, u = gradient(value, states), sp.Matrix(inputs)
+    slopes = gradient(value, states)
+    u = sp.Matrix(inputs)
     rates = (skew - damping) @ slopes + gain @ (weight.inv() @ (gain.T @ slopes) / 4 + u)
     plant = Plant(dict(zip(states, rates)), inputs, domain=domain)
     return _checked(plant, slopes.dot(damping @ slopes) + u.dot(weight @ u), value, initial_policy)
@@ -60,10 +63,16 @@ def converse_entry(
     initial_policy: Mapping[Any, Any] | None = None,
 ) -> Problem:
     """Given V, the cost, and dynamics in which the symbol `unknown` stands for one entry of f, solve for that entry."""
-    states, value, cost = list(dynamics), exact(value, "value"), exact(cost, "cost")
-    rates, idle = exact_matrix(list(dynamics.values()), "dynamics", len(states), 1), dict.fromkeys(inputs, 0)
-    slopes, weight = gradient(value, states), _weight(sp.hessian(cost, inputs) / 2, len(inputs))
-    pull = rates.jacobian(inputs).T @ slopes
+    states = list(dynamics)
+    value = exact(value, "value")
+    cost = exact(cost, "cost")
+    rates = exact_matrix(list(dynamics.values()), "dynamics", len(states), 1)
+    idle = dict.fromkeys(inputs, 0)
+    slopes = gradient(value, states)
+    weight = _weight(sp.hessian(cost, inputs) / 2, len(inputs))
+    if rates.jacobian(inputs).has(*inputs):
+        raise InputError("converse_entry needs dynamics that are affine in the inputs. Write them as f + g u.")
+    pull = rates.jacobian(inputs).T @ slopes + gradient(cost, inputs).subs(idle)  # the last is any cross term
     equation = (cost + slopes.dot(rates)).subs(idle) - pull.dot(weight.inv() @ pull) / 4
     divisor = equation.diff(unknown)
     if divisor == 0 or divisor.has(unknown):
@@ -85,9 +94,14 @@ def converse_cost(
     """Given V and the plant, set S = grad V' g R^-1 g' grad V / 4 - grad V . f, which must not be negative."""
     if not isinstance(plant, Plant) or plant.dt or any(end.is_finite for ends in plant.input_limits for end in ends):
         raise InputError("converse_cost needs a continuous Plant without input limits as its second argument.")
-    value, weight, rest = plant.adopt(value, "value"), _weight(input_weight, len(plant.u)), sp.Matrix(plant.u_rest)
-    slopes, effort = gradient(value, plant.x), sp.Matrix(plant.u) - rest
-    pull, drift = plant.g.T @ slopes, plant.f + plant.g @ rest - sp.Matrix(plant.residual)
+    plant.require_affine("converse_cost")
+    value = plant.adopt(value, "value")
+    weight = _weight(input_weight, len(plant.u))
+    rest = sp.Matrix(plant.u_rest)
+    slopes = gradient(value, plant.x)
+    effort = sp.Matrix(plant.u) - rest
+    pull = plant.g.T @ slopes
+    drift = plant.f + plant.g @ rest - sp.Matrix(plant.residual)
     state_cost = sp.expand(plant.nominal(pull.dot(weight.inv() @ pull) / 4 - slopes.dot(drift)))
     try:
         return _checked(plant, state_cost + effort.dot(weight @ effort), value, initial_policy)
@@ -103,11 +117,13 @@ def random_problem(states: int, inputs: int = 1, *, seed: int = 0, degree: int =
         degree: the even degree of the value, a convex polynomial.
         linear: make the plant linear and the cost quadratic. Otherwise g and J vary with the state.
     """
-    n, m = whole(states, "states", 1, MAX_STATES), whole(inputs, "inputs", 1, MAX_INPUTS)
+    n = whole(states, "states", 1, MAX_STATES)
+    m = whole(inputs, "inputs", 1, MAX_INPUTS)
     if whole(degree, "degree", 2, 2 if linear else 8) % 2:
         raise InputError(f"degree must be even for the value to be positive, and it is {degree}.")
     rng = np.random.default_rng(whole(seed, "seed", 0, 2**63))
-    x, u = sp.Matrix(sp.symbols(f"x1:{n + 1}")), sp.symbols(f"u1:{m + 1}")
+    x = sp.Matrix(sp.symbols(f"x1:{n + 1}"))
+    u = sp.symbols(f"u1:{m + 1}")
 
     def entries(rows: int, columns: int) -> sp.Matrix:
         return sp.Matrix(rng.choice([-4, -3, -2, -1, 1, 2, 3, 4], (rows, columns))) / 4
@@ -118,7 +134,9 @@ def random_problem(states: int, inputs: int = 1, *, seed: int = 0, degree: int =
 
     value = sp.expand(x.dot(definite(n) @ x) / 2)
     value += sum(abs(c) * s**k / k for k in range(4, degree + 1, 2) for c, s in zip(entries(n, 1), x))
-    gain, turning, weight = entries(n, m), entries(n, n).upper_triangular(1), definite(m)
+    gain = entries(n, m)
+    turning = entries(n, n).upper_triangular(1)
+    weight = definite(m)
     if not linear:
         for column in range(m):
             gain[int(rng.integers(n)), column] += sp.sin(x[int(rng.integers(n))]) / 2

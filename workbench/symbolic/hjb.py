@@ -1,13 +1,12 @@
 """The Hamilton-Jacobi-Bellman equation of a problem, and the check of a claimed solution.
 
-    0 = min over u of r(x, u) + grad V . (f + g u)      or in discrete time      r(x, u) + V(f + g u) - V(x),
+    0 = min over u of r(x, u) + grad V . f(x, u)      or in discrete time      r(x, u) + V(f(x, u)) - V(x),
 
 where u stays within the input limits, and the plant's rounding-level residual at the equilibrium is removed.
 """
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from itertools import product
 from typing import Any
 
 import numpy as np
@@ -16,15 +15,19 @@ import sympy as sp
 from workbench.errors import InputError, positive
 from workbench.model import Problem
 from workbench.model.evaluate import Precise, vectorised
-from workbench.model.expressions import substitute
-from workbench.model.limits import check_size
-from workbench.model.modes import unstable_pole
+from workbench.model.expressions import gradient, is_polynomial, substitute, substitute_all
+from workbench.model.modes import pole_text
 from workbench.model.text import assignment
 from workbench.numerics.boxes import spread
 from workbench.symbolic.identity import is_zero
 
-MAX_COUPLED_LIMITS = 3
 _KINKS = (sp.Abs, sp.sign, sp.Min, sp.Max, sp.Piecewise)
+_SAMPLES = 1000
+_SEARCHED_SAMPLES = 30  # each costs a search over the inputs
+_NEAR = 1 / 5  # the samples are repeated at this share of the domain, where higher powers hide less
+# The search for the best input tries random moves, whose radius shrinks to the square root of the rounding.
+_MOVES = 64
+_RADII = 0.9 ** np.arange(200)
 
 
 @dataclass(frozen=True)
@@ -69,75 +72,53 @@ def _adopt(problem: Problem, value: Any) -> sp.Expr:
     return problem.plant.adopt(value, "The value function")
 
 
-def gradient(value: sp.Expr, states: Sequence[sp.Symbol]) -> sp.Matrix:
-    """The column of slopes, away from any jump."""
-    return sp.Matrix([value.diff(x).replace(sp.DiracDelta, lambda *_: sp.S.Zero) for x in states])
-
-
-def _rates(problem: Problem, policy: Sequence[sp.Expr]) -> sp.Matrix:
+def _rates(problem: Problem, policy: Sequence[sp.Expr]) -> list[sp.Expr]:
     plant = problem.plant
-    mapping = plant.parameters | dict(zip(plant.u, policy))
-    return sp.Matrix([substitute(rate - rest, mapping) for rate, rest in zip(plant.rates, plant.residual)])
+    rates = substitute_all(plant.rates, plant.parameters | dict(zip(plant.u, policy)))
+    return [rate - residual for rate, residual in zip(rates, plant.residual)]
 
 
 def equation_terms(problem: Problem, value: sp.Expr, policy: Sequence[sp.Expr]) -> list[sp.Expr]:
     """The running cost and the terms of the value's change under a policy, all as inner expressions."""
-    plant, rates = problem.plant, _rates(problem, policy)
+    plant = problem.plant
     running = substitute(problem.cost, dict(zip(plant.u, policy)))
-    if plant.dt:
-        return [running, substitute(value, dict(zip(plant.x, rates))), -value]
-    return [running, *(slope * rate for slope, rate in zip(gradient(value, plant.x), rates))]
+    return [running, *plant.time.change(value, plant.x, _rates(problem, policy))]
 
 
 def is_quadratic(value: sp.Expr, states: Sequence[sp.Symbol]) -> bool:
     """Whether it is a polynomial of degree 2 at most."""
-    return bool(value.is_polynomial(*states)) and sp.Poly(value, *states).total_degree() <= 2
+    return is_polynomial(value, states, 2)
 
 
 def minimiser(problem: Problem, value: sp.Expr) -> tuple[sp.Expr, ...]:
-    """The improved policy of an inner value function, as inner expressions."""
+    """The improved policy of an inner value function, as inner expressions. It is refused without a closed form."""
     plant = problem.plant
-    gain, slopes, weight = plant.g.applyfunc(plant.nominal), gradient(value, plant.x), sp.Matrix(problem.input_weight)
-    if plant.dt:
-        if not is_quadratic(value, plant.x):
-            raise InputError(
-                "In discrete time the best input has a closed form only for a quadratic value function. "
-                "check_solution takes any function, and series_solution gives a policy with its value."
-            )
-        weight += gain.T @ slopes.jacobian(plant.x) @ gain / 2
-        following = dict(zip(plant.x, _rates(problem, plant.u_rest)))
-        slopes = slopes.applyfunc(lambda slope: substitute(slope, following))
-    pull = gain.T @ slopes / 2
-    if weight.is_diagonal() or not _limited(problem):
-        return plant.clipped(list(sp.Matrix(plant.u_rest) - _solved(weight, pull)))
-    return _within_limits(problem, weight, pull)
+    remedy = "check_solution searches for it, and series_solution gives a policy with its value."
+    plant.require_affine("A formula for the best input", remedy)
+    gain = plant.g.applyfunc(plant.nominal)
+    slopes = gradient(value, plant.x)
+    if not plant.dt:
+        return problem.input_cost.minimiser(gain.T @ slopes)
+    if not is_quadratic(value, plant.x):
+        raise InputError(
+            f"In discrete time the best input has a closed form only for a quadratic value function. {remedy}"
+        )
+    # V(f + g v) = V(f) + grad V(f) . g v + v' g' P g v, where 2 P is the Hessian of V.
+    following = dict(zip(plant.x, _rates(problem, plant.u_rest)))
+    curvature = gain.T @ slopes.jacobian(plant.x) @ gain / 2
+    return problem.input_cost.minimiser(gain.T @ sp.Matrix(substitute_all(slopes, following)), curvature)
 
 
-def _solved(matrix: sp.Matrix, column: sp.Matrix) -> sp.Matrix:
-    return matrix.LUsolve(column) if matrix.free_symbols else matrix.inv() @ column
-
-
-def _limited(problem: Problem) -> list[int]:
-    return [k for k, ends in enumerate(problem.plant.input_limits) if any(end.is_finite for end in ends)]
-
-
-def _within_limits(problem: Problem, weight: sp.Matrix, pull: sp.Matrix) -> tuple[sp.Expr, ...]:
-    """Minimise v' weight v + 2 pull' v over the box. Clipping is wrong here, so each set of active limits is a case."""
-    plant, cases = problem.plant, []
-    remedy = "Make R diagonal, or limit fewer inputs."
-    check_size(len(_limited(problem)), MAX_COUPLED_LIMITS, "limited inputs that the cost couples", remedy)
-    ends = [(low - rest, high - rest) for (low, high), rest in zip(plant.input_limits, plant.u_rest)]
-    for held in product(*([None, *(end for end in pair if end.is_finite)] for pair in ends)):
-        free, v = [k for k, end in enumerate(held) if end is None], sp.Matrix([end or 0 for end in held])
-        for k, entry in zip(free, _solved(weight[free, free], -(pull + weight @ v)[free, :]) if free else ()):
-            v[k] = entry
-        slopes = weight @ v + pull
-        tests = [slopes[k] * end <= 0 for k, end in enumerate(held) if end is not None]
-        tests += [v[k] / end <= 1 for k in free for end in ends[k] if end.is_finite]
-        cases.append((v, sp.And(*tests)))
-    *others, (last, _) = cases
-    branches = ([*((v[k], test) for v, test in others), (last[k], True)] for k in range(len(ends)))
-    return tuple(rest + sp.Piecewise(*branch, evaluate=False) for rest, branch in zip(plant.u_rest, branches))
+def has_minimiser(problem: Problem, value: sp.Expr) -> bool:
+    """Whether `minimiser` has a formula for this inner value function, and that formula gives a minimum."""
+    plant = problem.plant
+    if not (plant.is_affine and problem.input_cost.has_minimiser):
+        return False
+    if not plant.dt:
+        return True
+    if not (is_quadratic(value, plant.x) and is_polynomial(problem.cost, plant.u, 2)):
+        return False
+    return bool(np.linalg.eigvalsh(Precise(plant.x, [value]).hessian(plant.x_rest))[0] >= 0)
 
 
 def check_solution(problem: Problem, value: Any = None, *, tolerance: float = 1e-8) -> SolutionCheck:
@@ -150,16 +131,22 @@ def check_solution(problem: Problem, value: Any = None, *, tolerance: float = 1e
     if value is None and getattr(problem, "exact_value", None) is None:
         raise InputError("There is no solution to check. Pass one, or declare it with Problem(..., exact_value=...).")
     inner = _adopt(problem, problem.exact_value if value is None else value)
-    plant, unit = problem.plant, problem.plant.unit
-    plant.check_exact()
+    plant = problem.plant
+    unit = plant.unit
+    if plant.approximate:
+        raise InputError(
+            "A step of this sampled plant has no formula, so no solution can be checked against it. "
+            "To check one against the step model, declare the problem on wb.step_model(plant)."
+        )
     plant.check_finite(inner, "The value function")
-    explicit = not plant.dt or (is_quadratic(inner, plant.x) and _is_convex(problem, inner))
-    points = spread(unit.low, unit.high, 1000 if explicit else 30)
-    points = unit.states(np.vstack([points, points / 5]))
+    explicit = has_minimiser(problem, inner)
+    points = spread(unit.low, unit.high, _SAMPLES if explicit else _SEARCHED_SAMPLES)
+    points = unit.states(np.vstack([points, _NEAR * points]))
     terms = equation_terms(problem, inner, minimiser(problem, inner)) if explicit else []
     sampled = vectorised(plant.x, terms)(points) if explicit else _searched(problem, inner, points)
-    errors, values = np.nan_to_num(abs(sampled.sum(1))), vectorised(plant.x, [inner])(points)[:, 0]
-    residual = float(errors.max() / max(np.nanmax(abs(sampled)), 1e-300))
+    errors = np.nan_to_num(abs(sampled.sum(1)))
+    values = vectorised(plant.x, [inner])(points)[:, 0]
+    residual = float(errors.max() / (np.nanmax(abs(sampled)) or 1))
 
     def refuted(fault: str, point: np.ndarray) -> SolutionCheck:
         state = dict(zip(plant.states, map(float, point)))
@@ -171,43 +158,49 @@ def check_solution(problem: Problem, value: Any = None, *, tolerance: float = 1e
         return refuted(fault, unit.x_rest)
     if values.min() < -tolerance * abs(values).max():
         return refuted(f"the function is {values.min():.4g}, and no cost is negative", points[values.argmin()])
-    if explicit and not inner.has(*_KINKS) and is_zero(sp.Add(*terms)) and is_zero(plant.at_rest(inner)):
+    # A sampled plant's rates are rounded, and the convexity of any but a constant quadratic cost is only sampled.
+    exact = explicit and not plant.source and not inner.has(*_KINKS) and problem.input_cost.has_constant_curvature
+    if exact and is_zero(sp.Add(*terms)) and is_zero(plant.at_rest(inner)):
         return SolutionCheck("proved", "The HJB equation holds identically, and its policy stabilises.", residual)
     reason = f"The HJB equation holds to {residual:.1g} at {len(points)} states, and its policy stabilises."
     return SolutionCheck("tested", reason, residual)
 
 
-def _is_convex(problem: Problem, value: sp.Expr) -> bool:
-    """Whether a quadratic curves upward, so that the stationary input of a discrete plant is the minimiser."""
-    return bool(np.linalg.eigvalsh(Precise(problem.plant.x, [value]).hessian(problem.plant.x_rest))[0] >= 0)
-
-
 def _searched(problem: Problem, value: sp.Expr, points: np.ndarray) -> np.ndarray:
     """The terms of the equation where the minimiser has no closed form, by a shrinking search at each state."""
-    plant, rng = problem.plant, np.random.default_rng(0)
+    plant = problem.plant
+    rng = np.random.default_rng(0)
     terms = vectorised(plant.x + plant.u, equation_terms(problem, value, plant.u))
-    best, (low, high) = np.tile(plant.unit.u_rest, (len(points), 1)), np.array(plant.input_limits, float).T
+    low, high = np.array(plant.input_limits, float).T
+    best = np.tile(plant.unit.u_rest, (len(points), 1))
     affordable = abs(terms(np.hstack([points, best]))).sum(1)  # no dearer input can beat the resting one
-    widths = np.sqrt(np.outer(affordable, np.linalg.inv(problem.r).diagonal()))
-    for radius in 0.9 ** np.arange(200):
-        moves = rng.uniform(-1, 1, (64, *best.shape)) * radius * widths
+    widths = np.sqrt(np.outer(affordable, np.linalg.inv(problem.input_cost.r).diagonal()))
+    states = np.broadcast_to(points, (_MOVES, *points.shape))
+    for radius in _RADII:
+        moves = rng.uniform(-1, 1, (_MOVES, *best.shape)) * radius * widths
         moves[0] = 0
         trials = np.clip(best + moves, low, high)
-        totals = terms(np.concatenate([np.broadcast_to(points, (64, *points.shape)), trials], axis=2)).sum(2)
+        totals = terms(np.concatenate([states, trials], axis=2)).sum(2)
         best = trials[np.nan_to_num(totals, nan=np.inf).argmin(0), np.arange(len(best))]
     return terms(np.hstack([points, best]))
 
 
 def _local_fault(problem: Problem, value: sp.Expr, slack: float) -> str | None:
     """Why a solution is not the stabilising one, if it is not."""
-    plant, unit, near = problem.plant, problem.plant.unit, Precise(problem.plant.x, [value])
-    a, b, p = unit.linearisation.a, unit.linearisation.b, near.hessian(plant.x_rest) * np.outer(unit.scale, unit.scale)
-    if not abs(height := near.value(plant.x_rest)[0]) <= slack:
+    plant = problem.plant
+    scale = plant.unit.scale
+    function = Precise(plant.x, [value])
+    p = function.hessian(plant.x_rest) * np.outer(scale, scale) / 2
+    if not abs(height := function.value(plant.x_rest)[0]) <= slack:
         return f"the function is {height:.4g}, and staying at rest costs nothing"
-    if np.isnan(p).any() or not abs(near.jacobian(plant.x_rest) * unit.scale).max() <= slack:
+    if np.isnan(p).any() or not abs(function.jacobian(plant.x_rest) * scale).max() <= slack:
         return "the function has a slope or a kink, and the optimal value is least and smooth at rest"
-    weight, pull = (2 * problem.r + b.T @ p @ b, b.T @ p @ a) if plant.dt else (2 * problem.r, b.T @ p)
-    loop = a - b @ np.linalg.pinv(weight) @ pull
-    if pole := unstable_pole(loop, plant.dt):
-        return f"its policy leaves a pole at {pole}, so it solves the equation but is not the stabilising solution"
+    linear = plant.unit.linearisation
+    curvature, coupling = plant.time.input_terms(linear.a, linear.b, p)
+    gain = np.linalg.pinv(problem.input_cost.r + curvature) @ (coupling + problem.input_cost.n.T)
+    if (pole := plant.time.unstable_pole(linear.a - linear.b @ gain)) is not None:
+        return (
+            f"its policy leaves a pole at {pole_text(pole)}, so it solves the equation but is not the stabilising "
+            "solution"
+        )
     return None

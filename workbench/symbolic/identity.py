@@ -47,7 +47,8 @@ def _as_power(node: sp.Expr) -> tuple[sp.Expr, int]:
 
 class _Fractions:
     def __init__(self, expression: sp.Expr) -> None:
-        self._expression, self._work = expression, 0
+        self._expression = expression
+        self._work = 0
         roots = (_as_power(part)[0] for part in parts(expression) if isinstance(part, sp.Expr))
         self._atoms = list(dict.fromkeys(r for r in roots if not (r.is_Rational or r.is_Add or r.is_Mul)))
         self._ring, *variables = sp.ring([f"a{k}" for k in range(len(self._atoms) + 1)], sp.QQ)

@@ -8,7 +8,7 @@ import sympy as sp
 
 from workbench.model import Plant, Problem
 from workbench.model.evaluate import Precise
-from workbench.model.expressions import decimal
+from workbench.model.expressions import decimal, is_polynomial
 from workbench.model.riccati import solve_riccati
 from workbench.model.unit import Linearisation
 
@@ -30,16 +30,28 @@ def lqr(problem: Problem, linear: Linearisation | None = None) -> Regulator:
     unit = plant.unit
     linear = linear or unit.linearisation
     p, k = solve_riccati(plant.time, linear.a, linear.b, problem.q, problem.input_cost.r, problem.input_cost.n)
-    offsets, doubled = [x - rest for x, rest in zip(plant.x, plant.x_rest)], 2 - np.eye(len(p))
-    terms = p * doubled / np.outer(unit.scale, unit.scale)
+    terms = p * (2 - np.eye(len(p))) / np.outer(unit.scale, unit.scale)  # the upper triangle stands for both
+    offsets = _offsets(plant)
     value = sp.Add(*(sp.Mul(decimal(terms[i, j]), offsets[i], offsets[j]) for i, j in zip(*np.triu_indices(len(p)))))
-    feedback = (sp.Add(*(decimal(gain) * offset for gain, offset in zip(row, offsets))) for row in k / unit.scale)
-    return Regulator(p, k, value, plant.clipped([rest - term for rest, term in zip(plant.u_rest, feedback)]))
+    return Regulator(p, k, value, plant.clipped(list(map(sp.Add, plant.u_rest, _linear(plant, -k)))))
+
+
+def _offsets(plant: Plant) -> list[sp.Expr]:
+    return [x - rest for x, rest in zip(plant.x, plant.x_rest)]
+
+
+def _linear(plant: Plant, matrix: np.ndarray) -> list[sp.Expr]:
+    """matrix z, as inner expressions of the states."""
+    offsets = _offsets(plant)
+    return [sp.Add(*(decimal(c) * offset for c, offset in zip(row, offsets))) for row in matrix / plant.unit.scale]
 
 
 def starting_policy(problem: Problem) -> tuple[sp.Expr, ...]:
-    """The declared initial policy, or else LQR."""
-    return problem.initial_policy or lqr(problem).policy
+    """The declared initial policy, or else LQR. That is bent to stay off any limit where the cost is infinite."""
+    cost = problem.input_cost
+    if problem.initial_policy or not cost.is_barrier:
+        return problem.initial_policy or lqr(problem).policy
+    return cost.feedback(_linear(problem.plant, 2 * (cost.r @ lqr(problem).k - cost.n.T)))
 
 
 @lru_cache(maxsize=16)
@@ -58,5 +70,5 @@ def closed_loop_matrix(plant: Plant, policy: tuple[sp.Expr, ...]) -> np.ndarray:
 
 def is_linear_quadratic(problem: Problem) -> bool:
     """Whether the plant is linear and the cost is quadratic."""
-    cost, symbols = problem.cost, problem.plant.x + problem.plant.u
-    return bool(problem.plant.is_linear and cost.is_polynomial(*symbols) and sp.total_degree(cost, *symbols) <= 2)
+    plant = problem.plant
+    return plant.is_linear and is_polynomial(problem.cost, plant.x + plant.u, 2)

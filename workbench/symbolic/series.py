@@ -1,5 +1,6 @@
 """Al'brekht's series: the Taylor polynomials of the optimal value and policy about the equilibrium."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from math import comb
 from typing import Any
@@ -9,6 +10,7 @@ import sympy as sp
 
 from workbench.errors import InputError, whole
 from workbench.model import Problem
+from workbench.model.expressions import substitute_all
 from workbench.model.limits import check_size
 from workbench.model.text import text
 from workbench.symbolic.lqr import lqr
@@ -40,7 +42,9 @@ def series_solution(problem: Problem, degree: int = 4) -> Series:
     """Solve the HJB equation degree by degree: one Riccati equation, then one linear system for each degree."""
     if not isinstance(problem, Problem):
         raise InputError(f"series_solution needs a Problem, and got a {type(problem).__name__}.")
-    plant, unit, degree = problem.plant, problem.plant.unit, whole(degree, "degree", 2, MAX_DEGREE)
+    plant = problem.plant
+    unit = problem.plant.unit
+    degree = whole(degree, "degree", 2, MAX_DEGREE)
     check_size(comb(len(unit.z) + degree, degree), MAX_TERMS, "terms in the series", "Lower the degree.")
     taylor = Taylor(unit.z, degree)
     try:
@@ -56,28 +60,39 @@ def series_solution(problem: Problem, degree: int = 4) -> Series:
 
 
 def _coefficients(problem: Problem, taylor: Taylor) -> tuple[np.ndarray, np.ndarray]:
-    """V and v in unit coordinates. The terms of v that are still missing do not change the equation's next degree."""
-    plant, unit, regulator = problem.plant, problem.plant.unit, lqr(problem)
-    z, b = np.array([taylor.expand(symbol) for symbol in unit.z]), unit.linearisation.b
-    value, feedback = taylor.dot(z, regulator.p @ z), -regulator.k @ z
+    """V and v in unit coordinates, where H = r + change of V is zero, and so is its slope in v.
+
+    Given V below degree d and v below degree d - 1, the terms of H of degree d are linear in those of V. The terms of v
+    that are still missing do not change them, because H has no slope in v. That slope then gives v at degree d - 1.
+    """
+    plant = problem.plant
+    unit = plant.unit
+    regulator = lqr(problem)
+    z = np.array([taylor.expand(symbol) for symbol in unit.z])
+    value = taylor.dot(z, regulator.p @ z)
+    feedback = -regulator.k @ z
     if taylor.degree == 2:
         return value, feedback
 
-    def expand(expression: sp.Expr) -> np.ndarray:
-        return taylor.expand(unit.to_unit(plant.nominal(expression)))
+    def in_unit(expressions: Iterable[sp.Expr]) -> list[sp.Expr]:
+        return substitute_all(substitute_all(expressions, plant.parameters), unit.substitution)
 
-    gain = np.array([[expand(entry) for entry in row] for row in plant.g.tolist()]) / unit.scale[:, None, None]
-    drift = np.array([expand(entry) for entry in plant.f + plant.g @ sp.Matrix(plant.u_rest)]) / unit.scale[:, None]
-    drift[:, 0] = 0
-    state_cost = expand(problem.state_cost)
-    curvature = problem.r + b.T @ regulator.p @ b if plant.dt else problem.r
+    formulas = in_unit([problem.cost, *plant.rates, *problem.input_cost.gradient, *plant.input_jacobian.T])
+    linear = unit.linearisation
+    curvature = problem.input_cost.r + plant.time.input_terms(linear.a, linear.b, regulator.p)[0]
     for degree in range(3, taylor.degree + 1):
-        rates, top = drift + np.array([taylor.dot(row, feedback) for row in gain]), taylor.degrees == degree
+        taylor.define(unit.v, feedback)
+        cost, rates, cost_slopes, gains = np.split(
+            np.array([taylor.expand(formula) for formula in formulas]), np.cumsum([1, len(unit.z), len(unit.v)])
+        )
+        rates /= unit.scale[:, None]
+        rates[:, 0] = 0  # the equilibrium, and what rounding left of the drift there
+        gains = gains.reshape(len(unit.v), len(unit.z), -1) / unit.scale[:, None]
+        top = taylor.degrees == degree
         moved = taylor.after(rates) if plant.dt else taylor.along(rates)
-        known = state_cost + taylor.dot(feedback, problem.r @ feedback) + moved @ value
         block = moved[top][:, top] - np.eye(top.sum()) if plant.dt else moved[top][:, top].toarray()
-        value[top] = np.linalg.solve(block, -known[top])
+        value[top] = np.linalg.solve(block, -(cost[0] + moved @ value)[top])
         slopes = np.array([moved @ (d @ value) if plant.dt else d @ value for d in taylor.slopes])
-        pull = problem.r @ feedback + np.array([taylor.dot(column, slopes) for column in gain.swapaxes(0, 1)]) / 2
-        feedback -= np.linalg.solve(curvature, pull) * (taylor.degrees == degree - 1)
+        input_slopes = cost_slopes + np.array([taylor.dot(column, slopes) for column in gains])
+        feedback = feedback - np.linalg.solve(2 * curvature, input_slopes) * (taylor.degrees == degree - 1)
     return value, feedback

@@ -6,39 +6,48 @@ The optimal value is unchanged by each of them, so monomials that change sign ca
 import itertools
 
 import numpy as np
+from scipy.sparse.csgraph import connected_components
 
-from workbench.model import Problem
+from workbench.model import ClosedLoop, Problem
 from workbench.model.evaluate import vectorised
+from workbench.model.expressions import substitute_all
 from workbench.numerics.boxes import spread
-from workbench.symbolic.lqr import local_gain
 
 _MOST_GROUPS = 10  # beyond this, only single groups and all of them together are tried
+_SAMPLES = 100
+_ROUNDING = 1e-11  # of the largest sampled value of a rate or of the cost
+_NO_LINK = 1e-13  # an entry of the linearisation in unit coordinates that only rounding put there
 
 
 def sign_symmetries(problem: Problem) -> np.ndarray:
     """One row for each symmetry found on samples, with True for the states that it flips."""
-    plant, unit = problem.plant, problem.plant.unit
-    n, groups = len(unit.z), _linked_groups(problem)
-    count = len(groups)
-    few = count <= _MOST_GROUPS
-    choices = np.array(list(itertools.product([0, 1], repeat=count))[1:] if few else [*np.eye(count), np.ones(count)])
-    signs = 1 - 2 * (choices @ groups)
-    signs = signs[((signs[:, n:] > 0) | np.isclose(unit.input_low, -unit.input_high)).all(1)]
-    evaluate = vectorised(unit.z + unit.v, [*map(plant.nominal, unit.rates), unit.to_unit(problem.cost)])
-    edge = np.append(np.maximum(unit.high, -unit.low), np.ones(len(unit.v)))
-    points = spread(-edge, edge, 150)[50:]
-    values, flipped = evaluate(points), evaluate(signs[:, None] * points)
-    expected = np.column_stack([signs[:, :n], np.ones(len(signs))])[:, None] * values
+    plant = problem.plant
+    unit = plant.unit
+    states = len(unit.z)
+    signs = _candidates(problem)
+    signs = signs[((signs[:, states:] > 0) | np.isclose(unit.input_low, -unit.input_high)).all(1)]
+    evaluate = vectorised(unit.z + unit.v, [*substitute_all(unit.rates, plant.parameters), unit.to_unit(problem.cost)])
+    strokes = np.minimum(np.minimum(unit.input_high, -unit.input_low), 1)
+    edge = np.append(np.maximum(unit.high, -unit.low), strokes)
+    points = spread(-edge, edge, 2 * _SAMPLES)[_SAMPLES:]  # the later ones are on no face, where a jump could lie
+    values = evaluate(points)
+    expected = np.column_stack([signs[:, :states], np.ones(len(signs))])[:, None] * values
     size = np.nanmax(abs(values), axis=0, initial=0)
-    holds = np.isclose(flipped, expected, rtol=0, atol=1e-11 * size).all((1, 2))
-    flips = np.unique(signs[holds, :n] < 0, axis=0)
+    holds = np.isclose(evaluate(signs[:, None] * points), expected, rtol=0, atol=_ROUNDING * size).all((1, 2))
+    flips = np.unique(signs[holds, :states] < 0, axis=0)
     return flips[flips.any(1)]
 
 
-def _linked_groups(problem: Problem) -> np.ndarray:
-    """States and inputs that are coupled linearly must flip together. One row for each such group."""
-    plant, linear = problem.plant, problem.plant.unit.linearisation
-    gain = local_gain(plant, problem.initial_policy) if problem.initial_policy else np.zeros_like(linear.b.T)
-    links = np.block([[abs(linear.a) + abs(problem.q), abs(linear.b)], [abs(gain), abs(problem.r)]]) > 1e-13
-    links = links | links.T | np.eye(len(links), dtype=bool)
-    return np.unique(np.linalg.matrix_power(links, len(links)), axis=0).astype(int)
+def _candidates(problem: Problem) -> np.ndarray:
+    """Rows of signs for the states and inputs. Those that are coupled linearly must flip together."""
+    plant = problem.plant
+    linear = plant.unit.linearisation
+    cost = problem.input_cost
+    gain = ClosedLoop(plant, problem.initial_policy).gain if problem.initial_policy else np.zeros_like(linear.b.T)
+    links = np.block([[abs(linear.a) + abs(problem.q), abs(linear.b) + abs(cost.n)], [abs(gain), abs(cost.r)]])
+    count, labels = connected_components(links > _NO_LINK, directed=False)
+    if count <= _MOST_GROUPS:
+        choices = np.array(list(itertools.product([0, 1], repeat=count))[1:])
+    else:
+        choices = np.vstack([np.eye(count), np.ones(count)])
+    return np.asarray(1 - 2 * choices[:, labels])

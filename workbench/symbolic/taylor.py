@@ -1,6 +1,6 @@
 """Taylor polynomials about the origin, as arrays of coefficients, with arithmetic that drops the higher degrees."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from functools import reduce
 
 import mpmath
@@ -11,6 +11,9 @@ import sympy as sp
 from workbench.model.expressions import decimal, substitute
 from workbench.numerics.monomials import monomials
 
+_ROUNDING = 1e-14  # of the largest coefficient of a degree
+_DIGITS = 40  # for the series of a function, which mpmath finds by differences
+
 
 class NotSmooth(Exception):
     """Carries a term that has no Taylor series at the origin."""
@@ -20,17 +23,25 @@ class Taylor:
     """Polynomials up to `degree`. `terms[k]` lists the variables that monomial k multiplies, by rising degree."""
 
     def __init__(self, symbols: Sequence[sp.Symbol], degree: int) -> None:
-        self.symbols, self.degree = symbols, degree
+        self.symbols = symbols
+        self.degree = degree
         axes = range(len(symbols))
         self.terms = monomials(len(symbols), degree).factors
         self.index = {term: k for k, term in enumerate(self.terms)}
-        self.degrees, self.size = np.array([len(term) for term in self.terms]), len(self.terms)
+        self.degrees = np.array([len(term) for term in self.terms])
+        self.size = len(self.terms)
         room = np.searchsorted(self.degrees, degree - self.degrees, side="right")
         pairs = ((i, j) for i in range(self.size) for j in range(room[i]))
         table = [(i, j, self.index[tuple(sorted(self.terms[i] + self.terms[j]))]) for i, j in pairs]
         self._left, self._right, self._result = np.array(table).T
         self.slopes = [self._slope(axis) for axis in axes]
-        self._known = {symbol: self.monomial((axis,)) for axis, symbol in enumerate(symbols)}
+        self.define((), [])
+
+    def define(self, others: Sequence[sp.Symbol], polynomials: Iterable[np.ndarray]) -> None:
+        """From now on, expand these other symbols as polynomials, which are zero at the origin."""
+        self._known = {symbol: self.monomial((axis,)) for axis, symbol in enumerate(self.symbols)}
+        self._known |= dict(zip(others, polynomials))
+        self._origin = dict.fromkeys(self._known, sp.S.Zero)
 
     def monomial(self, term: tuple[int, ...] = ()) -> np.ndarray:
         """One monomial, by default the constant 1."""
@@ -52,7 +63,8 @@ class Taylor:
 
     def along(self, rates: np.ndarray) -> scipy.sparse.csr_array:
         """The matrix that takes V to grad V . rates."""
-        shape, places = (self.size, self.size), (self._result, self._right)
+        shape = (self.size, self.size)
+        places = (self._result, self._right)
         return sum(scipy.sparse.csr_array((rate[self._left], places), shape) @ d for rate, d in zip(rates, self.slopes))
 
     def after(self, following: np.ndarray) -> np.ndarray:
@@ -65,7 +77,7 @@ class Taylor:
     def expression(self, coefficients: np.ndarray) -> sp.Expr:
         """A polynomial in the symbols, without the terms that only rounding put into each degree."""
         largest = np.array([abs(coefficients[self.degrees == k]).max() for k in range(self.degree + 1)])
-        kept = np.flatnonzero(abs(coefficients) > 1e-14 * largest[self.degrees])
+        kept = np.flatnonzero(abs(coefficients) > _ROUNDING * largest[self.degrees])
         return sp.Add(*(sp.Mul(decimal(coefficients[k]), *(self.symbols[i] for i in self.terms[k])) for k in kept))
 
     def expand(self, node: sp.Expr) -> np.ndarray:
@@ -82,7 +94,8 @@ class Taylor:
         if node.is_Pow and not node.exp.is_number:
             return self._compose(mpmath.exp, self.expand(node.exp * sp.log(node.base)))
         if isinstance(node, sp.atan2):
-            (y, x), (y0, x0) = node.args, (decimal(self.expand(part)[0]) for part in node.args)
+            (y, x) = node.args
+            (y0, x0) = (decimal(self.expand(part)[0]) for part in node.args)
             return self.expand(sp.atan2(y0, x0) + sp.atan((x0 * y - y0 * x) / (x0 * x + y0 * y)))
         inner = self.expand(node.args[0])
         if not node.is_Pow:
@@ -94,7 +107,7 @@ class Taylor:
         return self._compose(lambda base: base ** float(node.exp), inner)
 
     def _compose(self, function: object, inner: np.ndarray) -> np.ndarray:
-        with mpmath.workdps(40):
+        with mpmath.workdps(_DIGITS):
             series = [float(c) for c in mpmath.taylor(function, mpmath.mpf(inner[0]), self.degree, chop=True)]
         one = self.monomial()
         return reduce(lambda total, c: self.times(total, inner - inner[0] * one) + c * one, series[::-1], 0 * one)
@@ -105,7 +118,7 @@ class Taylor:
             for branch, condition in node.args:
                 if any(self.expand(test.lhs - test.rhs)[0] == 0 for test in condition.atoms(sp.Rel)):
                     raise NotSmooth(node)
-                if substitute(condition, dict.fromkeys(self.symbols, sp.S.Zero)):
+                if substitute(condition, self._origin):
                     return branch
             raise NotSmooth(node)
         pieces = node.args if isinstance(node, sp.Min | sp.Max) else (node.args[0], -node.args[0])
