@@ -16,6 +16,7 @@ class ExitStatus(IntEnum):
     NOT_VERIFIED = 1
     UNUSABLE_INPUT = 2
     CRASHED = 3
+    OUT_OF_TIME = 124  # as the timeout command has it
     INTERRUPTED = 130
 
 

@@ -6,6 +6,7 @@ from cyclopts import App, CycloptsError, UnknownCommandError, UnusedCliTokensErr
 
 from workbench import __version__
 from workbench.cli import commands, explore, sweep
+from workbench.cli.limit import OutOfTime
 from workbench.cli.terminal import complain
 from workbench.errors import ExitStatus, InputError
 
@@ -47,6 +48,9 @@ def run(arguments: list[str]) -> int:
     except MemoryError:
         complain("error: Memory ran out. Use a lower degree, fewer runs or a shorter log, or allow more memory.")
         return ExitStatus.UNUSABLE_INPUT
+    except OutOfTime:
+        complain("The time limit ran out in work that cannot stop early, so there is no new report. Allow more time.")
+        return ExitStatus.OUT_OF_TIME
     except KeyboardInterrupt:
         complain("Interrupted. No report is left half written.")
         return ExitStatus.INTERRUPTED

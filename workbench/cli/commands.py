@@ -69,6 +69,7 @@ def verify(
     out: Path | None = None,
     seed: int = 0,
     time_budget: float | None = None,
+    time_limit: float | None = None,
 ) -> int:
     """Learn a controller, prove where it works, and write a report.
 
@@ -81,6 +82,7 @@ def verify(
         out: The folder for report.html and result.json. Default: `reports/<model name>`.
         seed: The same seed gives the same result.
         time_budget: The seconds that each proof may take.
+        time_limit: The seconds that the whole study may take. Default: no limit.
     """
 
     def method(file: Any) -> Any:
@@ -104,10 +106,19 @@ def verify(
             **file.heading,
         ),
         writes=_c_files(),
+        time_limit=time_limit,
     )
 
 
-def certify(model: Path, /, *, out: Path | None = None, seed: int = 0, time_budget: float | None = None) -> int:
+def certify(
+    model: Path,
+    /,
+    *,
+    out: Path | None = None,
+    seed: int = 0,
+    time_budget: float | None = None,
+    time_limit: float | None = None,
+) -> int:
     """Prove and test a controller of your own, with no learning.
 
     Args:
@@ -116,6 +127,7 @@ def certify(model: Path, /, *, out: Path | None = None, seed: int = 0, time_budg
         out: The folder for report.html and result.json. Default: `reports/<model name>/certify`.
         seed: The same seed gives the same result.
         time_budget: The seconds that each proof may take.
+        time_limit: The seconds that the whole study may take. Default: no limit.
     """
     return run_study(
         model,
@@ -131,10 +143,13 @@ def certify(model: Path, /, *, out: Path | None = None, seed: int = 0, time_budg
         ),
         inside="certify",
         writes=_c_files(),
+        time_limit=time_limit,
     )
 
 
-def compare(model: Path, /, *, learner: Repeated = None, out: Path | None = None, seed: int = 0) -> int:
+def compare(
+    model: Path, /, *, learner: Repeated = None, out: Path | None = None, seed: int = 0, time_limit: float | None = None
+) -> int:
     """Run several learners on one model, and report them side by side.
 
     Args:
@@ -142,6 +157,7 @@ def compare(model: Path, /, *, learner: Repeated = None, out: Path | None = None
         learner: The learners' names. Default: the file's `learners`, else all that suit the plant.
         out: The folder for report.html and result.json. Default: `reports/<model name>/compare`.
         seed: The same seed gives the same result.
+        time_limit: The seconds that the whole study may take. Default: no limit.
     """
     return run_study(
         model,
@@ -154,6 +170,7 @@ def compare(model: Path, /, *, learner: Repeated = None, out: Path | None = None
             **file.heading,
         ),
         inside="compare",
+        time_limit=time_limit,
     )
 
 
@@ -166,6 +183,7 @@ def track(
     updates: int = 30,
     out: Path | None = None,
     seed: int = 0,
+    time_limit: float | None = None,
 ) -> int:
     """Learn online on a discrete plant, and follow a parameter that changes during the run.
 
@@ -176,6 +194,7 @@ def track(
         updates: How often the policy is updated. The change comes after a third of them.
         out: The folder for report.html and result.json. Default: `reports/<model name>/track`.
         seed: The same seed gives the same result.
+        time_limit: The seconds that the whole study may take. Default: no limit.
     """
     try:
         values = {name.strip(): float(value) for name, _, value in (pair.partition("=") for pair in change or ())}
@@ -193,6 +212,7 @@ def track(
             **file.heading,
         ),
         inside="track",
+        time_limit=time_limit,
     )
 
 

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 
 from workbench import progress
 from workbench.cli.folders import claim_model_folder, model_folder
+from workbench.cli.limit import limited
 from workbench.cli.terminal import summarise, watching
 from workbench.errors import InputError, printable
 from workbench.files import REPORT_FILES, check_writable
@@ -19,17 +20,23 @@ if TYPE_CHECKING:
 
 
 def run_study(
-    model: Path, out: Path | None, study: Callable[[ModelFile], Report], inside: str = "", writes: Sequence[str] = ()
+    model: Path,
+    out: Path | None,
+    study: Callable[[ModelFile], Report],
+    inside: str = "",
+    writes: Sequence[str] = (),
+    time_limit: float | None = None,
 ) -> int:
     """Load a model file, run a study on it, write its files, and return the exit status.
 
     Args:
         inside: the command's own folder within the model's, which is used without `out`.
         writes: the files that the study may write beside the report.
+        time_limit: the seconds for loading and the study.
     """
     check_writable(out or model_folder(model) / inside, [*REPORT_FILES, *writes])
     with watching():
-        with interruptible():
+        with interruptible(), limited(time_limit):
             from workbench.model.file import load
 
             file = load(model)

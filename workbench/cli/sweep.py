@@ -40,6 +40,7 @@ def sweep(
     out: Path | None = None,
     fresh: Flag = False,
     replay: int | None = None,
+    time_limit: float | None = None,
 ) -> int:
     """Test a controller, or relearn it, over parameter ranges, noise levels and seeds.
 
@@ -63,30 +64,50 @@ def sweep(
         out: The folder for the report and the runs. Default: `reports/<model name>/sweep`.
         fresh: Do not reuse saved runs.
         replay: Do just the run of this number, and plot it. Its report goes to `run-<number>` inside the folder.
+        time_limit: Stop after this many seconds. The same command then carries on.
     """
-    folder = out or _default_runs_folder(model)
-    test = {"starts": starts, "duration": duration, "band": band, "seed": seed or None}
-    words = [f"./{model}" if str(model).startswith("-") else str(model), *["--relearn"] * relearn]
-    for option, values in (("--vary", vary), ("--noise", noise)):
-        words += [option, *values] if values else []
-    words += [
-        f"--{key}={value}" for key, value in {"learner": learner, **test, "out": out}.items() if value is not None
-    ]
-    options: dict[str, Any] = {key: value for key, value in test.items() if value is not None}
-    options |= {"parameters": _ranges(vary) if vary else None, "noise": _levels(noise or ["0"]), "runs": runs}
-    options |= {"success": success, "workers": workers, "scheduler": scheduler, "folder": folder, "fresh": fresh}
-    options |= {"relearn": relearn, "replay": replay, "command": shlex.join(["workbench", "sweep", *words])}
+    test: dict[str, Any] = {"starts": starts, "duration": duration, "band": band, "seed": seed or None}
+    test = {key: value for key, value in test.items() if value is not None}
+    parameters = _ranges(vary) if vary else None
+    levels = _levels(noise or ["0"])
 
     def study(file: ModelFile) -> Any:
         _send_along(model.resolve().parent)
         policy = None if relearn or learner else file.get("policy")
-        chosen = file.learner(learner) if policy is None else None
-        declared = {name: file.get(name) for name in ("requirements", "hardware")}
-        return wb.sweep(file.problem_or_plant, policy, learner=chosen, **declared | options | file.heading)
+        return wb.sweep(
+            file.problem_or_plant,
+            policy,
+            learner=file.learner(learner) if policy is None else None,
+            requirements=file.get("requirements"),
+            hardware=file.get("hardware"),
+            parameters=parameters,
+            noise=levels,
+            runs=runs,
+            relearn=relearn,
+            success=success,
+            workers=workers,
+            scheduler=scheduler,
+            folder=out or _default_runs_folder(model),
+            fresh=fresh,
+            replay=replay,
+            command=_command(model, relearn, vary, noise, {"learner": learner, **test, "out": out}),
+            **test,
+            **file.heading,
+        )
 
     if replay is None:
-        return run_study(model, out, study, "sweep", ["runs.csv"])
-    return run_study(model, out and out / f"run-{replay}", study, f"sweep/run-{replay}")
+        return run_study(model, out, study, "sweep", ["runs.csv"], time_limit)
+    return run_study(model, out and out / f"run-{replay}", study, f"sweep/run-{replay}", time_limit=time_limit)
+
+
+def _command(model: Path, relearn: bool, vary: Repeated, noise: Repeated, options: dict[str, Any]) -> str:
+    """The command line with all that a run depends on, for a replay."""
+    words = ["workbench", "sweep", f"./{model}" if str(model).startswith("-") else str(model)]
+    words += ["--relearn"] if relearn else []
+    words += ["--vary", *vary] if vary else []
+    words += ["--noise", *noise] if noise else []
+    words += [f"--{key}={value}" for key, value in options.items() if value is not None]
+    return shlex.join(words)
 
 
 def _default_runs_folder(model: Path) -> Path:

@@ -45,10 +45,12 @@ class _Watcher(logging.Handler):
         super().__init__()
         self._console = console
         self._redraw = redraw
-        self._last = time.monotonic()
+        self._began = self._last = time.monotonic()
 
     def emit(self, record: logging.LogRecord) -> None:
         message = Text(record.getMessage())
+        if record.levelno < logging.WARNING:
+            message.append(f" (at {time.monotonic() - self._began:.0f} s)", style="dim")
         overdue = not self._console.is_terminal and time.monotonic() - self._last > _QUIET_SECONDS
         if record.levelno >= logging.WARNING or overdue:
             self._console.print(message, soft_wrap=True)

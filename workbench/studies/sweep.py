@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import sympy as sp
 
+from workbench import deadline
 from workbench.assess.simulator import Simulator
 from workbench.assess.sweep import pool, tally
 from workbench.assess.sweep.claims import replay_command, run_claim, run_figures, sweep_claims
@@ -130,6 +131,7 @@ class Sweep(_SweepResult):
         }
 
 
+@deadline.lifted()
 def sweep(
     model: Plant | Problem,
     policy: Any = None,
