@@ -368,3 +368,17 @@ def test_a_relearned_controller_is_deployed_too():
     run = wb.sweep(PROBLEM, relearn=True, hardware=hardware, parameters={a: 0.5}, replay=0)
     assert run.verdict == "verified"
     np.testing.assert_allclose(run.states[:, 2], run.states[:, 0] * np.exp(0.5 * 0.05))  # no input has arrived yet
+
+
+@pytest.mark.parametrize(
+    "hardware",
+    [
+        wb.Hardware(0.05, disturbances={a: (0.8, 1.2)}),  # holds x at 0.1, outside the ideal band
+        wb.Hardware(0.05, delay=1),  # meanwhile x grows e times, from half the domain to outside it
+        wb.Hardware(0.05, setpoints={x: (0.3, 0.4)}, delay=0.4),
+    ],
+    ids=["band", "box", "duration"],
+)
+def test_the_default_test_allows_for_the_hardware(hardware):
+    plant = wb.Plant({x: x + a - 1 + u}, [u], domain={x: (-1, 1)}, parameters={a: 1})
+    assert wb.sweep(plant, POLICY, hardware=hardware, runs=3).verdict == "verified"

@@ -33,7 +33,8 @@ def sweep_claims(design: SweepDesign, store: Store, required: float | None, comm
     outcomes = count_outcomes(store)
     rate = Rate.of(outcomes[OK], store.count)
     worst = worst_run(store)
-    figures = {"successes": rate.successes, "runs": rate.runs, "errors": outcomes[ERROR], "required_share": required}
+    figures: dict[str, Any] = {"required_share": required}
+    figures |= {"successes": rate.successes, "runs": rate.runs, "errors": outcomes[ERROR]}
     figures |= {"worst": run_figures(design, worst), "replay": replay_command(command, worst.number)}
     claims = [
         Claim("sweep.success", _judged(rate, outcomes[ERROR], required), figures, required=True),

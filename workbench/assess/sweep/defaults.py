@@ -6,7 +6,7 @@ import numpy as np
 
 from workbench.assess.simulator import Simulator
 from workbench.assess.sweep.criterion import FINAL_SHARE, Criterion
-from workbench.assess.sweep.motion import deployed_motion, drawn_conditions
+from workbench.assess.sweep.motion import Motion, deployed_motion, drawn_conditions
 from workbench.experiment.deployed_conditions import Conditions, hardware_of
 from workbench.model import ClosedLoop
 from workbench.model.limits import check_size
@@ -65,9 +65,14 @@ def choose_criterion(
         trial_starts = spread(low, high, _TRIAL_STARTS)
         criterion = replace(criterion, duration=_ample_duration(simulator, trial_starts, criterion, near_rest))
     if deployed:
-        criterion = _for_hardware(
-            criterion, deployed, keep_box=bool(box), keep_band=bool(band or accuracy), keep_duration=bool(duration)
-        )
+        criterion = _about_setpoints(criterion, deployed)
+        trial = _DeployedTrial(deployed, criterion, is_duration_given=bool(duration))
+        if not box:
+            criterion = trial.with_safe_box(criterion)
+        if not duration:
+            criterion = trial.with_ample_duration(criterion)
+        if not (band or accuracy):
+            criterion = trial.with_band_for_jitter(criterion)
     return _with_samples(criterion, deployed or simulator.loop)
 
 
@@ -79,51 +84,59 @@ def _with_samples(criterion: Criterion, loop: ClosedLoop) -> Criterion:
     else:
         wanted = _SAMPLES_PER_TIME_CONSTANT * criterion.duration * abs(loop.poles).max()
         samples = int(np.clip(100 * np.ceil(wanted / 100), _FEWEST_SAMPLES, _MOST_SAMPLES))
-    values = criterion.starts * samples * len(criterion.low)
-    check_size(values, _MAX_VALUES, "numbers in one run", "Use fewer starts or a shorter duration.")
+    _check_values(criterion.starts * samples, loop)
     return replace(criterion, samples=samples)
 
 
-def _for_hardware(
-    criterion: Criterion, loop: ClosedLoop, *, keep_box: bool, keep_band: bool, keep_duration: bool
-) -> Criterion:
-    """Adapt the defaults of the ideal loop: the firmware adds its own lag, and the sensors and disturbances jitter."""
-    assert loop.firmware
-    plant, unit = loop.plant, loop.plant.unit
-    lags = [loop.firmware.design.get(name, 0) for name in ("estimator_time", "integral_time", "smoothing_time")]
-    horizon = criterion.duration + (0 if keep_duration else _FIRMWARE_TIME_CONSTANTS * sum(lags))
-    _with_samples(replace(criterion, duration=horizon, starts=_TRIAL_DEPLOYED_STARTS), loop)  # refuses a huge trial
-    conditions = drawn_conditions(loop, _TRIAL_DEPLOYED_STARTS, horizon, np.random.default_rng(0))
-    starts = spread(np.array(criterion.low), np.array(criterion.high), _TRIAL_DEPLOYED_STARTS) / unit.scale
-    shares = [1.0] if keep_box else [0.5**k for k in range(_HALVINGS + 1)]
-    share = next(
-        (
-            s
-            for s in shares
-            if keep_box or deployed_motion(loop, None, s * starts, horizon, conditions).reach.max() <= 1
-        ),
-        1.0,
-    )
-    criterion = replace(
-        criterion, low=tuple(share * x for x in criterion.low), high=tuple(share * x for x in criterion.high)
-    )
-    criterion = _about_setpoints(criterion, loop)
-    calm = deployed_motion(loop, None, share * starts, horizon, Conditions(setpoints=conditions.setpoints))
-    excess = np.nan_to_num(criterion.excess(plant, calm.errors), nan=np.inf)
-    late = calm.times >= (1 - FINAL_SHARE) * horizon
-    settles = excess[:, late].max(1) <= 1
-    if not settles.any():
+def _check_values(points: int, loop: ClosedLoop) -> None:
+    check_size(points * len(loop.plant.x), _MAX_VALUES, "numbers in one run", "Use fewer starts or a shorter duration.")
+
+
+class _DeployedTrial:
+    """Adapts the ideal loop's defaults. The firmware adds lags of its own, and sensors and disturbances add jitter."""
+
+    def __init__(self, loop: ClosedLoop, criterion: Criterion, is_duration_given: bool) -> None:
+        assert loop.firmware
+        lags = [loop.firmware.design.get(name, 0) for name in ("estimator_time", "integral_time", "smoothing_time")]
+        self._loop = loop
+        self._horizon = criterion.duration + (0 if is_duration_given else _FIRMWARE_TIME_CONSTANTS * sum(lags))
+        _check_values(_TRIAL_DEPLOYED_STARTS * round(self._horizon / float(hardware_of(loop).period)), loop)
+        self._rough = drawn_conditions(loop, _TRIAL_DEPLOYED_STARTS, self._horizon, np.random.default_rng(0))
+        self._calm = Conditions(setpoints=self._rough.setpoints)
+
+    def _motion(self, criterion: Criterion, conditions: Conditions) -> Motion:
+        offsets = spread(np.array(criterion.low), np.array(criterion.high), _TRIAL_DEPLOYED_STARTS)
+        return deployed_motion(self._loop, None, offsets / self._loop.plant.unit.scale, self._horizon, conditions)
+
+    def _excess(self, criterion: Criterion, motion: Motion) -> tuple[np.ndarray, np.ndarray]:
+        """The error as a multiple of what is allowed: at each time, and its largest in the last fifth."""
+        excess = np.nan_to_num(criterion.excess(self._loop.plant, motion.errors), nan=np.inf)
+        return excess, excess[:, motion.times >= (1 - FINAL_SHARE) * self._horizon].max(1)
+
+    def with_safe_box(self, criterion: Criterion) -> Criterion:
+        """Halve the box until no start leaves the domain. If that does not help, the loop is at fault and it stays."""
+        for share in 0.5 ** np.arange(_HALVINGS + 1):
+            low, high = (tuple((share * np.array(end)).tolist()) for end in (criterion.low, criterion.high))
+            smaller = replace(criterion, low=low, high=high)
+            if self._motion(smaller, self._rough).reach.max() <= 1:
+                return smaller
         return criterion
-    if not keep_duration:
-        settling_time = calm.times[(excess[settles] > 1).any(0)].max(initial=0)
-        criterion = replace(criterion, duration=max(criterion.duration, _two_digits(_DURATION_MARGIN * settling_time)))
-    if keep_band:
-        return criterion
-    rough = deployed_motion(loop, None, share * starts, horizon, conditions)
-    jitter = criterion.excess(plant, rough.errors[settles & (rough.reach <= 1)][:, late])
-    wanted = _JITTER_MARGIN * criterion.band * np.nan_to_num(jitter).max(initial=0)
-    band = max(criterion.band, _two_digits(min(wanted, _WIDEST_BAND)))
-    return _about_setpoints(replace(criterion, band=band, accuracy=None), loop)
+
+    def with_ample_duration(self, criterion: Criterion) -> Criterion:
+        """At least a multiple of the time that the undisturbed starts take to settle."""
+        motion = self._motion(criterion, self._calm)
+        excess, final = self._excess(criterion, motion)
+        settling_time = motion.times[(excess[final <= 1] > 1).any(0)].max(initial=0)
+        return replace(criterion, duration=max(criterion.duration, _two_digits(_DURATION_MARGIN * settling_time)))
+
+    def with_band_for_jitter(self, criterion: Criterion) -> Criterion:
+        """Only starts that settle when undisturbed count, so that the band never grows to fit a limit cycle."""
+        _, calm = self._excess(criterion, self._motion(criterion, self._calm))
+        motion = self._motion(criterion, self._rough)
+        _, rough = self._excess(criterion, motion)
+        jitter = criterion.band * rough[(calm <= 1) & (motion.reach <= 1)].max(initial=0)
+        band = max(criterion.band, _two_digits(min(_JITTER_MARGIN * jitter, _WIDEST_BAND)))
+        return _about_setpoints(replace(criterion, band=band, accuracy=None), self._loop)
 
 
 def _about_setpoints(criterion: Criterion, loop: ClosedLoop) -> Criterion:
@@ -157,7 +170,7 @@ def _ample_duration(simulator: Simulator, starts: np.ndarray, criterion: Criteri
     any_away = ((criterion.excess(plant, paths) > 1) | (plant.unit.reach(paths) > near_rest)).any(0)
     if not any_away.any():
         return _two_digits(runs.times[-1] / 10)  # none settles, so ten of the slowest time constants
-    settled = min(np.flatnonzero(any_away).max() + 1, len(any_away) - 1)
+    settled = min(np.flatnonzero(any_away).max() + 1, len(runs.times) - 1)
     return _two_digits(_DURATION_MARGIN * runs.times[settled])
 
 

@@ -97,7 +97,8 @@ def drawn_conditions(
     """
     hardware, plant = hardware_of(loop), loop.plant
     periods = int(duration / float(hardware.period)) + 2
-    setpoints = rng.uniform(*range_table(hardware.setpoints).T, (count, len(hardware.setpoints)))
+    lowest, highest = range_table(hardware.setpoints).T
+    setpoints = rng.uniform(lowest, highest, (count, len(hardware.setpoints)))
     shape = (periods, count, len(hardware.sensors))
     errors = np.array(list(hardware.sensors.values()), float) * rng.uniform(-1, 1, shape)
     if noise:
