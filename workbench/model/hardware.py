@@ -162,6 +162,7 @@ def _read_disturbances(disturbances: Any, plant: Plant) -> dict[sp.Symbol, Range
                 f"{p} is in both parameter_ranges and disturbances. Keep it in disturbances if it can change during "
                 "a run, and in parameter_ranges if it is constant."
             )
+        plant.require_constant(p, "is a disturbance")
         if not low <= plant.parameters[p] <= high:
             raise InputError(
                 f"The range of the disturbance {p} leaves out its value, {float(plant.parameters[p]):g}. Widen it."

@@ -75,12 +75,12 @@ def check_detectable(plant: Plant, hardware: CheckedHardware) -> None:
     """Refuse sensors that cannot see a mode which does not decay by itself, or that miss it at this period."""
     a = plant.unit.linearisation.a
     sensing = selection(plant, list(hardware.sensors))
-    if mode := stuck_mode(a.T, sensing.T, plant.x, plant.dt):
+    if mode := stuck_mode(a.T, sensing.T, plant.x, plant.time):
         raise InputError(
             f"The sensors cannot see the {mode}, which does not decay by itself. Add a sensor for one of those states."
         )
     period = float(hardware.period)
-    if mode := stuck_mode(transition(a, plant.dt, period)[0].T, sensing.T, plant.x, period):
+    if mode := stuck_mode(transition(a, plant.dt, period)[0].T, sensing.T, plant.x, Discrete(period)):
         raise InputError(
             f"Read every {period:g} s, the sensors miss the {mode} from one sample to the next. Shorten the period."
         )
@@ -157,6 +157,6 @@ def _loads_to_estimate(plant: Plant, hardware: CheckedHardware) -> tuple[sp.Symb
         return loads
     for parameter in plant.parameter_ranges:
         a, sensing = _with_loads(plant, hardware, (*loads, parameter))
-        if not stuck_mode(a.T, sensing.T, (*plant.x, *loads, parameter), plant.dt):
+        if not stuck_mode(a.T, sensing.T, (*plant.x, *loads, parameter), plant.time):
             loads = (*loads, parameter)
     return loads
