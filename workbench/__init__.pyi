@@ -7,10 +7,13 @@ from .certify import certify_amplitude as certify_amplitude
 from .certify import certify_region as certify_region
 from .certify import certify_starts as certify_starts
 from .certify import certify_suboptimality as certify_suboptimality
+from .certify.flow import Settling as Settling
+from .certify.flow import Tube as Tube
+from .certify.flow import certify_settling as certify_settling
+from .certify.flow import certify_tube as certify_tube
 from .errors import InputError as InputError
 from .experiment import Run as Run
 from .experiment import Signal as Signal
-from .experiment import simulate as simulate
 from .experiment.optimise import optimise_trajectories as optimise_trajectories
 from .export.controller import Controller as Controller
 from .learn import ADHDP as ADHDP
@@ -36,17 +39,18 @@ from .model import t as t
 from .model.hardware import Hardware as Hardware
 from .model.linear import linear_plant as linear_plant
 from .model.linear import quadratic_cost as quadratic_cost
+from .model.reading import read_expression as read_expression
 from .model.requirements import Requirements as Requirements
 from .model.sampled import sample as sample
 from .model.sampled import step_model as step_model
 from .model.unmodelled import UnmodelledProblem as UnmodelledProblem
+from .report.results.derivation import derive as derive
 from .report.results.sweep import Sweep as Sweep
 from .report.results.sweep import sweep as sweep
 from .report.results.verification import Verification as Verification
 from .report.results.verification import certify_controller as certify_controller
 from .report.results.verification import verify as verify
 from .studies.compare import compare as compare
-from .studies.derive import derive as derive
 from .studies.explore import Exploration as Exploration
 from .studies.explore import check_signal as check_signal
 from .studies.explore import design_signal as design_signal
@@ -61,3 +65,4 @@ from .symbolic.hjb import improved_policy as improved_policy
 from .symbolic.series import series_solution as series_solution
 
 __version__: str
+from .studies.simulate import simulate as simulate

@@ -31,9 +31,9 @@ class Claim:
         """The same claim with more figures."""
         return replace(self, figures={**self.figures, **figures})
 
-    def withheld(self, failure: str) -> Self:
-        """The claim once a replay has contradicted its proof. `failure` describes the run."""
-        return replace(self.with_figures(failed_replay=failure), status="undecided", required=True)
+    def withheld(self, witness: Mapping[str, Any]) -> Self:
+        """The claim once a replay has contradicted its proof, with the record of that run."""
+        return replace(self.with_figures(failed_replay=witness), status="undecided", required=True)
 
     def on_declared_model_only(self) -> Self:
         """The claim when a log does not bear out the model that it is about."""

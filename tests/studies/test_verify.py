@@ -19,7 +19,7 @@ def pendulum():
 
 
 def claim(result, words):
-    (found,) = [each for each in result.claims if words in each.statement]
+    (found,) = [each for each in result.claims if words in each.statement or words == each.id]
     return found
 
 
@@ -28,7 +28,7 @@ def test_the_record_holds_exactly_what_was_proved():
     theta, omega = sp.symbols("theta omega")
     torque, lyapunov = sp.sympify(record["policy"]["torque"], rational=True), sp.sympify(record["region"]["lyapunov"])
     assert (record["format"], record["verdict"]) == (1, "verified")
-    assert torque == pendulum().policy[sp.Symbol("torque")]
+    assert torque == pendulum().controller.to_sympy()[sp.Symbol("torque")]
     change = lyapunov.diff(theta) * omega + lyapunov.diff(omega) * (19.62 * sp.sin(theta) + 4 * torque)
     points = np.random.default_rng(0).uniform(-1, 1, (2, 20_000)) * [[1], [4]]
     heights, changes = sp.lambdify([theta, omega], [lyapunov, change])(*points)
@@ -80,7 +80,8 @@ def test_requirements_that_hold_are_proved():
     wanted = wb.Requirements(starts={theta: (-0.15, 0.15), omega: (-0.5, 0.5)}, suboptimality=0.01)
     result = wb.verify(model("pendulum").problem, requirements=wanted, time_budget=2)
     assert result.verdict == "verified"
-    assert [each.status for each in result.claims if "required start" in each.statement] == ["proved", "proved"]
+    assert claim(result, "settling").status == claim(result, "suboptimality").status == "proved"
+    assert result.settling.starts == wanted.starts
 
 
 def test_a_start_that_leaves_the_domain_refutes_with_a_witness_that_replays():
@@ -101,7 +102,7 @@ def test_a_start_that_sticks_elsewhere_refutes_too_at_the_worst_parameter():
     result = wb.certify_controller(plant, requirements=wb.Requirements(starts={x: (0, 0.5)}), time_budget=0.5)
     (witness,) = result.guarantees.witnesses
     assert list(witness.parameters.values()) == [0.4] and 0.4 <= witness.start[0] <= 0.5
-    assert "stopped approaching rest" in witness.reason
+    assert witness.kind == "rest point" and witness.figures["point"]["x"] == pytest.approx(0.9)
 
 
 def test_a_controller_that_is_optimal_only_very_near_rest_is_not_refuted():

@@ -13,7 +13,6 @@ from workbench.explore.ellipsoid import Ellipsoids
 from workbench.explore.loop import ProbedLoop
 from workbench.model import Plant
 from workbench.model.expressions import decimal
-from workbench.model.sampled import step_model
 
 _RESHAPED_STATES = 6  # with more, the prover cannot follow a set that is fitted closely to nonlinear terms
 _ATTEMPTS = 5
@@ -115,5 +114,5 @@ def _prove(loop: ProbedLoop, factor: np.ndarray, seconds: float, sampled: float)
     lyapunov = plant.unit.from_unit(sp.Add(*terms))
     tolerance = 2e-3 if loop.is_linear else 1e-2
     policy = dict(zip(plant.u, loop.policy))
-    proof = certify_amplitude(step_model(plant), lyapunov, 1.0, policy, time_budget=seconds, tolerance=tolerance)
+    proof = certify_amplitude(plant, lyapunov, 1.0, policy, time_budget=seconds, tolerance=tolerance)
     return SafeSet(loop.policy, lyapunov, form, proof.level, proof.amplitude, sampled, proof.reason)

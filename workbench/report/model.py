@@ -91,20 +91,19 @@ def adjustment_blocks(plant: Plant, problem: Problem | None, loop: ClosedLoop | 
     return [Table(["Adjusted", "Declared", "Used", "Change"], rows, caption)] if rows else []
 
 
-def model_assumptions(plant: Plant, proofs: bool = True) -> list[str]:
-    """What every claim about this plant takes for granted, in a study with or without proofs."""
-    ranged = listing(plant.parameter_ranges)
-    items = ["The plant follows the declared equations inside the domain, and its whole state is measured exactly."]
+def model_assumptions(plant: Plant, proofs: bool = True, ideal: bool = True) -> list[str]:
+    """What every claim about this plant takes for granted, with or without proofs, and with an `ideal` loop or not."""
+    items = ["The plant follows the declared equations inside the domain."]
     if plant.parameter_ranges and proofs:
         items.append(
-            f"Regions and amplitudes hold for every constant {ranged} in range. Other claims use the declared values."
+            f"Proofs hold for every constant {listing(plant.parameter_ranges)} in range, unless a claim says "
+            "otherwise. Tests use the declared values."
         )
     elif plant.parameters:
         items.append("The parameters have exactly their declared values.")
-    if plant.source:
-        items.append("The input is held between samples, with no delay. Claims are about the states at the samples.")
-    if plant.u and not plant.dt:
-        items.append("The controller acts continuously, with no delay.")
+    if plant.u and ideal:
+        pace = "holds its input for each step" if plant.dt else "acts continuously"
+        items.append(f"The controller sees the whole state exactly, and {pace}, with no delay.")
     if residual := abs(np.array(plant.residual, float)).max():
         items.append(f"A rounding residual of {number(residual, 2)} at the equilibrium is removed from the equations.")
     return items + [_ARITHMETIC] * proofs

@@ -1,41 +1,43 @@
 """Sections on the proved region, and on runs that refute a claim."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 import sympy as sp
 from matplotlib.axes import Axes
 
-from workbench.assess.runs import ClosedLoop
-from workbench.assess.witness import Witness
-from workbench.certify.extent import Extent
+from workbench.assess.paths import Witness
+from workbench.assess.simulator import Simulator
 from workbench.codegen import Law
 from workbench.model import Plant
 from workbench.report.charts import COLOURS, chart
-from workbench.report.page import Block, Equations, Section, percent_at_most, rounded
+from workbench.report.page import Block, Equations, Section, percent_at_most, rounded, unused_name
 from workbench.report.planes import Plane, planes
+from workbench.report.wording.witness import witness_sentence
 from workbench.studies.guarantees import Guarantees
 
 _GREEN, _RED = COLOURS[2], "#c22222"
 
 
-def region_section(loop: ClosedLoop, guarantees: Guarantees, starts: Extent | None) -> Section:
-    """The Lyapunov function, and its proved level set over the phase portrait."""
+def region_section(loop: Simulator, guarantees: Guarantees, starts: Sequence[Any] | None, kind: str) -> Section:
+    """The Lyapunov function, and its proved level set over the phase portrait, with a box of starts of some `kind`."""
     plant, region = loop.plant, guarantees.region
     blocks: list[Block] = [f"No region is proved, which does not show that the loop is unstable. {region.reason}"]
     function = None
     if region.level:
+        name = unused_name("W", plant)
         blocks = [
-            f"The region is the piece of W ≤ {rounded(region.level, up=False)} around the equilibrium. "
-            "It lies in the domain, and on it W is positive and strictly decreases, except at the equilibrium itself.",
-            Equations([("W", region.lyapunov)]),
+            f"The region is the piece of {name} ≤ {rounded(region.level, up=False)} around the equilibrium. "
+            f"It lies in the domain, and on it {name} is positive and strictly decreases, except at the equilibrium.",
+            Equations([(name, region.lyapunov)]),
         ]
         function = _law(plant, region.lyapunov)
     gap = guarantees.suboptimality
     value = _law(plant, gap.value) if gap else None
     for plane in planes(plant):
         outline = plane.outline(function, region.level) if function else None
-        view = _view(plane, None if guarantees.box else outline)
+        view = _view(plane, None if starts else outline)
         caption = f"The closed loop's flow {'in a part of' if view else 'over'} the domain"
         caption += ", and the proved region." if function else "."
         with plane.chart(blocks, caption, "change of the state") as axes:
@@ -45,10 +47,8 @@ def region_section(loop: ClosedLoop, guarantees: Guarantees, starts: Extent | No
             if gap and value and len(plane.axes) == 2:
                 label = f"cost within {percent_at_most(gap.bound)}"
                 axes.plot(*plane.shown(plane.outline(value, gap.level)), ":", label=label)
-            if guarantees.box:
-                _frame(axes, plane, guarantees.box, "--", COLOURS[1], "required starts")
-            elif starts:
-                _frame(axes, plane, list(starts.ranges.values()), "-", _GREEN, "box quoted above")
+            if starts:
+                _frame(axes, plane, starts, f"{kind} starts")
     return Section("Region of attraction", blocks)
 
 
@@ -65,7 +65,7 @@ def _view(plane: Plane, outline: np.ndarray | None) -> tuple[np.ndarray, ...]:
     return np.maximum(unit.low, -half), np.minimum(unit.high, half)
 
 
-def _portrait(axes: Axes, plane: Plane, loop: ClosedLoop, view: tuple[np.ndarray, ...]) -> None:
+def _portrait(axes: Axes, plane: Plane, loop: Simulator, view: tuple[np.ndarray, ...]) -> None:
     unit, flat = loop.plant.unit, len(plane.axes) == 2
     points = plane.grid(17 if flat else 200, *view).reshape(-1, len(unit.z))
     motion = ((loop.rates(points) - (points if loop.plant.dt else 0)) * unit.scale)[:, plane.axes].T
@@ -93,19 +93,19 @@ def _shade(axes: Axes, outline: np.ndarray) -> None:
         axes.axvspan(*outline[0], **style)
 
 
-def _frame(axes: Axes, plane: Plane, box: Any, dash: str, colour: str, label: str) -> None:
+def _frame(axes: Axes, plane: Plane, box: Any, label: str) -> None:
     ends = np.array(box, float)[list(plane.axes)]
     x = ends[0, [0, 1, 1, 0, 0]]
     y = ends[1, [0, 0, 1, 1, 0]] if len(ends) == 2 else np.zeros(5)
-    axes.plot(x, y, dash, color=colour, linewidth=1, label=label)
+    axes.plot(x, y, "--", color=COLOURS[1], linewidth=1, label=label)
 
 
-def witness_section(loop: ClosedLoop, witness: Witness) -> Section:
+def witness_section(witness: Witness) -> Section:
     """The replayed run, for the states that go farthest."""
-    plant, unit = loop.plant, loop.plant.unit
+    plant, unit = witness.plant, witness.plant.unit
     points = unit.points(witness.states)
     farthest = np.argsort(-np.nanmax(np.maximum(points / unit.high, points / unit.low), axis=0))[:4]
-    blocks: list[Block] = [f"{witness.reason} The run was replayed at a tolerance of 1e-12."]
+    blocks: list[Block] = [witness_sentence(witness.record())]
     for k in sorted(farthest):
         with chart(blocks, f"{plant.x[k]} along the witness.", "time (s)", plant.x[k].name) as axes:
             axes.plot(witness.times, witness.states[:, k], color=_RED, label="this controller")

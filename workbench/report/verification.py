@@ -1,42 +1,83 @@
 """The page of a verification."""
 
-import sympy as sp
+from collections.abc import Iterator
+from typing import Any
 
 from workbench.assess.performance import Residual
 from workbench.model.modes import pole_text
 from workbench.model.names import listing
 from workbench.report.discrete import iterates_section
 from workbench.report.explore_safety import safety_section
+from workbench.report.hardware import hardware_assumptions, hardware_sections
 from workbench.report.learning import learning_section, truth_section
 from workbench.report.logs import log_sections
 from workbench.report.model import model_assumptions, model_section, run_section
-from workbench.report.page import Block, Equations, Page, Section, number
+from workbench.report.opening import box_table, highlights, summary
+from workbench.report.page import Block, Equations, Page, Section, Table, number, unused_name
 from workbench.report.performance import performance_section, residual_section
 from workbench.report.region import region_section, witness_section
 from workbench.report.results.verification import Verification
-
-_SHOWN_MATRIX = 8
+from workbench.report.settling import settling_section
 
 
 def verification_page(result: Verification) -> Page:
-    """The verdict and claims, then the region, the model, the controller and the evidence."""
-    plant, loop, learning, problem = result.plant, result.loop, result.learning, result.problem
-    sections = [witness_section(loop, witness) for witness in result.guarantees.witnesses]
-    sections += [region_section(loop, result.guarantees, result.proved_starts)]
-    sections += [model_section(plant, problem, result.description), _controller(result)]
-    if learning:
-        sections += log_sections(result.log) if result.log else [learning_section(plant, learning)]
-        if result.iterates:
-            sections.append(iterates_section(plant, learning, result.iterates, result.performance.examples[0]))
-        if result.truth and learning.shown.iterations:
-            sections.append(truth_section(plant, learning, result.truth))
-    sections.append(performance_section(plant, result.performance))
-    if problem and learning and learning.value:
-        sections.append(residual_section(Residual(problem, loop, learning.value.law), result.performance))
-    sections += [safety_section(result.safety)] if result.safety else []
-    sections.append(run_section(result.settings, result.seconds))
-    opening = (_summary(result), result.claims, model_assumptions(plant), result.highlights(), _next_steps(result))
-    return Page(result.name, "verification report", sections, result.verdict, *opening)
+    """The verdict and the claims, then the proofs, the model, the controller and the evidence."""
+    sections = [witness_section(witness) for witness in result.guarantees.witnesses]
+    sections += _proof_sections(result)
+    sections += hardware_sections(result.deployment) if result.deployment else []
+    sections += [model_section(result.plant, result.problem, result.description, result.loop)]
+    sections += [_controller_section(result)] if result.simulator else []
+    sections += log_sections(result.log) if result.log else []
+    sections += _evidence_sections(result)
+    sections += [run_section(result.settings, result.seconds)]
+    table = box_table(result)
+    return Page(
+        result.name,
+        "verification report",
+        sections,
+        result.verdict,
+        summary=summary(result, result.claims),
+        claims=result.claims,
+        assumptions=_assumptions(result),
+        highlights=highlights(result, result.claims),
+        next_steps=_next_steps(result),
+        opening=[table] if table else [],
+        plant=result.plant,
+    )
+
+
+def _proof_sections(result: Verification) -> Iterator[Section]:
+    settling, paths = result.settling, result.guarantees.paths
+    if settling and settling.tube and paths:
+        yield settling_section(settling, settling.tube, paths)
+    if result.simulator and any(claim.id == "region" for claim in result.claims):
+        required = result.requirements.box(result.plant)
+        starts = required or (list(settling.starts.values()) if settling and settling.starts else None)
+        yield region_section(result.simulator, result.guarantees, starts, "required" if required else "proved")
+
+
+def _evidence_sections(result: Verification) -> Iterator[Section]:
+    plant, learning, performance = result.plant, result.learning, result.performance
+    if not (performance and result.simulator):
+        return
+    if learning and not (result.log and result.log.learning):
+        yield learning_section(plant, learning)
+    if learning and result.iterates:
+        yield iterates_section(plant, learning, result.iterates, performance.examples[0])
+    if learning and result.truth and learning.shown.iterations:
+        yield truth_section(plant, learning, result.truth)
+    yield performance_section(plant, performance)
+    if result.problem and learning and learning.value:
+        yield residual_section(Residual(result.problem, result.simulator, learning.value.law), performance)
+    if result.safety:
+        yield safety_section(result.safety)
+
+
+def _assumptions(result: Verification) -> list[str]:
+    has_proofs = any(claim.status == "proved" for claim in result.claims)
+    if not result.loop.hardware:
+        return model_assumptions(result.plant, has_proofs)
+    return [*hardware_assumptions(result.loop), *model_assumptions(result.plant, has_proofs, ideal=False)]
 
 
 def _next_steps(result: Verification) -> list[str]:
@@ -44,43 +85,28 @@ def _next_steps(result: Verification) -> list[str]:
     if result.verdict != "verified":
         return []
     plant, steps = result.plant, []
-    if not result.guarantees.box:
-        steps.append("Check that your starts are covered. To have that proved, add requirements to the model file.")
+    if not result.requirements.starts:
+        steps.append("If your starts are not in the proved box, give them as requirements in the model file.")
     if plant.parameters and not plant.parameter_ranges:
         steps.append("If a parameter is uncertain, give it a range in parameter_ranges.")
-    if plant.u:
-        pace = f" every {number(plant.dt, 15)} s" if plant.dt else ""
-        if period := result.sampling.period:
-            pace = f" several times faster than every {number(period)} s"
-        steps.append(f"On a rig, run controller.c{pace}. The command writes it beside this report.")
+    if hardware := result.loop.hardware:
+        period = number(float(hardware.period), 15)
+        steps.append(f"Run controller_test.c on the target, and then call controller_step every {period} s.")
+    elif plant.u:
+        steps.append("Declare the rig's hardware in the model file, to have controller.c itself proved.")
     return steps
 
 
-def _summary(result: Verification) -> str:
-    failing = [claim for claim in result.claims if claim.required and not claim.holds]
-    if not failing:
-        source = "Learning converged, and the" if result.learning else "The"
-        if result.plant.approximate:
-            return f"{source} region shown below is proved for the step model, and tested on the sampled plant itself."
-        return f"{source} closed loop is proved to come to rest from every start in the region shown below."
-    worst = min(failing, key=lambda claim: claim.status != "refuted")
-    return f"A required claim is {worst.status}: “{worst.statement}”."
-
-
-def _controller(result: Verification) -> Section:
+def _controller_section(result: Verification) -> Section:
     plant, value = result.plant, result.inner_value
-    blocks: list[Block] = [
-        Equations([*zip(plant.u, result.loop.policy), *([] if value is None else [("value V", value)])])
-    ]
-    if plant.u and len(plant.x) <= _SHOWN_MATRIX:
-        matrices = [
-            (name, sp.Matrix(matrix)) for name, matrix in (("K", result.K), ("P", result.P)) if matrix is not None
-        ]
-        quadratic = "" if value is None else " and V = d′Pd"
-        blocks += [
-            f"Near rest, with d the states' distance from it, the feedback is −Kd{quadratic}:",
-            Equations(matrices),
-        ]
+    v, k, p, d = (unused_name(letter, plant) for letter in "VKPd")
+    laws: list[tuple[Any, Any]] = list(zip(plant.u, result.loop.policy))
+    blocks: list[Block] = [Equations(laws if value is None else [*laws, (f"value {v}", value)])]
+    if plant.u:
+        quadratic = "" if value is None else f" and {v} = {d}′{p}{d}"
+        blocks.append(f"Near rest, with {d} the states' distance from it, the feedback is −{k}{d}{quadratic}:")
+        blocks.append(Table.of_matrix(k, result.K, plant.u, plant.x))
+        blocks += [] if value is None else [Table.of_matrix(p, result.P, plant.x, plant.x)]
     poles = sorted((pole for pole in result.loop.poles if pole.imag >= 0), key=lambda pole: -pole.real)
-    blocks.append(f"Closed-loop poles at the equilibrium: {listing(map(pole_text, poles))}.")
+    blocks.append(f"Poles of the ideal loop at the equilibrium: {listing(map(pole_text, poles))}.")
     return Section("Controller" if plant.u else "Near rest", blocks)

@@ -1,4 +1,4 @@
-"""Prove what can be proved of a closed loop, and hold it to the requirements."""
+"""Settle the claims about a closed loop: by a proof that survives its replay, else by a witness, else not at all."""
 
 from dataclasses import dataclass, replace
 from typing import Any
@@ -6,51 +6,41 @@ from typing import Any
 import numpy as np
 import sympy as sp
 
-from workbench.assess.held import about_step_model, tested_region
-from workbench.assess.runs import ClosedLoop
-from workbench.assess.witness import Witness, box_points, costly_start, failing_start, is_costly_near_rest
-from workbench.certify import Region, Suboptimality, certify_region, certify_starts, certify_suboptimality
-from workbench.certify.budget import Work
-from workbench.model import Plant, Problem
-from workbench.model.modes import growth, pole_text
-from workbench.model.requirements import Box, Requirements
-from workbench.model.sampled import step_model
-from workbench.model.text import assignment, text
-from workbench.report.page import percent_at_most, rounded
-from workbench.studies.study import Claim, Stages
+from workbench.assess.excess import costlier_than
+from workbench.assess.paths import Paths, Witness, by_name
+from workbench.assess.replay import box_paths, replay_cost_bound, replay_region
+from workbench.assess.simulator import Simulator
+from workbench.assess.witness import failing_run, near_rest
+from workbench.certify import Region, Suboptimality, prove_region, prove_starts, prove_suboptimality
+from workbench.certify.flow import Settling, prove_settling
+from workbench.claims import Claim
+from workbench.model import ClosedLoop, Problem
+from workbench.model.requirements import Requirements
+from workbench.stages import Stages
 
-_QUICK, _REQUIRED = 2.0, 20.0  # default seconds for a proof, and for one on which a requirement rests
-_MORE_TIME = "Allow more time with --time-budget"
+_USEFUL_WIDTH = 0.1  # of the widest box that works: a narrower one tells an engineer next to nothing
+_WITHHELD = "A replay contradicted the proof, so it is withheld."
 
 
 @dataclass(frozen=True)
 class Guarantees:
-    """The proofs, the claims that they settle, and the runs that refute any."""
+    """The proofs that stand, the claims, and the runs that contradict any. `paths` are sample runs of `settling`."""
 
     region: Region
-    suboptimality: Suboptimality | None
-    box: Box | None
-    claims: tuple[Claim, ...]
-    witnesses: tuple[Witness, ...]
+    settling: Settling | None = None
+    paths: Paths | None = None
+    suboptimality: Suboptimality | None = None
+    claims: tuple[Claim, ...] = ()
+    witnesses: tuple[Witness, ...] = ()
 
-    def findings(self, plant: Plant) -> dict[str, Any]:
-        """The keys of result.json. What was not established is None."""
-        region, gap = self.region, self.suboptimality
-        function = text(plant.adopt(region.lyapunov, "The Lyapunov function"))
-        proved = {"lyapunov": function, "level": region.level, "upper": region.upper, "method": region.method}
-        about = {"about": "step model"} if plant.approximate else {}
-        return {
-            "region": proved | about if region.level else None,
-            "suboptimality": {"bound": gap.bound, "level": gap.level} | about if gap else None,
-            "witnesses": [
-                {"start": dict(zip(plant.x, w.start)), "parameters": w.parameters, "reason": w.reason}
-                for w in self.witnesses
-            ],
-        }
+    @classmethod
+    def none(cls, loop: ClosedLoop, reason: str) -> "Guarantees":
+        """Nothing is proved."""
+        return cls(Region(sp.S.Zero, 0.0, np.inf, reason=reason, loop=loop))
 
 
 def establish(
-    loop: ClosedLoop,
+    simulator: Simulator,
     problem: Problem | None,
     value: sp.Expr | None,
     requirements: Requirements,
@@ -58,158 +48,136 @@ def establish(
     stage: Stages,
     lyapunov: sp.Expr | None = None,
 ) -> Guarantees:
-    """`value` approximates the optimal value. It and `lyapunov`, both inner, are offered to the search for a region."""
-    plant, case = loop.plant, _Case(loop, requirements, time_budget)
-    if plant.approximate:
-        model = replace(loop, plant=step_model(plant))
-        found = establish(model, problem and problem.on(model.plant), value, requirements, time_budget, stage, lyapunov)
-        with stage("testing the sampled plant"):
-            return case.carried_over(found, problem)
-    with stage("proving the region"):
-        region = certify_region(
-            plant,
-            policy=case.policy,
-            candidates=[function for function in (lyapunov, value) if function is not None],
-            starts=requirements.starts,
-            time_budget=case.budget(bool(case.box), _usual_seconds(loop)),
-        )
-        claims = [case.region_claim(region), *([case.starts_claim(region, case.box)] if case.box else [])]
-    proved = None
-    if problem:
+    """`value` approximates the optimal value. It and `lyapunov`, both inner, are offered to the search for a region.
+
+    Level sets speak of ideal state feedback. So that none is read as a claim about firmware, hardware gets none.
+    """
+    loop = simulator.loop
+    court = _Court(simulator, requirements, time_budget)
+    region = Guarantees.none(loop, "With hardware, the settling claim takes the place of a region.").region
+    gap = None
+    if not loop.hardware:
+        with stage("proving the region"):
+            region = court.region([function for function in (lyapunov, value) if function is not None])
+    with stage("following the starts"):
+        settling, paths = court.settling(region)
+    if problem and not loop.hardware:
         with stage("bounding the suboptimality"):
-            gap = case.bound(problem, value)
-            claims.append(case.cost_claim(problem, gap))
-        proved = gap if gap.level else None
-    return Guarantees(region, proved, case.box, tuple(claims), tuple(case.witnesses))
+            gap = court.suboptimality(problem, value)
+    return Guarantees(region, settling, paths, gap, tuple(court.claims), tuple(court.witnesses))
 
 
-def _usual_seconds(loop: ClosedLoop) -> float:
-    """The default budget for a region. Each box costs more with more states, with ranges, and under a network."""
-    size = max((len(loop.plant.x) / 2 - 1) * (1 + len(loop.plant.parameter_ranges)), 1)
-    return _QUICK * min(size, 10) * (3 if any(law.has(sp.tanh) for law in loop.policy) else 1)
+class _Court:
+    """Collects the claims and the witnesses."""
 
-
-class _Case:
-    """Settles each claim: by a proof if there is one, else by a witness if there is one, and else not at all."""
-
-    def __init__(self, loop: ClosedLoop, requirements: Requirements, time_budget: float | None) -> None:
-        self.loop, self.requirements, self._time_budget = loop, requirements, time_budget
-        self.policy, self.box = dict(zip(loop.plant.u, loop.policy)), requirements.box(loop.plant)
+    def __init__(self, simulator: Simulator, requirements: Requirements, time_budget: float | None) -> None:
+        self.simulator = simulator
+        self.loop = simulator.loop
+        self.requirements = requirements
+        self.time_budget = time_budget
+        self.box = requirements.box(self.loop.plant)
+        self.claims: list[Claim] = []
         self.witnesses: list[Witness] = []
 
-    def budget(self, required: bool, usual: float) -> float:
-        return self._time_budget or Work(_REQUIRED if required else usual)
+    def _proved(self, claim: Claim, failed_replay: Witness | None) -> bool:
+        """Record a proved claim, or withhold it."""
+        self.claims.append(claim.withheld(failed_replay.record()) if failed_replay else claim)
+        self.witnesses += [failed_replay] if failed_replay else []
+        return not failed_replay
 
-    def _unproved(self, statement: str, witness: Witness | None, obstacle: str, remedies: tuple[str, str]) -> Claim:
-        if witness is None:
-            return Claim(statement, "undecided", obstacle, True, remedies[0])
-        self.witnesses.append(witness)
-        return Claim(statement, "refuted", witness.reason, True, remedies[1])
+    def _unproved(self, claim: Claim, witness: Witness | None) -> None:
+        """Record a claim as refuted by a witness, or else as undecided."""
+        if witness:
+            self.claims.append(replace(claim.with_figures(witness=witness.record()), status="refuted", required=True))
+            self.witnesses.append(witness)
+        else:
+            self.claims.append(replace(claim, status="undecided"))
 
-    def _near_rest(self, share: float) -> Box:
+    def region(self, candidates: list[sp.Expr]) -> Region:
+        loop = self.loop
+        region = prove_region(loop, candidates=candidates, time_budget=self.time_budget)
+        figures = {"level": region.level, "upper": region.upper, "method": region.method, "reason": region.reason}
+        claim = Claim("region", "proved", figures | {"budget_ended": region.budget_ended})
+        if not region.level:
+            # Only at an unstable equilibrium does one failing run speak for every region.
+            pole = loop.time.unstable_pole(loop.matrix) if loop.is_unstable else None
+            witness = None if pole is None else failing_run(self.simulator, near_rest(loop.plant, 1e-3), {}, None)
+            self._unproved(claim.with_figures(unstable_pole=pole and [pole.real, pole.imag]), witness)
+        elif not self._proved(claim, replay_region(region)):
+            return Guarantees.none(loop, _WITHHELD).region
+        elif region.converges_everywhere:
+            self.claims.append(Claim("region.global", "proved"))
+        return region
+
+    def settling(self, region: Region) -> tuple[Settling | None, Paths | None]:
+        """A witness is looked for first: that takes a moment, and a proof of something false its whole budget."""
+        loop, plant = self.loop, self.loop.plant
+        wanted = self.requirements.distances(plant)
+        witness = self.box and failing_run(self.simulator, self.box, wanted, self.requirements.settling_time)
+        figures: dict[str, Any] = {
+            "required_starts": bool(self.box),
+            "hardware": bool(loop.hardware),
+            "comes_to_rest": not (loop.hardware or plant.moving_parameters),
+            "reason": "",
+        }
+        claim = Claim("settling", "proved", figures, required=True)
+        place = len(self.claims)
+        found = paths = None
+        if witness and witness.kind != "accuracy":
+            self._unproved(claim, witness)
+            witness = None
+        else:
+            found, paths = self._followed(claim, region)
+        if wanted:
+            self._accuracy(found, wanted, witness or None)
+        if found and not self.box and found.share is not None:
+            status = "tested" if found.share >= _USEFUL_WIDTH else "undecided"
+            self.claims.append(Claim("settling.width", status, {"share": found.share}, required=True))
+        self.claims = self.claims[place:] + self.claims[:place]  # what engineers ask comes first
+        return found, paths
+
+    def _followed(self, claim: Claim, region: Region) -> tuple[Settling | None, Paths | None]:
         plant = self.loop.plant
-        return tuple(
-            (x + share * (low - x), x + share * (high - x)) for x, (low, high) in zip(plant.x_rest, plant.domain)
-        )
+        known = region if region.level else None
+        found = prove_settling(self.loop, self.requirements, region=known, time_budget=self.time_budget)
+        if found.starts is None:
+            self._unproved(claim.with_figures(reason=found.reason), None)
+            return None, None
+        paths = box_paths(self.loop, tuple(found.starts[x] for x in plant.states), found.after)
+        accuracy = {inner: found.accuracy[x] for inner, x in zip(plant.x, plant.states)}
+        failure = paths.leaving_domain() or paths.missing_accuracy(accuracy, found.after)
+        claim = claim.with_figures(**found.record() or {}, followed=found.tube is not None)
+        return (found, paths) if self._proved(claim, failure) else (None, None)
 
-    def region_claim(self, region: Region) -> Claim:
-        statement = "Every start in a region around the equilibrium comes to rest without leaving the domain"
-        if region.level:
-            evidence = (
-                f"By {region.method.replace('-', ' ')}: a Lyapunov function decreases up to level "
-                f"{rounded(region.level, up=False)}, and no level above {rounded(region.upper, up=True)} can hold."
-            )
-            return Claim(statement, "proved", f"{evidence} {region.reason}".strip(), True)
-        poles = self.loop.poles
-        rates = growth(poles, self.loop.plant.dt)
-        unstable = rates.max() > 1e-9 * abs(rates).max()  # without this, a witness could not refute every region
-        witness = failing_start(self.loop, self._near_rest(1e-3)) if unstable else None
-        remedy = (
-            f"Change the controller: the closed loop has the unstable eigenvalue {pole_text(poles[rates.argmax()])}."
-        )
-        return self._unproved(
-            statement,
-            witness,
-            region.reason,
-            (remedy if unstable else f"{_MORE_TIME}, or offer a Lyapunov function of your own to certify.", remedy),
-        )
+    def _accuracy(self, found: Settling | None, wanted: dict[sp.Symbol, float], witness: Witness | None) -> None:
+        settling_time = self.requirements.settling_time
+        reached = self.loop.plant.names.table(found and found.accuracy, "accuracy", self.loop.plant.x)
+        figures = {
+            "required": by_name(wanted, wanted.values()),
+            "settling_time": settling_time,
+            "accuracy": found and {x.name: reached[x] for x in wanted},
+            "after": found and found.after,
+        }
+        claim = Claim("settling.accuracy", "proved", figures, required=True)
+        is_met = found and all(reached[x] <= most for x, most in wanted.items())
+        if found and is_met and found.after <= (settling_time or np.inf):
+            self._proved(claim, witness)
+        else:
+            self._unproved(claim, witness)
 
-    def starts_claim(self, region: Region, box: Box) -> Claim:
-        plant, statement = self.loop.plant, "Every required start comes to rest without leaving the domain"
-        obstacle = "No region is proved."
-        if region.level:
-            inside = certify_starts(plant, region, self.requirements.starts or {})
-            if inside.proved:
-                evidence = f"The box lies within level {rounded(inside.level, up=True)} of the proved region."
-                return Claim(statement, "proved", evidence, True)
-            obstacle = f"The proved region is not shown to hold {assignment(plant.x, inside.farthest.values(), 4)}."
-        remedies = (
-            f"{_MORE_TIME}, widen the domain, or require a smaller box.",
-            "Widen the domain, require a smaller box, or change the cost so that the controller acts sooner.",
-        )
-        return self._unproved(
-            statement, failing_start(self.loop, box), f"{obstacle} No failing start was found.", remedies
-        )
-
-    def bound(self, problem: Problem, value: sp.Expr | None) -> Suboptimality:
-        if value is None:
-            return Suboptimality(sp.S.Zero, reason="There is no value function to bound the cost with.")
+    def suboptimality(self, problem: Problem, value: sp.Expr | None) -> Suboptimality | None:
         limit = self.requirements.suboptimality
-        starts = self.requirements.starts if limit else None
-        seconds = self.budget(bool(limit), _QUICK * max(2, len(problem.plant.x) / 2 - 1))
-        return certify_suboptimality(problem, value, self.policy, starts=starts, bound=limit, time_budget=seconds)
-
-    def cost_claim(self, problem: Problem, gap: Suboptimality) -> Claim:
-        limit, box = self.requirements.suboptimality, self.box
-        where = "From every required start" if limit and box else "From a set around the equilibrium"
-        evidence = (
-            f"It holds on the piece of V ≤ {rounded(gap.level, up=False)}, against any control that reaches rest."
-        )
-        if gap.level and gap.bound <= (limit or np.inf) and (not (limit and box) or self._covers(gap)):
-            bound = min(percent_at_most(gap.bound), _share(limit or np.inf), key=lambda shown: float(shown[:-1]))
-            return Claim(
-                f"{where}, the controller costs at most {bound} more than the best possible",
-                "proved",
-                evidence,
-                bool(limit),
-            )
-        if limit is None:
-            return Claim("The controller's cost is within a bound of the best possible", "undecided", gap.reason)
-        best = f"The best bound proved is {percent_at_most(gap.bound)}. " if gap.level else ""
-        witness = self._costly(problem, limit)
-        statement = f"{where}, the controller costs at most {_share(limit)} more than the best possible"
-        remedies = (
-            f"{_MORE_TIME}, learn at a higher degree, or require less.",
-            "Use a better controller, or require less.",
-        )
-        return self._unproved(
-            statement, witness, f"{best}{gap.reason} No cheaper trajectory refutes it.".strip(), remedies
-        )
-
-    def _costly(self, problem: Problem, limit: float) -> Witness | None:
-        if not (self.box or is_costly_near_rest(self.loop, problem, limit)):
-            return None
-        starts = box_points(self.loop, self.box or self._near_rest(0.01), 4)
-        return costly_start(self.loop, problem, starts[starts.any(1)][:16], limit)
-
-    def carried_over(self, found: Guarantees, problem: Problem | None) -> Guarantees:
-        """From a step model to its sampled plant, on which the region and each requirement are then tested."""
-        region, claims, limit = found.region, list(map(about_step_model, found.claims)), self.requirements.suboptimality
-        if region.level:
-            region, claim = tested_region(self.loop, region)
-            claims.insert(1, claim)
-        if (self.box or limit) and all(claim.holds for claim in claims if claim.required):
-            witness = failing_start(self.loop, self.box) if self.box else None
-            witness = witness or (self._costly(problem, limit) if problem and limit else None)
-            statement, remedy = "On the sampled plant itself, the requirements hold", "Sample faster, or require less."
-            tested = Claim(statement, "tested", "A search for a run that refutes them found none.", True)
-            claims.append(self._unproved(statement, witness, "", (remedy, remedy)) if witness else tested)
-        return replace(found, region=region, claims=tuple(claims), witnesses=(*found.witnesses, *self.witnesses))
-
-    def _covers(self, gap: Suboptimality) -> bool:
-        proved_set = Region(gap.value, gap.level, np.inf)
-        return certify_starts(self.loop.plant, proved_set, self.requirements.starts or {}).proved
-
-
-def _share(limit: float) -> str:
-    return f"{100 * limit:.12g}%"
+        box = self.box if limit else None
+        gap = Suboptimality(sp.S.Zero, reason="There is no value function to bound the cost with.", loop=self.loop)
+        if value is not None:
+            gap = prove_suboptimality(self.loop, problem, value, starts=box, bound=limit, time_budget=self.time_budget)
+        figures = {"bound": gap.bound, "level": gap.level, "reason": gap.reason, "required": limit}
+        figures |= {"required_starts": bool(box), "declared_values_only": not (limit or gap.ranged)}
+        claim = Claim("suboptimality", "proved", figures, required=bool(limit))
+        failure = replay_cost_bound(self.simulator, problem, gap) if gap.level else None
+        is_met = not limit or (gap.ranged and gap.bound <= limit and (not box or prove_starts(gap, box).proved))
+        if failure or (gap.level and is_met):
+            self._proved(claim, failure)
+        else:
+            self._unproved(claim, costlier_than(self.simulator, problem, box, limit) if limit else None)
+        return gap if gap.level and not failure else None

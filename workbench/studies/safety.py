@@ -6,7 +6,6 @@ from typing import Any
 import numpy as np
 import sympy as sp
 
-from workbench.assess.held import about_step_model
 from workbench.certify.budget import Work
 from workbench.explore.loop import ProbedLoop
 from workbench.explore.safety import SafeSet, safe_set
@@ -51,8 +50,7 @@ class Safety:
         evidence = f"No signal of that norm drives the state out of an ellipsoid in the domain{ranged}."
         if safe.amplitude < 0.9 * safe.sampled:
             evidence += f" Samples allow {number(safe.sampled, 3)}. {safe.reason}"
-        claim = Claim(f"Probing up to {self.shown_amplitude} is safe under {self.whose}", "proved", evidence)
-        return about_step_model(claim) if self.plant.approximate else claim
+        return Claim(f"Probing up to {self.shown_amplitude} is safe under {self.whose}", "proved", evidence)
 
     def record(self) -> dict[str, Any] | None:
         """The key `exploration` of result.json."""
@@ -60,7 +58,7 @@ class Safety:
         if not safe.amplitude:
             return None
         bounds = {"theorem_bound": self.theorem.value, "sampled_amplitude": safe.sampled}
-        return _set_record(self.plant, safe) | bounds | ({"about": "step model"} if self.plant.approximate else {})
+        return _set_record(self.plant, safe) | bounds
 
 
 def verified_safety(problem: Problem, learned: tuple[sp.Expr, ...], time_budget: float | None) -> Safety:

@@ -1,22 +1,26 @@
 """The result of verifying a controller."""
 
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 import sympy as sp
 
+from workbench.assess.deployment import Deployment
 from workbench.assess.iterates import Iterates
 from workbench.assess.performance import Performance
-from workbench.assess.runs import ClosedLoop
 from workbench.assess.sample_period import Sampling
+from workbench.assess.simulator import Simulator
 from workbench.assess.truth import Truth
 from workbench.certify import Region, Suboptimality
 from workbench.certify.extent import Extent, extent
+from workbench.certify.flow import Settling
 from workbench.learn import Learning
-from workbench.model import Plant, Problem
+from workbench.model import ClosedLoop, Plant, Problem
+from workbench.model.decimals import with_decimals
 from workbench.model.evaluate import Precise
+from workbench.model.requirements import Requirements
 from workbench.model.text import text
 from workbench.studies.guarantees import Guarantees
 from workbench.studies.learning import learning_record
@@ -24,45 +28,52 @@ from workbench.studies.log_study import LogStudy
 from workbench.studies.records import model_record, policy_record
 from workbench.studies.result import Result
 from workbench.studies.safety import Safety, supervision_record
-from workbench.symbolic.lqr import local_gain
 
 
 @dataclass(frozen=True, repr=False, eq=False, kw_only=True)
 class Verification(Result):
-    """A controller and what is known about it. `policy`, `value` and `region` are in the user's symbols and units.
+    """A controller and what is known about it. What a study did not have or could not give is None.
 
-    `learning` is None for a controller that the user brought, and `problem` is None if no cost came with it.
+    Attributes:
+        loop: the closed loop that the proofs are about, with any hardware and firmware.
+        simulator: the policy under ideal state feedback. There is none if a log gave no controller.
+        problem: there is none for a controller that came with no cost.
     """
 
     description: str
+    plant: Plant
     problem: Problem | None
+    requirements: Requirements
     loop: ClosedLoop
-    inner_value: sp.Expr | None
     guarantees: Guarantees
-    performance: Performance
-    sampling: Sampling
+    settings: dict[str, Any]
+    seconds: dict[str, float]
+    simulator: Simulator | None = None
+    inner_value: sp.Expr | None = None
+    performance: Performance | None = None
+    sampling: Sampling = field(default_factory=Sampling)
+    deployment: Deployment | None = None
     safety: Safety | None = None
     log: LogStudy | None = None
     learning: Learning | None = None
     iterates: Iterates | None = None
     truth: Truth | None = None
-    settings: dict[str, Any]
-    seconds: dict[str, float]
-
-    @property
-    def plant(self) -> Plant:
-        """The plant that the claims are about."""
-        return self.loop.plant
 
     @cached_property
-    def policy(self) -> dict[Any, sp.Expr]:
+    def policy(self) -> dict[Any, sp.Expr] | None:
         """Input -> expression, with the limits and the resting input included."""
-        return self.plant.present_policy(self.loop.policy)
+        laws = self.plant.present_policy(self.loop.policy)
+        return {u: with_decimals(law) for u, law in laws.items()} if self.simulator else None
 
     @cached_property
     def value(self) -> sp.Expr | None:
         """The learned value function or, for the user's own controller, the one that bounds its cost."""
-        return None if self.inner_value is None else self.plant.present(self.inner_value)
+        return None if self.inner_value is None else with_decimals(self.plant.present(self.inner_value))
+
+    @property
+    def settling(self) -> Settling | None:
+        """The box of starts that is proved to settle, with its accuracy and its tube, if there is one."""
+        return self.guarantees.settling
 
     @property
     def region(self) -> Region:
@@ -86,9 +97,9 @@ class Verification(Result):
         return extent(self.plant, gap.value, gap.level) if gap else None
 
     @cached_property
-    def K(self) -> np.ndarray:
+    def K(self) -> np.ndarray | None:
         """u - u_rest = -K (x - x_rest) near the equilibrium, and everywhere for a linear controller."""
-        return local_gain(self.plant, self.loop.policy) / self.plant.unit.scale + 0.0
+        return self.loop.gain / self.plant.unit.scale + 0.0 if self.simulator else None
 
     @cached_property
     def P(self) -> np.ndarray | None:
@@ -97,30 +108,35 @@ class Verification(Result):
         return None if self.inner_value is None else Precise(plant.x, [self.inner_value]).hessian(plant.x_rest) / 2
 
     def findings(self) -> dict[str, Any]:
-        plant, performance = self.plant, self.performance
+        plant = self.plant
         return {
-            "policy": policy_record(plant, self.loop.policy),
+            "policy": self.simulator and policy_record(plant, self.loop.policy),
             "value": None if self.inner_value is None else text(self.inner_value),
-            **self.guarantees.findings(plant),
+            **self._proofs(),
             "proved_starts": self.proved_starts and self.proved_starts.ranges,
             "bounded_starts": self.bounded_starts and self.bounded_starts.ranges,
             "exploration": self.safety.record() if self.safety else None,
             "supervision": supervision_record(self.learning.shown, plant) if self.learning else None,
             "P": self.P,
             "K": self.K,
-            "model": model_record(plant, self.problem),
+            "model": model_record(plant, self.problem, self.loop),
             "learning": learning_record(self.learning, self.truth) if self.learning else None,
             "iterates": asdict(self.iterates) if self.iterates else None,
             "log": self.log.summary() if self.log else None,
             "sample_period": self.sampling.period,
-            "performance": {
-                "starts": len(performance.starts),
-                "policies": [asdict(standing) for standing in performance.standings],
-                "best_trajectories": [
-                    {"start": start, "policy_cost": path.policy_cost, "cost": path.cost, "converged": path.converged}
-                    for start, path in zip(plant.unit.states(performance.examples), performance.best)
-                ],
-            },
+            "performance": self.performance and self.performance.record(plant),
+            "hardware": self.deployment and self.deployment.findings(),
             "settings": self.settings,
             "seconds": self.seconds,
+        }
+
+    def _proofs(self) -> dict[str, Any]:
+        """What was not established is None."""
+        region, gap = self.region, self.suboptimality
+        function = text(self.plant.adopt(region.lyapunov, "The Lyapunov function"))
+        proved = {"lyapunov": function, "level": region.level, "upper": region.upper, "method": region.method}
+        return {
+            "settling": self.settling and self.settling.record(),
+            "region": proved if region.level else None,
+            "suboptimality": gap and {"bound": gap.bound, "level": gap.level, "ranged": gap.ranged},
         }

@@ -1,40 +1,46 @@
 """The public result of `verify` and `certify_controller`."""
 
 from functools import cached_property
+from typing import Any
 
 from workbench.certify.extent import Extent
 from workbench.export.controller import C_FILES, Controller
+from workbench.report.opening import highlights
 from workbench.report.page import Page
 from workbench.report.results import Report
+from workbench.report.wording.witness import witness_sentence
 from workbench.studies import verification
 from workbench.studies import verify as study
+
+_IN_THE_C_HEADER = ("settling", "sample_period")
 
 
 class Verification(Report, verification.Verification):
     """A controller and what is known about it. `policy`, `value` and `region` are in the user's symbols and units."""
 
     def highlights(self) -> list[str]:
-        model = " of the step model" if self.plant.approximate else ""
-        boxes = {f"The proved region{model}": self.proved_starts, "The cost bound's set": self.bounded_starts}
-        lines = [f"{name} includes every start with {box}." for name, box in boxes.items() if box]
-        if required := self.guarantees.box:
-            ranges = {x: (float(low), float(high)) for x, (low, high) in zip(self.plant.x, required)}
-            lines.insert(0, f"The required starts have {Extent(ranges)}.")
-        return lines
+        return [*self._proved_box(), *highlights(self, self.claims)]
+
+    def _proved_box(self) -> list[str]:
+        settling = self.settling
+        return [f"The proved box has {Extent(dict(settling.starts))}."] if settling and settling.starts else []
 
     @cached_property
-    def controller(self) -> Controller:
-        """The policy and its region as a numpy callable, and for sympy, CasADi, python-control and C."""
-        remarks = [
-            f"The verdict on {self.name} is: {self.verdict}.",
-            *(f"{claim.statement}." for claim in self.claims if "sampled and held" in claim.statement),
-        ]
-        if self.plant.approximate:
-            remarks.append("The region is proved for the plant's step model, and only tested on the sampled plant.")
-        return Controller(self.plant, self.policy, self.region, remarks)
+    def controller(self) -> Controller | None:
+        """The controller as a Python callable, and for sympy, CasADi, python-control and C."""
+        if self.simulator is None:
+            return None
+        shown = [claim for claim in self.claims if claim.id in _IN_THE_C_HEADER and claim.holds]
+        remarks = [f"The verdict on {self.name} is: {self.verdict}.", *self._proved_box()]
+        remarks += [f"{claim.status.capitalize()}: {claim.statement}. {claim.evidence}" for claim in shown]
+        return Controller.of(self.loop, self.region if self.region.level else None, remarks)
+
+    def findings(self) -> dict[str, Any]:
+        records = [witness.record() for witness in self.guarantees.witnesses]
+        return super().findings() | {"witnesses": [record | {"reason": witness_sentence(record)} for record in records]}
 
     def attachments(self) -> dict[str, str | None]:
-        exported = self.controller.to_c() if self.verdict == "verified" and self.plant.u else {}
+        exported = self.controller.to_c() if self.verdict == "verified" and self.plant.u and self.controller else {}
         return {name: exported.get(name) for name in C_FILES}
 
     def page(self) -> Page:

@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 from functools import cache
 
 from workbench.claims import Claim
+from workbench.report.wording.witness import witness_sentence
 
 _OUR_BUG = "This is a bug in workbench, not in your model. Please report it, with the model file and result.json."
 
@@ -46,7 +47,8 @@ def worded(claim: Claim) -> WordedClaim:
     write = _WRITERS[claim.id]
     if failure := claim.figures.get("failed_replay"):
         statement = write(replace(claim, status="proved")).statement
-        wording = Wording(statement, f"Its proof is withheld, because a replay contradicts it. {failure}", _OUR_BUG)
+        evidence = f"Its proof is withheld, because a replay contradicts it. {witness_sentence(failure)}"
+        wording = Wording(statement, evidence, _OUR_BUG)
     elif claim.figures.get("declared_model_only"):
         wording = write(claim)
         wording = Wording(f"{wording.statement}, on the declared model only", wording.evidence)

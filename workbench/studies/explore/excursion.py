@@ -5,7 +5,6 @@ from dataclasses import dataclass
 import numpy as np
 import sympy as sp
 
-from workbench.assess.held import about_step_model
 from workbench.codegen import Law
 from workbench.experiment import Rig, Signal
 from workbench.explore.loop import ProbedLoop
@@ -55,7 +54,7 @@ def proved_claims(safety: Safety, peak: float, run: Excursion | None) -> list[Cl
     itself = Claim(
         "On the sampled plant itself, the state stays inside", status, evidence, True, "Use a smaller signal."
     )
-    return [about_step_model(claim), itself]
+    return [claim, itself]
 
 
 def simulated_claim(safety: Safety, peak: float, start: np.ndarray, run: Excursion) -> Claim:

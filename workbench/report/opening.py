@@ -1,0 +1,84 @@
+"""The first screen of a verification: what is proved and for which loop, for how many starts, and at what cost."""
+
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+from workbench.model import ClosedLoop
+from workbench.report.page import Table, number, percentage, rounded
+from workbench.report.wording import WordedClaim
+from workbench.studies.verification import Verification
+
+# What learning did not achieve must not be left for the reader to find in the table of claims.
+_SHOWN_AT_THE_TOP = ("learning.recovered_lqr", "learning.fallback", "learning.kept_start", "learning.winner")
+
+
+def summary(result: Verification, claims: Sequence[WordedClaim]) -> str:
+    """The verdict in one or two sentences."""
+    failing = [claim for claim in claims if claim.required and not claim.holds]
+    if failing:
+        worst = min(failing, key=lambda claim: claim.status != "refuted")
+        return f"A required claim is {worst.status}: “{worst.statement}”."
+    ending = "comes to rest" if result.settling and result.settling.comes_to_rest else "settles within its accuracy"
+    proved = f"from every start in the box below, the state stays in the domain and {ending}."
+    loop = result.loop
+    if loop.hardware:
+        return f"Proved for controller.c on the declared hardware: {proved}"
+    return f"Proved for {'the ideal loop' if loop.plant.u else 'the declared plant'}: {proved}"
+
+
+def highlights(result: Verification, claims: Sequence[WordedClaim]) -> list[str]:
+    """Sentences on what the proof leaves out, how much it covers, and how the controller compares."""
+    lines = [_ideal(result.loop)] if result.policy and not result.loop.hardware else []
+    for claim in claims:
+        if claim.id == "settling.width":
+            share = percentage(claim.figures["share"], 2)
+            lines.append(f"The proved box is {share} as wide as the widest that works in simulation.")
+        elif claim.id == "performance.excess" and claim.holds:
+            lines.append(_costs(result.loop, **claim.figures))
+        elif claim.id in _SHOWN_AT_THE_TOP:
+            lines.append(f"{claim.statement}.")
+    return lines
+
+
+def _ideal(loop: ClosedLoop) -> str:
+    pace = f"every {number(loop.plant.dt, 15)} s" if loop.plant.dt else "continuously"
+    return f"The loop is ideal: it acts {pace} on exact states, with no delay. For a rig, declare its wb.Hardware."
+
+
+def _costs(
+    loop: ClosedLoop, cost: float, best_cost: float, lqr_cost: float | None, required_starts: bool, **_: Any
+) -> str:
+    start = "required start" if required_starts else "test start"
+    who = "the policy under ideal feedback" if loop.hardware else "it"
+    lqr = "LQR fails" if lqr_cost is None else f"LQR costs {number(lqr_cost)}"
+    return (
+        f"In simulation from its worst {start}, {who} costs {number(cost)}. "
+        f"{lqr}, and the best trajectory found costs {number(best_cost)}."
+    )
+
+
+def box_table(result: Verification) -> Table | None:
+    """One row for each state, and one column for each box that there is."""
+    plant, settling = result.plant, result.settling
+    columns: dict[str, Iterable[str]] = {}
+    required = result.requirements.box(plant)
+    if required:
+        columns["Required starts, all proved" if settling else "Required starts"] = map(_span, required)
+    elif settling and settling.starts:
+        columns["Proved starts"] = map(_span, settling.starts.values())
+    if settling and settling.widest:
+        columns["Widest that works (tested)"] = (_span(ends, 3) for ends in settling.widest.values())
+    if settling and settling.tube:
+        heading = f"Proved accuracy from {rounded(settling.after, True, 3)} s"
+        columns[heading] = (f"± {rounded(distance, True, 3)}" for distance in settling.accuracy.values())
+    if result.bounded_starts:
+        columns["Cost bound proved from"] = map(_span, result.bounded_starts.ranges.values())
+    if not columns:
+        return None
+    columns["Domain"] = (_span(ends, 6) for ends in plant.domain)
+    return Table(["State", *columns], list(zip(plant.x, *columns.values())))
+
+
+def _span(ends: Sequence[Any], digits: int = 15) -> str:
+    low, high = (number(float(end), digits) for end in ends)
+    return low if low == high else f"{low} to {high}"
