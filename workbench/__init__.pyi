@@ -11,6 +11,7 @@ from .certify.flow import Settling as Settling
 from .certify.flow import Tube as Tube
 from .certify.flow import certify_settling as certify_settling
 from .certify.flow import certify_tube as certify_tube
+from .deadline import time_limit as time_limit
 from .errors import InputError as InputError
 from .experiment import Run as Run
 from .experiment import Signal as Signal

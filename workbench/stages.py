@@ -6,7 +6,7 @@ from time import perf_counter
 
 from threadpoolctl import threadpool_limits
 
-from workbench import progress
+from workbench import deadline, progress
 from workbench.interrupt import interruptible
 
 
@@ -20,6 +20,9 @@ class Stages:
     def __call__(self, activity: str) -> Iterator[None]:
         progress.report(activity)
         began = perf_counter()
-        with threadpool_limits(1, "blas"), interruptible():
+        with threadpool_limits(1, "blas"), interruptible(), deadline.stage_deadline() as limit:
             yield
+        if limit.has_cut_work:
+            progress.notice(f"The time limit cut short: {activity}. More time may establish more.")
+            activity += " (cut short by the time limit)"
         self.seconds[activity] = self.seconds.get(activity, 0) + perf_counter() - began

@@ -30,6 +30,7 @@ def explore(
     out: Path | None = None,
     seed: int = 0,
     time_budget: float | None = None,
+    time_limit: float | None = None,
 ) -> int:
     """Check that a probing signal is safe and rich enough under the initial policy, or design one.
 
@@ -50,6 +51,7 @@ def explore(
         out: The folder for report.html, result.json and signal.csv. Default: `reports/<model name>/explore`.
         seed: The same seed gives the same result.
         time_budget: The seconds that the proofs may take.
+        time_limit: The seconds that the whole study may take. Default: no limit.
     """
     if signal and amplitude is not None:
         raise InputError("--amplitude sizes a designed signal, so it cannot go with --signal. Leave one of them out.")
@@ -72,7 +74,7 @@ def explore(
             return wb.check_signal(problem, signal, method, columns=headings(column), **options, **file.heading)
         return wb.design_signal(problem, method, amplitude=amplitude, **options, **file.heading)
 
-    return run_study(model, out, study, "explore", [] if signal else ["signal.csv"])
+    return run_study(model, out, study, "explore", [] if signal else ["signal.csv"], time_limit)
 
 
 def _noise(words: list[str] | None) -> float | dict[str, float] | None:

@@ -48,11 +48,11 @@ def _ideal(loop: ClosedLoop) -> str:
 def _costs(
     loop: ClosedLoop, cost: float, best_cost: float, lqr_cost: float | None, required_starts: bool, **_: Any
 ) -> str:
-    start = "required start" if required_starts else "test start"
-    who = "the policy under ideal feedback" if loop.hardware else "it"
+    start = "required start" if required_starts else "start"
+    who = "the policy under ideal feedback" if loop.hardware else "the controller"
     lqr = "LQR fails" if lqr_cost is None else f"LQR costs {number(lqr_cost)}"
     return (
-        f"In simulation from its worst {start}, {who} costs {number(cost)}. "
+        f"From the sampled {start} with the widest gap, {who} costs {number(cost)}. "
         f"{lqr}, and the best trajectory found costs {number(best_cost)}."
     )
 
