@@ -13,7 +13,7 @@ from threadpoolctl import threadpool_limits
 
 import workbench as wb
 from workbench.learn import learn
-from workbench.learn.discrete.marquardt import Trained
+from workbench.learn.marquardt import Trained
 from workbench.model.file import load
 
 MODEL = load(Path(__file__).parent.parent / "models" / "zhao_mass_spring.py")

@@ -134,7 +134,7 @@ def test_one_probed_trajectory_is_enough_for_lspi():
 @pytest.mark.parametrize(
     ("make", "words"),
     [
-        (lambda: wb.LSPI(window=0.1), "no windows"),
+        (lambda: wb.LSPI(window=0.1), "lspi has no setting window"),
         (lambda: wb.LSPI(transitions=10**7), "transitions must be"),
         (lambda: wb.LSPI(batch=[1, 2]), "Transitions.of"),
         (lambda: wb.ADHDP(degree=4), "critic_units"),

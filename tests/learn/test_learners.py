@@ -141,7 +141,7 @@ def test_least_squares_ignores_the_scale_of_columns(seed):
 def test_a_learner_gets_only_what_it_declares():
     problem = model("pendulum").problem
     task = make_task(problem)
-    assert (task.f, task.g, task.greedy) == (None, None, None)
+    assert (task.f, task.g) == (None, None)
     assert make_task(problem, ["g"]).f is None
     held = [getattr(task, field.name) for field in fields(task)] + [
         *vars(task.rig).values(),

@@ -15,8 +15,8 @@ from workbench.learn.discrete.actor import Actor
 from workbench.learn.discrete.adhdp import Greedy
 from workbench.learn.discrete.critic import Critic, NeuralQ
 from workbench.learn.discrete.greedy import least_inputs
-from workbench.learn.discrete.marquardt import Objective, minimise
 from workbench.learn.discrete.neural import Pilot
+from workbench.learn.marquardt import Objective, minimise
 from workbench.learn.task import make_task
 
 w = Symbol("w")

@@ -6,12 +6,12 @@ from workbench.learn.discrete.time_based import TimeBasedADP
 from workbench.learn.discrete.transitions import Transitions
 from workbench.learn.functions import Function
 from workbench.learn.integral import ExplorizedPI, IntegralLQR, IntegralPI, IntegralQ1, IntegralQ2
-from workbench.learn.learner import Learner, Trial, Update
+from workbench.learn.learner import Iterative, Learner, Method, learn
 from workbench.learn.model_based import IAPI
 from workbench.learn.off_policy import OffPolicy, ValueIteration
 from workbench.learn.regression import LearningError, solve
 from workbench.learn.result import Learning
-from workbench.learn.search import learn
+from workbench.learn.trial import Trial, Update
 
 __all__ = [
     "ADHDP",
@@ -24,9 +24,11 @@ __all__ = [
     "IntegralPI",
     "IntegralQ1",
     "IntegralQ2",
+    "Iterative",
     "Learner",
     "Learning",
     "LearningError",
+    "Method",
     "OffPolicy",
     "TimeBasedADP",
     "Transitions",

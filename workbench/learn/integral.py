@@ -4,10 +4,13 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from workbench.explore.regressor import Regressor
 from workbench.learn.equations import Equations
 from workbench.learn.functions import Function
-from workbench.learn.learner import Learner, Trial, Update
+from workbench.learn.learner import Learner
+from workbench.learn.probing import Columns
 from workbench.learn.regression import Fit, solve
+from workbench.learn.trial import Trial, Update
 
 
 def _record(trial: Trial, policy: Function, unknowns: int, probing: bool) -> Equations:
@@ -17,7 +20,8 @@ def _record(trial: Trial, policy: Function, unknowns: int, probing: bool) -> Equ
 def _evaluate(equations: Equations, policy: Function, correction: np.ndarray | float = 0.0) -> Fit:
     """Solve (change of phi - correction) . w = -integral of r."""
     cost = equations.cost(policy(equations.windows.states))
-    return solve(equations.value_columns - correction, -cost, equations.features.value_labels)
+    regressor = equations.value_columns - correction
+    return solve(regressor, -cost, equations.features.value_labels, equations.windows.emphasis)
 
 
 class IntegralPI(Learner):
@@ -25,6 +29,7 @@ class IntegralPI(Learner):
 
     name = "integral-pi"
     needs = ("g",)
+    probes = False
 
     def step(self, trial: Trial, policy: Function) -> Update:
         equations = _record(trial, policy, trial.features.phi.size, probing=False)
@@ -36,6 +41,9 @@ class ExplorizedPI(Learner):
 
     name = "explorized-pi"
     needs = ("g",)
+
+    def regressor(self, columns: Columns) -> Regressor:
+        return columns.value_only()
 
     def step(self, trial: Trial, policy: Function) -> Update:
         equations = _record(trial, policy, trial.features.phi.size, probing=True)
@@ -49,6 +57,8 @@ class IntegralQ1(Learner):
     """Algorithm 3, model-free: change of V + integral of 2 nu' R e = -integral of r, for V and nu together."""
 
     name = "integral-q1"
+    signal_condition = "3a"
+    grows_region = True
 
     def step(self, trial: Trial, policy: Function) -> Update:
         return _record(trial, policy, trial.features.size, probing=True).solve_jointly(policy)
@@ -58,6 +68,11 @@ class IntegralQ2(Learner):
     """Algorithm 4, model-free: V from windows with no probing, then nu from probed windows with that V."""
 
     name = "integral-q2"
+    signal_condition = "3b"
+    grows_region = True
+
+    def regressor(self, columns: Columns) -> Regressor:
+        return columns.actor_only()
 
     def step(self, trial: Trial, policy: Function) -> Update:
         features = trial.features
@@ -66,7 +81,7 @@ class IntegralQ2(Learner):
         probed = _record(trial, policy, features.psi.size, probing=True)
         mu = policy(probed.windows.states)
         unexplained = probed.value_columns @ critic.weights + probed.cost(mu)
-        actor = solve(probed.actor_columns(mu), -unexplained, features.actor_labels)
+        actor = solve(probed.actor_columns(mu), -unexplained, features.actor_labels, probed.windows.emphasis)
         fit = replace(critic, condition=max(critic.condition, actor.condition))
         points = np.vstack([quiet.windows.states, probed.windows.states])
         return Update(features.value(critic.weights), features.policy(actor.weights), fit, points)

@@ -1,150 +1,150 @@
-"""What a learner is: settings, and one step from a policy to a value and a better policy."""
+"""What a learner is: its settings, what it needs of a problem, and how it gets from a task to a controller."""
 
 from __future__ import annotations
 
 import difflib
+import inspect
 from abc import ABC, abstractmethod
-from collections.abc import Callable
-from dataclasses import dataclass, field
-from typing import Any, ClassVar, TypeVar
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 import numpy as np
 
 from workbench.errors import InputError, positive, whole
+from workbench.experiment import Rig
 from workbench.learn.functions import Features, Function
-from workbench.learn.recorders import Recorder
-from workbench.learn.regression import Fit
-from workbench.learn.survey import Sites
-from workbench.learn.task import Task
+from workbench.learn.on_rig import learn_on_rig
+from workbench.learn.result import Learning
+from workbench.learn.task import Task, instability, make_task
+from workbench.learn.trial import Trial, Update
 from workbench.model import Problem
 from workbench.model.names import listing
+from workbench.model.requirements import Requirements
 from workbench.symbolic.bases import MAX_DEGREE
+from workbench.symbolic.lqr import is_linear_quadratic
 
-T = TypeVar("T")
+if TYPE_CHECKING:
+    from workbench.explore.regressor import Regressor
+    from workbench.learn.probing import Columns
 
+MAX_WINDOWS = 100_000
+MAX_FIXED_ITERATIONS = 1000
 
-@dataclass(frozen=True)
-class Update:
-    """The outcome of one step.
-
-    Attributes:
-        value: the value of the policy that the step was given.
-        policy: the improved policy.
-        fit: the least squares behind them, the worst conditioned one if there were several.
-        points: where the data lay. The change from step to step is measured there.
-        final: False while a small change would not yet mean convergence.
-        notes: numbers to record with the iteration.
-        q: for a discrete plant, the learned Q(z, v) of the policy that the step was given.
-        change: the learner's own measure of the step, in place of the change of policy and value.
-    """
-
-    value: Function
-    policy: Function
-    fit: Fit
-    points: np.ndarray
-    final: bool = True
-    notes: dict[str, float] = field(default_factory=dict)
-    q: Callable[[np.ndarray, np.ndarray], np.ndarray] | None = None
-    change: float | None = None
-
-
-@dataclass
-class Trial:
-    """One run of the loop on one basis: all that a step may use.
-
-    `sites` are weighted points of the domain, `recorder` gathers windows on the rig, and `value` is the best value of
-    earlier trials, if any. `memory` is the learner's own, and lasts for the trial. A learner that tries
-    policies out adds that plant time to `judging_seconds`, so that it does not count as data.
-    """
-
-    task: Task
-    features: Features
-    sites: Sites
-    recorder: Recorder
-    rng: np.random.Generator
-    value: Function | None = None
-    memory: dict[str, Any] = field(default_factory=dict)
-    judging_seconds: float = 0.0
-
-    @property
-    def data_seconds(self) -> float:
-        """A clock that runs while data are gathered."""
-        return self.task.rig.seconds - self.judging_seconds
-
-    def once(self, key: str, make: Callable[[], T]) -> T:
-        """`memory[key]`, made on first use."""
-        if key not in self.memory:
-            self.memory[key] = make()
-        kept: T = self.memory[key]
-        return kept
-
-    def improved(self, fit: Fit, points: np.ndarray) -> Update:
-        """For a learner that knows g: the value with the fit's weights, and the policy -R^-1 g' grad V / 2."""
-        policy = self.task.given(self.task.greedy, "g")(self.features)(fit.weights)
-        return Update(self.features.value(fit.weights), policy, fit, points)
+# Sites for each unknown weight. Each gives two equations, and fewer leave a polynomial free to swing between them.
+_SITES_PER_VALUE_WEIGHT = 6
+_SITES_PER_ACTOR_WEIGHT = 2
+_FEWEST_SITES = 400
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
-class Learner(ABC):
-    """The base of all learners. A subclass with a `name` can be chosen by that name.
+class Method(ABC):
+    """Any way to learn a controller. A subclass with a `name` can be chosen by that name.
 
     Args:
-        degree: of the polynomial value basis. Default: the problem's own basis, or the degree that does best.
-        iterations: run exactly this many. Default: until the change is below `tolerance`.
-        tolerance: the relative change of policy and value that counts as converged. So does a thousandth of the
-            fit's own residual.
-        window: the length of one window in seconds.
-        windows: how many windows one recording has.
-        signal: the probing signal, as a Signal, a CSV file or input -> expression in `wb.t`.
-        initial_state: where the experiment starts. With this or a signal, the data come from one continuing
-            trajectory. With neither, the rig is restarted all over the domain.
-        supervised: whether a supervisor keeps that trajectory inside proved sets, on a continuous plant. It rescales
-            the signal to each set's proved amplitude.
         initial_policy: input -> expression, to start from in place of the problem's.
     """
 
     name: ClassVar[str]
     needs: ClassVar[tuple[str, ...]] = ()  # which of "f" and "g" it must know
-    discrete: ClassVar[bool] = False
+    discrete: ClassVar[bool | None] = False  # None suits both kinds of plant
     needs_stable_start: ClassVar[bool] = True
     needs_linear_plant: ClassVar[bool] = False
-    registry: ClassVar[dict[tuple[str, bool], type[Learner]]] = {}
+    needs_affine_input: ClassVar[bool] = True
+    needs_quadratic_input_cost: ClassVar[bool] = False
+    reads_logs: ClassVar[bool] = False  # whether its steps take `recorder.equations`, where there are any
+    registry: ClassVar[dict[tuple[str, bool], type[Method]]] = {}
 
-    degree: int | None = None
-    iterations: int | None = None
-    tolerance: float = 1e-6
-    window: float | None = None
-    windows: int | None = None
-    signal: Any = None
-    initial_state: Any = None
-    supervised: bool = True
     initial_policy: Any = None
 
     def __init_subclass__(cls) -> None:
         if "name" in vars(cls):
-            Learner.registry[cls.name, cls.discrete] = cls
+            for discrete in (False, True) if cls.discrete is None else (cls.discrete,):
+                Method.registry[cls.name, discrete] = cls
 
-    def __post_init__(self) -> None:
-        positive(self.tolerance, "tolerance")
-        if self.window is not None:
-            positive(self.window, "window")
-        for setting, low, high in (("degree", 2, MAX_DEGREE), ("iterations", 1, 1000), ("windows", 1, 100_000)):
-            if getattr(self, setting) is not None:
-                whole(getattr(self, setting), setting, low, high)
+    def __new__(cls, *_: Any, **settings: Any) -> Self:
+        known = list(inspect.signature(cls.__init__).parameters.values())[1:]
+        names = [parameter.name for parameter in known]
+        unknown = [setting for setting in settings if setting not in names]
+        if unknown and not any(parameter.kind is parameter.VAR_KEYWORD for parameter in known):
+            label = getattr(cls, "name", cls.__name__)
+            raise InputError(f"{label} has no setting {listing(unknown)}. Its settings are {', '.join(names)}.")
+        return super().__new__(cls)
 
     @property
     def label(self) -> str:
         """The name to show."""
         return getattr(self, "name", type(self).__name__)
 
+    def posed(self, problem: Problem) -> Problem:
+        """The problem as this learner starts on it."""
+        return problem if self.initial_policy is None else problem.starting_from(self.initial_policy)
+
+    def check_suits(self, problem: Problem) -> None:
+        """Refuse a problem that this learner cannot work on."""
+        remedy = "Name no learner, and one that suits the problem is chosen."
+        if self.needs_affine_input and not problem.plant.is_affine:
+            raise InputError(f"{self.label} needs dynamics that are affine in the inputs, f(x) + g(x) u. {remedy}")
+        if self.needs_quadratic_input_cost:
+            problem.input_cost.require_quadratic(self.label, remedy)
+        if self.needs_linear_plant and not is_linear_quadratic(problem):
+            raise InputError(f"{self.label} needs a linear plant and a quadratic cost. Use integral-q1 on this one.")
+        if self.needs_stable_start and (fault := instability(problem)):
+            raise InputError(
+                f"The starting policy does not stabilise the plant, so it is not admissible: {fault}. "
+                "Leave out initial_policy to start from LQR, or use the learner value-iteration."
+            )
+
+    @abstractmethod
+    def learn(self, problem: Problem, task: Task, rng: np.random.Generator) -> Learning:
+        """Learn on the task's rig."""
+
+
+class DataChoices:
+    """What a source of data asks of every iterative learner. A learner that has the choice makes it a setting."""
+
+    degree: int | None = None
+    window: float | None = None
+    windows: int | None = None
+    supervised: bool = False
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class Iterative(DataChoices, Method):
+    """A learner that the one loop drives, a `step` at a time.
+
+    Args:
+        iterations: run exactly this many. Default: until the change is below `tolerance`.
+        tolerance: the relative change of policy and value that counts as converged. So does a thousandth of the
+            fit's own residual.
+        signal: the probing signal, as a Signal, a CSV file or input -> expression in `wb.t`.
+        initial_state: where the experiment starts. With this or a signal, the data come from one continuing
+            trajectory. With neither, the rig is restarted all over the domain.
+    """
+
+    probes: ClassVar[bool] = True  # whether it adds a probing signal to the policy
+    grows_region: ClassVar[bool] = False  # whether single steps on new data improve an actor basis: see `Growth`
+    signal_condition: ClassVar[str | None] = None  # the assumption of Lee, Park and Choi that the signal must meet
+
+    iterations: int | None = None
+    tolerance: float = 1e-6
+    signal: Any = None
+    initial_state: Any = None
+
+    def __post_init__(self) -> None:
+        positive(self.tolerance, "tolerance")
+        if self.iterations is not None:
+            whole(self.iterations, "iterations", 1, MAX_FIXED_ITERATIONS)
+        if self.degree is not None:
+            whole(self.degree, "degree", 2, MAX_DEGREE)
+        if self.window is not None:
+            positive(self.window, "window")
+        if self.windows is not None:
+            whole(self.windows, "windows", 1, MAX_WINDOWS)
+
     @property
     def is_online(self) -> bool:
         """Whether its data come from one continuing trajectory."""
         return self.signal is not None or self.initial_state is not None
-
-    def posed(self, problem: Problem) -> Problem:
-        """The problem as this learner starts on it."""
-        return problem if self.initial_policy is None else problem.starting_from(self.initial_policy)
 
     def degrees(self, task: Task) -> list[int | None]:
         """The bases to try, smallest first."""
@@ -156,32 +156,77 @@ class Learner(ABC):
 
     def site_count(self, features: Features) -> int:
         """At how many points of the domain it gathers data for this basis."""
-        return (None if self.is_online else self.windows) or max(400, 6 * features.phi.size, 2 * features.psi.size)
+        if self.windows and not self.is_online:
+            return self.windows
+        for_value = _SITES_PER_VALUE_WEIGHT * features.phi.size
+        for_actor = _SITES_PER_ACTOR_WEIGHT * features.psi.size
+        return max(_FEWEST_SITES, for_value, for_actor)
+
+    def regressor(self, columns: Columns) -> Regressor:
+        """The columns that a probing signal must make independent. By default, those of the value and the actor."""
+        return columns.joint()
+
+    def learn(self, problem: Problem, task: Task, rng: np.random.Generator) -> Learning:
+        return learn_on_rig(self, problem, task, rng)
 
     @abstractmethod
     def step(self, trial: Trial, policy: Function) -> Update:
         """Evaluate a policy and improve it. Raise LearningError when that cannot be done."""
 
 
-def choose(learner: Learner | type[Learner] | str | None, discrete: bool) -> Learner:
+@dataclass(frozen=True, kw_only=True, eq=False)
+class Learner(Iterative):
+    """The base of the learners for continuous plants, your own included. It also has the settings of `Iterative`.
+
+    Args:
+        degree: of the polynomial value basis. Default: the problem's own basis, or the degree that does best.
+        window: the length of one window in seconds.
+        windows: how many windows one recording has.
+        supervised: whether a supervisor keeps an online run inside proved sets. It rescales the signal to each set's
+            proved amplitude.
+    """
+
+    degree: int | None = None
+    window: float | None = None
+    windows: int | None = None
+    supervised: bool = True
+
+
+def learn(
+    problem: Problem,
+    learner: Method,
+    seed: int = 0,
+    rig: Rig | None = None,
+    *,
+    requirements: Requirements | None = None,
+) -> Learning:
+    """Learn on a simulated rig. Required starts steer the data and the choice of basis."""
+    problem = learner.posed(problem)
+    learner.check_suits(problem)
+    task = make_task(problem, learner.needs, rig, requirements)
+    return learner.learn(problem, task, np.random.default_rng(seed))
+
+
+def choose(learner: Method | type[Method] | str | None, discrete: bool) -> Method:
     """A learner for this kind of plant, from a name, a class or an instance. None gives the default."""
-    fitting = {name: kind for (name, sampled), kind in Learner.registry.items() if sampled == discrete}
-    kind, other = ("discrete", "continuous") if discrete else ("continuous", "discrete")
+    fitting = {name: kind for (name, sampled), kind in Method.registry.items() if sampled == discrete}
+    kind = "discrete" if discrete else "continuous"
     if learner is None:
         learner = "lspi" if discrete else "off-policy"
     if isinstance(learner, str):
         name = learner.strip().lower().replace("_", "-")
-        known = fitting.get(learner) or fitting.get(name) or Learner.registry.get((name, not discrete))
+        known = fitting.get(learner) or fitting.get(name) or Method.registry.get((name, not discrete))
         if known is None:
             close = difflib.get_close_matches(name, fitting, 1)
             hint = f"Did you mean {close[0]}? " if close else ""
             raise InputError(f"There is no learner named {learner!r}. {hint}For a {kind} plant: {listing(fitting)}.")
         learner = known
-    if isinstance(learner, type) and issubclass(learner, Learner):
+    if isinstance(learner, type) and issubclass(learner, Method):
         learner = learner()
-    if not isinstance(learner, Learner):
+    if not isinstance(learner, Method):
         raise InputError(f"A learner must be a name or a wb.Learner, and this is a {type(learner).__name__}.")
-    if learner.discrete != discrete:
+    if learner.discrete not in (None, discrete):
+        other = "continuous" if discrete else "discrete"
         raise InputError(
             f"{learner.label} is for {other} plants, and this one is {kind}. Use one of: {listing(fitting)}."
         )

@@ -5,8 +5,9 @@ from dataclasses import replace
 import numpy as np
 
 from workbench.learn.functions import Function
-from workbench.learn.learner import Learner, Trial, Update
+from workbench.learn.learner import Learner
 from workbench.learn.regression import solve
+from workbench.learn.trial import Trial, Update
 from workbench.numerics.rays import level_crossing
 
 
@@ -19,17 +20,21 @@ class IAPI(Learner):
 
     name = "ia-pi"
     needs = ("f", "g")
+    probes = False
 
     def step(self, trial: Trial, policy: Function) -> Update:
-        task, sites = trial.task, trial.sites
+        task = trial.task
+        sites = trial.sites
         reach = task.reach(sites.points)
         rays = sites.points / reach[:, None]
         edge = trial.memory.get("edge", np.ones(len(rays)))
         shrink = np.minimum(1, edge / np.minimum(reach, 1)) / np.maximum(reach, 1)
-        points, weights = sites.points * shrink[:, None], sites.weights / shrink**2
+        points = sites.points * shrink[:, None]
+        weights = sites.weights / shrink**2
         mu = policy(points)
         rates = trial.features.slopes(points, task.drift(points) + task.driven(points, mu))
-        fit = solve(weights[:, None] * rates, -weights * task.running_cost(points, mu), trial.features.value_labels)
+        costs = task.running_cost(points, mu)
+        fit = solve(weights[:, None] * rates, -weights * costs, trial.features.value_labels, sites.emphasis)
         update = trial.improved(fit, points)
         level = float(update.value(rays * edge[:, None]).min())
         if level > 0:

@@ -1,4 +1,4 @@
-"""What each learner asks of a probing signal: its regressor, and the paper's condition on the signal itself."""
+"""The regressors that a probing signal must excite, as functions that signal design can differentiate."""
 
 import math
 from dataclasses import replace
@@ -7,80 +7,86 @@ import casadi as ca
 import numpy as np
 
 from workbench.codegen import Law
-from workbench.errors import InputError
 from workbench.explore.noise import GainModel, Sensors
 from workbench.explore.regressor import Regressor
-from workbench.learn.discrete.lspi import curvature_powers
+from workbench.learn.equations import curvature_order, curvature_terms
 from workbench.learn.functions import Features
-from workbench.learn.integral import ExplorizedPI, IntegralPI, IntegralQ1, IntegralQ2
-from workbench.learn.learner import Learner
-from workbench.learn.model_based import IAPI
 from workbench.learn.task import Task
 from workbench.model import Problem
+from workbench.numerics.monomials import monomials
 from workbench.symbolic.lqr import lqr
 
 
-def signal_condition(learner: Learner) -> str | None:
-    """The assumption that makes the learner's solution unique, where it needs one."""
-    return "3a" if isinstance(learner, IntegralQ1) else "3b" if isinstance(learner, IntegralQ2) else None
+def signal_condition(learner):  # TRANSITION
+    """Use the attribute."""
+    return learner.signal_condition
 
 
 class Columns:
-    """The columns of `Equations` as functions of the state and the probing, so that they can be differentiated."""
+    """The columns of `Equations`, in terms of the state z and the probing e. A learner's `regressor` picks its own."""
 
     def __init__(self, task: Task, features: Features) -> None:
-        self._task, self._features = task, features
-        self._z, self._e = ca.SX.sym("z", len(task.low)), ca.SX.sym("e", len(task.r))
-        laws = [law for law in (features.phi, features.psi, task.g) if law]
+        self._task = task
+        self._features = features
+        self._z = ca.SX.sym("z", task.rig.states)
+        self._e = ca.SX.sym("e", task.rig.inputs)
+        laws = [features.phi, features.psi, *([task.g.law] if task.g else [])]
         slots = [ca.SX.sym("constants", len(law.weights)) for law in laws]
-        self._slots, self._weights = ca.vertcat(*slots), np.concatenate([law.weights for law in laws])
+        self._slots = ca.vertcat(*slots)
+        self._weights = np.concatenate([law.weights for law in laws])
         self._phi, psi, *self._g = (law.function(self._z, own) for law, own in zip(laws, slots))
         self._actor = 2 * psi * ca.vertcat(ca.SX(0, 1), *(self._e[j] for j in features.owner))
 
-    def regressor(self, learner: Learner) -> Regressor:
-        """Of the step that uses the probing. A learner of your own is taken to solve for both sets of weights."""
-        features = self._features
-        if isinstance(learner, IAPI | IntegralPI):
-            raise InputError(
-                f"{learner.label} applies no probing signal, so there is none to check or design. "
-                "Choose off-policy, explorized-pi, integral-q1, integral-q2 or value-iteration."
-            )
-        if isinstance(learner, ExplorizedPI):
-            pushed = ca.reshape(self._g[0], self._e.numel(), self._z.numel()).T @ self._e
-            return Regressor(*self._built(self._phi, -ca.jtimes(self._phi, self._z, pushed)), features.value_labels)
-        if isinstance(learner, IntegralQ2):
-            return Regressor(*self._built(ca.SX(0, 1), self._actor), features.actor_labels)
-        return self._with_curvature() if learner.discrete else self._joint(self._actor)
+    def regressor(self, learner):  # TRANSITION
+        """Use the method."""
+        return learner.regressor(self)
 
-    def _with_curvature(self) -> Regressor:
-        """LSPI's: the columns of V and the actor, and then those of Q's curvature in the inputs."""
-        task, features = self._task, self._features
+    def joint(self) -> Regressor:
+        """The columns of the value and of the actor."""
+        return self._beside_value(self._actor)
+
+    def value_only(self) -> Regressor:
+        """For a learner that knows g: the change of phi, less the integral of grad phi . g e."""
+        pushed = ca.reshape(self._g[0], self._e.numel(), self._z.numel()).T @ self._e
+        return Regressor(*self._laws(self._phi, -ca.jtimes(self._phi, self._z, pushed)), self._features.value_labels)
+
+    def actor_only(self) -> Regressor:
+        """For a learner that already has the value."""
+        return Regressor(*self._laws(ca.SX(0, 1), self._actor), self._features.actor_labels)
+
+    def with_curvature(self) -> Regressor:
+        """The Bellman equation's: the columns of the value and the actor, then those of Q's curvature in the inputs."""
+        task = self._task
+        features = self._features
         mu = task.start.law.function(self._z, task.start.law.weights)
-        v, pairs, names = mu + self._e, list(zip(*np.triu_indices(len(task.r)))), features.inputs
-        shapes = [
-            math.prod(self._z[k] ** int(p) for k, p in enumerate(row)) for row in curvature_powers(task, features)
-        ]
-        bends = [shape * (mu[i] * mu[j] - v[i] * v[j]) * (1 + int(i < j)) for shape in shapes for i, j in pairs]
-        labels = [f"{names[i]}*{names[j]} in Q" for _ in shapes for i, j in pairs]
-        return replace(self._joint(ca.vertcat(self._actor, *bends)), labels=lambda: features.labels() + labels)
+        terms = curvature_terms(mu, mu + self._e, task.rig.inputs)
+        factors = monomials(task.rig.states, curvature_order(task, features)).factors
+        shapes = [math.prod(self._z[k] for k in each) for each in factors]
+        pairs = zip(*np.triu_indices(task.rig.inputs))
+        labels = [f"{features.inputs[i]}*{features.inputs[j]} in Q" for i, j in pairs] * len(shapes)
+        driven = ca.vertcat(self._actor, *(shape * term for shape in shapes for term in terms))
+        return replace(self._beside_value(driven), labels=(features.labels() + labels).copy)
 
     def gain_model(self, problem: Problem, sensors: Sensors) -> GainModel | None:
         """For learning from a log, which also fits an offset. None if the optimal gain at rest is zero."""
-        features, optimum, scale = self._features, lqr(problem), problem.plant.unit.scale
-        steps = 1e-6 * np.eye(len(scale))
-        slopes = (features.psi(steps) - features.psi(-steps)) / 2e-6 / scale[:, None]
-        entries = (np.linalg.inv(problem.r)[:, None, features.owner] * slopes).reshape(-1, features.psi.size)
-        if not ((size := np.linalg.norm(optimum.k / scale)) > 0 and entries.any()):
+        features = self._features
+        optimum = lqr(problem)
+        scale = problem.plant.unit.scale
+        slopes = np.nan_to_num(features.psi.jacobian()(0 * scale)).reshape(-1, len(scale)).T / scale[:, None]
+        entries = (np.linalg.inv(self._task.r)[:, None, features.owner] * slopes).reshape(-1, features.psi.size)
+        size = np.linalg.norm(optimum.k / scale)
+        if not (size > 0 and entries.any()):
             return None
         readout = np.pad(entries / size, ((0, 0), (features.phi.size, len(scale))))
-        return GainModel(self._joint(ca.vertcat(self._actor, self._z)), readout, optimum, sensors)
+        return GainModel(self._beside_value(ca.vertcat(self._actor, self._z)), readout, optimum, sensors)
 
-    def _joint(self, driven: ca.SX) -> Regressor:
-        return Regressor(*self._built(self._phi, ca.vertcat(0 * self._phi, driven)), self._features.labels)
+    def _beside_value(self, driven: ca.SX) -> Regressor:
+        return Regressor(*self._laws(self._phi, ca.vertcat(0 * self._phi, driven)), self._features.labels)
 
-    def _built(self, stored: ca.SX, driven: ca.SX) -> tuple[Law, Law]:
-        """`stored` fills the first columns."""
+    def _laws(self, stored: ca.SX, driven: ca.SX) -> tuple[Law, Law]:
+        """What changes over a window, which fills the first columns, and what is integrated over it."""
         stored = ca.vertcat(stored, ca.SX.zeros(driven.numel() - stored.numel()))
-        points = self._z, ca.vertcat(self._z, self._e)
-        first, second = (Law.build(p, self._slots, value, self._weights) for p, value in zip(points, (stored, driven)))
-        return first, second
+        return (
+            Law.build(self._z, self._slots, stored, self._weights),
+            Law.build(ca.vertcat(self._z, self._e), self._slots, driven, self._weights),
+        )

@@ -8,19 +8,31 @@ import numpy as np
 import scipy.sparse as sparse
 
 from workbench.experiment import Signal
+from workbench.experiment.rig import ESCAPE
 from workbench.explore.safety import SafeSet
+from workbench.learn.equations import Regression
 from workbench.learn.functions import Function
 from workbench.learn.regression import LearningError
-from workbench.learn.survey import Sites
+from workbench.learn.sites import Sites
 from workbench.learn.task import Task
-from workbench.learn.windows import Windows, by_piece, sample_times
+from workbench.learn.windows import NODES, Windows, by_piece, sample_times
 from workbench.model.limits import check_size
 
 _PIECE = 0.08  # the longest smooth piece, in units of the plant's quickest time constant
 _CONTRAST = 5.0  # how much more the difference of two opposite pushes counts than their sum
 _TOLERANCE = 1e-14  # the regressor's condition number multiplies any error of the data
 _JUMP_TOLERANCE = 1e-10  # a tighter one would need steps across a jump that are shorter than rounding
-_MAX_PIECES = 500_000
+_MAX_PIECES = 500_000  # about a gigabyte of basis values
+_SHORT_WINDOW = 0.03  # in the same units as _PIECE: a restart's window stays near its site
+WINDOWS_PER_WEIGHT = 10  # along one trajectory, whose neighbouring windows say much the same
+_ON_BORDER = 1e-9  # of a window: a switch of the signal this near to a border is on it
+_TRACE_STRIDE = len(NODES) - 1  # the trace keeps the ends of the pieces
+_RUNAWAY = 10.0  # times the unit box's diagonal, for an online run of a discrete plant
+
+# The usual signal: a fifth of a full push, so that the state stays well inside the domain, and a prime number of
+# levels, so that its repeats do not fall in step with the recordings.
+_USUAL_AMPLITUDE = 0.2
+_USUAL_LEVELS = 997
 
 
 @dataclass(frozen=True)
@@ -55,14 +67,24 @@ class Decision:
 
 
 class Recorder(ABC):
-    """A source of data for a learner. `trace` is the trajectory so far, if it follows one."""
+    """What gathers the data of one trial.
 
+    Attributes:
+        equations: on data that were recorded beforehand, for a learner that can take them in place of its own.
+        trace, decisions: the trajectory so far, if it follows one, and what its supervisor did.
+    """
+
+    equations: Regression | None = None
     trace: tuple[Stretch, ...] = ()
     decisions: tuple[Decision, ...] = ()
 
     @abstractmethod
     def record(self, policy: Function, unknowns: int, probing: bool = True) -> Windows:
         """Run the policy, with or without probing, for enough windows to determine this many weights."""
+
+    def steps(self, policy: Function, count: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """Probe a discrete plant for this many steps of one run: their states, applied inputs and next states."""
+        raise LearningError("These data do not come from an online run. Leave out renew, signal and initial_state.")
 
 
 def _subdivided(edges: np.ndarray, task: Task, runs: int) -> np.ndarray:
@@ -79,15 +101,21 @@ class Restarts(Recorder):
     """
 
     def __init__(self, task: Task, sites: Sites, rng: np.random.Generator, window: float | None) -> None:
-        self._task, self._sites = task, sites
-        self._edges = _subdivided(np.array([0, window or 0.03 / task.scales.rate]), task, 2 * len(sites.points))
+        self._task = task
+        self._sites = sites
+        window = window or _SHORT_WINDOW / task.scales.rate
+        self._edges = _subdivided(np.array([0, window]), task, 2 * len(sites.points))
         self._pushes = sites.pushes(task, rng)
 
     def record(self, policy: Function, unknowns: int, probing: bool = True) -> Windows:
-        rig, points, edges = self._task.rig, self._sites.points, self._edges
+        rig = self._task.rig
+        points = self._sites.points
+        edges = self._edges
         pushes = np.stack([self._pushes, -self._pushes] if probing else [0 * self._pushes])
-        starts, held = np.tile(points, (len(pushes), 1)), pushes.reshape(-1, 1, rig.inputs)
-        flow = rig.run(policy.law, starts, sample_times(edges), pushes=held, tolerance=_TOLERANCE)
+        starts = np.tile(points, (len(pushes), 1))
+        pushed = pushes.reshape(-1, 1, rig.inputs)
+        escape = ESCAPE * self._task.scales.room
+        flow = rig.run(policy.law, starts, sample_times(edges), pushes=pushed, tolerance=_TOLERANCE, escape=escape)
         states = flow.states[..., : rig.states]
         good = np.isfinite(states).reshape(len(pushes), len(points), -1).all((0, 2))
         if good.mean() < 0.5:
@@ -95,31 +123,40 @@ class Restarts(Recorder):
                 "The state ran away within one window. Use shorter windows or a better starting policy."
             )
         kept = np.tile(good, len(pushes))
-        states, inputs = by_piece(states[kept]), by_piece(rig.clip(policy(states[kept]) + held[kept]))
+        inputs = by_piece(rig.clip(policy(states[kept]) + pushed[kept]))
+        states = by_piece(states[kept])
         window = np.repeat(np.arange(kept.sum()), len(edges) - 1)
         windows = Windows.of_pieces(states, inputs, np.tile(np.diff(edges), kept.sum()), window)
         pairing = [[1, 1], [_CONTRAST, -_CONTRAST]] if probing else [[1.0]]
-        return windows.mixed(sparse.kron(pairing, sparse.diags_array(self._sites.weights[good])))
+        mixing = sparse.kron(pairing, sparse.diags_array(self._sites.weights[good]))
+        return windows.mixed(mixing, np.tile(self._sites.emphasis[good], len(pushes)))
 
 
 class Continuing(Recorder):
     """One trajectory that goes on from each recording to the next, as in Lee, Park and Choi."""
 
     def __init__(self, task: Task, state: np.ndarray, signal: Signal, window: float, windows: int | None) -> None:
-        self.task, self._window, self.windows = task, window, windows
-        self.time, self.state, self.signal = 0.0, state, signal
+        self.task = task
+        self.state = state
+        self.signal = signal
+        self.windows = windows
+        self.time = 0.0
+        self._window = window
 
     def record(self, policy: Function, unknowns: int, probing: bool = True) -> Windows:
-        rig, signal = self.task.rig, self.signal if probing else None
-        borders = self.time + self._window * np.arange((self.windows or 10 * unknowns) + 1)
+        rig = self.task.rig
+        signal = self.signal if probing else None
+        borders = self.time + self._window * np.arange((self.windows or WINDOWS_PER_WEIGHT * unknowns) + 1)
         breaks = signal.breaks(borders[0], borders[-1]) if signal else np.zeros(0)
         share = (breaks - self.time) / self._window
         jumps = signal.jumps(borders[0], borders[-1]) if signal else np.zeros(0)
-        corners = np.concatenate([borders, breaks[abs(share - share.round()) > 1e-9], jumps])
-        edges, tolerance = _subdivided(np.unique(corners), self.task, 1), _JUMP_TOLERANCE if len(jumps) else _TOLERANCE
-        times, middles = sample_times(edges), (edges[:-1] + edges[1:]) / 2
+        corners = np.concatenate([borders, breaks[abs(share - share.round()) > _ON_BORDER], jumps])
+        edges = _subdivided(np.unique(corners), self.task, 1)
+        tolerance = _JUMP_TOLERANCE if len(jumps) else _TOLERANCE
+        times = sample_times(edges)
+        middles = (edges[:-1] + edges[1:]) / 2
         states = rig.run(policy.law, self.state[None], times, signal, tolerance=tolerance).states[..., : rig.states]
-        self._advance(times, states[0], 4)
+        self._advance(times, states[0], _TRACE_STRIDE)
         asked = by_piece(policy(states))
         if signal:
             asked = asked + by_piece(signal.law(times[None, :, None])) + signal.level(middles)[:, None]
@@ -128,11 +165,11 @@ class Continuing(Recorder):
         )
 
     def steps(self, policy: Function, count: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """Probe a discrete plant for this many steps: their states, applied inputs and next states."""
         rig = self.task.rig
         times = self.time + self._window * np.arange(count + 1)
         probing = self.signal.at_steps(times, self._window)
-        pushes, escape = np.roll(probing, 1, axis=0)[None], 10 * np.sqrt(rig.states)
+        pushes = np.roll(probing, 1, axis=0)[None]
+        escape = _RUNAWAY * self.task.scales.room * np.sqrt(rig.states)
         states = rig.run(policy.law, self.state[None], times, pushes=pushes, escape=escape).states[0, :, : rig.states]
         self._advance(times, states, 1)
         return states[:-1], rig.clip(policy(states) + probing)[:-1], states[1:]
@@ -140,12 +177,13 @@ class Continuing(Recorder):
     def _advance(self, times: np.ndarray, states: np.ndarray, stride: int) -> None:
         if not np.isfinite(states).all():
             raise LearningError("The state ran away during the experiment. Use a smaller signal.")
-        self.time, self.state = float(times[-1]), states[-1]
+        self.time = float(times[-1])
+        self.state = states[-1]
         self.trace += (Stretch(times[::stride], states[::stride]),)
 
 
 def usual_signal(task: Task, window: float, rng: np.random.Generator) -> Signal:
     """Random levels, each held for one to four windows, for a trajectory whose signal was left open."""
-    ends = window * np.cumsum(rng.integers(1, 5, 997))
-    levels = 0.2 * task.scales.push * rng.uniform(-1, 1, (len(ends), len(task.r)))
+    ends = window * np.cumsum(rng.integers(1, 5, _USUAL_LEVELS))
+    levels = _USUAL_AMPLITUDE * task.scales.push * rng.uniform(-1, 1, (len(ends), len(task.r)))
     return Signal.held(np.append(0, ends[:-1]), levels, period=float(ends[-1]))

@@ -8,7 +8,9 @@ import scipy.linalg
 
 from workbench.model.names import listing
 
-MAX_CONDITION = 1e12
+MAX_CONDITION = 1e12  # data are good to about 1e-14, so this leaves the weights two digits
+_MOST_ALLOWANCE = 100.0  # emphasis raises the condition number and loses nothing, until rounding hides a lost rank
+_INVOLVED = 0.01  # a weight with this share of the largest part in the null space is named
 
 
 class LearningError(Exception):
@@ -24,13 +26,21 @@ class Fit:
     residual: float
 
 
-def solve(regressor: np.ndarray, target: np.ndarray, labels: Callable[[], Sequence[str]]) -> Fit:
-    """Minimise |regressor @ weights - target|. `labels` gives the weights' names, if they are needed."""
+def solve(
+    regressor: np.ndarray, target: np.ndarray, labels: Callable[[], Sequence[str]], emphasis: np.ndarray | None = None
+) -> Fit:
+    """Minimise |emphasis (regressor @ weights - target)|. The residual that it reports has no emphasis.
+
+    `labels` gives the weights' names, if they are needed.
+    """
     rows, unknowns = regressor.shape
     if rows < unknowns:
         raise LearningError(f"{rows} equations cannot determine {unknowns} weights. Record more data.")
     table = np.empty((rows, unknowns + 1), order="F")
-    table[:, :-1], table[:, -1] = regressor, target
+    table[:, :-1] = regressor
+    table[:, -1] = target
+    if emphasis is not None:
+        table *= emphasis[:, None]
     sizes = np.linalg.norm(table, axis=0)
     if not np.isfinite(sizes).all():
         raise LearningError("The data are not finite: the state or the policy ran away. Use a smaller signal or basis.")
@@ -39,19 +49,21 @@ def solve(regressor: np.ndarray, target: np.ndarray, labels: Callable[[], Sequen
     triangle = np.triu(scipy.linalg.qr(table, mode="raw", overwrite_a=True, check_finite=False)[1])
     square = triangle[:unknowns, :unknowns]
     singular = scipy.linalg.svdvals(square, check_finite=False)
-    if not singular[-1] * MAX_CONDITION > singular[0]:
+    limit = MAX_CONDITION if emphasis is None else MAX_CONDITION * min(emphasis.max(), _MOST_ALLOWANCE)
+    if not singular[-1] * limit > singular[0]:
         names = [name for name, hidden in zip(labels(), undetermined(square)) if hidden]
         raise LearningError(
             f"The data cannot determine the weights of {listing(names, 8)}. Probe every input with a richer "
             "signal, or remove basis functions that repeat others."
         )
     weights = scipy.linalg.solve_triangular(square, triangle[:unknowns, -1], check_finite=False)
-    residual = abs(triangle[-1, -1]) if rows > unknowns else 0.0
-    return Fit(weights * sizes[-1] / sizes[:-1], float(singular[0] / singular[-1]), float(residual))
+    weights *= sizes[-1] / sizes[:-1]
+    residual = np.linalg.norm(regressor @ weights - target) / (np.linalg.norm(target) or 1)
+    return Fit(weights, float(singular[0] / singular[-1]), float(residual))
 
 
 def undetermined(scaled: np.ndarray) -> np.ndarray:
     """Which unknowns of a column-scaled regressor can change without changing the fit."""
     _, singular, directions = np.linalg.svd(scaled, full_matrices=False)
     shares = np.linalg.norm(directions[singular * MAX_CONDITION <= singular[0]], axis=0)
-    return np.asarray(shares > 0.01 * shares.max(initial=0))
+    return np.asarray(shares > _INVOLVED * shares.max(initial=0))

@@ -1,40 +1,57 @@
 """The outcome of learning."""
 
-from dataclasses import dataclass
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from workbench.learn.functions import Function
-from workbench.learn.learner import Learner
+from workbench.learn.handover import Comparison
 from workbench.learn.loop import Attempt
 from workbench.learn.task import Task
 
+if TYPE_CHECKING:
+    from workbench.learn.learner import Method
 
-@dataclass(frozen=True)
+
+@dataclass(frozen=True, kw_only=True, eq=False)
 class Learning:
     """What was learned.
 
     Attributes:
-        policy: the controller. It is the starting policy when nothing better was found.
-        value: the learned value, if any attempt gave one that goes with the policy.
+        policy: the controller, with its hand-over. It is the starting policy when nothing better was found.
+        value: the learned value, if there is one that goes with the policy.
         failure: why learning did not converge on a policy at least as good as the start, or None.
-        attempts: every basis that was tried, and `chosen` is the one that gave `value`.
-        starts: the fresh starts on which policies were judged, in unit coordinates.
-        judged_by_start: whether the starting policy was their reference, as it is unless it does not stabilise.
-        survey_seconds: plant time spent on placing data and judging, on top of the iterations' own.
+        attempts: every run of the loop, and `chosen` is the one that gave `value`. Other methods have none.
+        basis: what the policy is made of, for a method with no attempts.
+        details: such a method's own record.
+        comparison: with the starting policy over the whole domain, unless that does not stabilise the plant.
+        value_error: the share by which `value` misses the simulated cost, as `Judge.value_error` has it.
+        starts: fresh starts that a stabilising policy brings to rest, in unit coordinates.
+        plant_seconds: plant time in the data.
+        judging_seconds: plant time spent on top of that, on placing the data and on judging policies.
+        seconds: how long it took.
     """
 
-    learner: Learner
+    learner: Method
     task: Task
     policy: Function
-    value: Function | None
-    failure: str | None
-    attempts: tuple[Attempt, ...]
-    chosen: Attempt | None
-    starts: np.ndarray
-    judged_by_start: bool
-    survey_seconds: float
-    seconds: float
+    value: Function | None = None
+    failure: str | None = None
+    attempts: tuple[Attempt, ...] = ()
+    chosen: Attempt | None = None
+    basis: str = ""
+    details: Any = None
+    comparison: Comparison | None = None
+    value_error: float | None = None
+    starts: np.ndarray = field(default_factory=lambda: np.zeros((0, 0)))
+    plant_seconds: float = 0.0
+    judging_seconds: float = 0.0
+    seconds: float = 0.0
+    judged_by_start: bool = False  # TRANSITION
+    survey_seconds: float = 0.0  # TRANSITION
 
     @property
     def converged(self) -> bool:
@@ -47,11 +64,16 @@ class Learning:
         return self.policy is self.task.start
 
     @property
-    def shown(self) -> Attempt:
+    def shown(self) -> Attempt | None:
         """The attempt to describe: the chosen one, or else the longest."""
-        return self.chosen or max(self.attempts, key=lambda attempt: len(attempt.iterations))
+        return self.chosen or max(self.attempts, key=lambda attempt: len(attempt.iterations), default=None)
 
     @property
-    def plant_seconds(self) -> float:
-        """Plant time in the data of all attempts."""
-        return sum(iteration.plant_seconds for attempt in self.attempts for iteration in attempt.iterations)
+    def shown_basis(self) -> str:
+        """What the policy is made of, for people."""
+        return self.shown.basis if self.shown else self.basis
+
+    @property
+    def total_plant_seconds(self) -> float:
+        """All the plant time that learning used."""
+        return self.plant_seconds + self.judging_seconds

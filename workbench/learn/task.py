@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Callable, Collection
 from dataclasses import dataclass, replace
-from functools import cache, lru_cache
-from typing import Any, TypeVar
+from functools import lru_cache
+from typing import TypeVar
 
 import numpy as np
 import sympy as sp
@@ -15,46 +15,38 @@ from workbench.errors import InputError
 from workbench.experiment import Rig
 from workbench.experiment.laws import policy_law, state_law
 from workbench.learn.functions import Features, Function
-from workbench.model import Problem
+from workbench.learn.scales import Scales, scales_of
+from workbench.model import ClosedLoop, Problem
 from workbench.model.expressions import decimal, substitute
-from workbench.model.modes import settling_time
+from workbench.model.input_cost import InputCost
+from workbench.model.modes import pole_text
+from workbench.model.requirements import Requirements
 from workbench.model.unit import reach
-from workbench.numerics.boxes import spread
 from workbench.symbolic.bases import BasisFamily
-from workbench.symbolic.lqr import closed_loop_matrix, lqr, starting_policy
+from workbench.symbolic.lqr import starting_policy
 
 T = TypeVar("T")
+Box = tuple[np.ndarray, np.ndarray]
 
-
-@dataclass(frozen=True)
-class Scales:
-    """Orders of magnitude that an engineer would know of the rig, in unit coordinates.
-
-    Attributes:
-        rate: how fast the quickest motion is, per second.
-        horizon: a time by which any good controller has brought the plant to rest.
-        push: for each input, the size that moves the plant about as fast as it moves by itself at the domain's edge.
-        stroke: for each input, about the most that a good controller asks for.
-    """
-
-    rate: float
-    horizon: float
-    push: np.ndarray
-    stroke: np.ndarray
+_FEWEST_STEPS = 1000  # that a run is allowed, however short the horizon
 
 
 @dataclass(frozen=True)
 class Task:
     """The cost, the domain, a rig to run experiments on and a policy to start from, all in unit coordinates.
 
-    `f` and `g` are laws for the drift and for the input matrix, row by row. Each is None unless the learner declares
-    that it needs it, and `greedy(features)` comes with `g`. `coordinates` are z in terms of the states, and
-    u = `resting_inputs` + v stays within `limits`.
+    Attributes:
+        features: from one of `degrees` to its bases.
+        coordinates: z in terms of the states.
+        resting_inputs, limits: u = `resting_inputs` + v stays within `limits`.
+        required: the (low, high) of the starts that the user requires, if any.
+        f, g: the drift, and the input matrix row by row. Each is None unless the learner declares that it needs it,
+            and the plant is affine in its inputs.
     """
 
     rig: Rig
     state_cost: Law
-    r: np.ndarray
+    input_cost: InputCost
     low: np.ndarray
     high: np.ndarray
     start: Function
@@ -64,9 +56,14 @@ class Task:
     coordinates: tuple[sp.Expr, ...]
     resting_inputs: tuple[sp.Expr, ...]
     limits: tuple[tuple[sp.Expr, sp.Expr], ...]
+    required: Box | None = None
     f: Law | None = None
-    g: Law | None = None
-    greedy: Callable[[Features], Callable[[np.ndarray], Function]] | None = None
+    g: Function | None = None
+
+    @property
+    def r(self) -> np.ndarray:
+        """R, where the inputs cost v' R v near rest."""
+        return self.input_cost.r
 
     @staticmethod
     def given(knowledge: T | None, name: str) -> T:
@@ -81,79 +78,107 @@ class Task:
 
     def driven(self, points: np.ndarray, inputs: np.ndarray) -> np.ndarray:
         """g(z) v, for a learner that needs g."""
-        gains = self.given(self.g, "g")(points).reshape(*points.shape, len(self.r))
+        gains = self.given(self.g, "g")(points).reshape(*points.shape, self.rig.inputs)
         return np.asarray((gains @ inputs[..., None])[..., 0])
 
-    def effort(self, inputs: np.ndarray) -> np.ndarray:
-        """v' R v, for inputs of shape (..., inputs)."""
-        return np.asarray(((inputs @ self.r) * inputs).sum(-1))
-
     def running_cost(self, states: np.ndarray, inputs: np.ndarray) -> np.ndarray:
-        """S(z) + v' R v."""
-        return np.asarray(self.state_cost(states)[..., 0] + self.effort(inputs))
+        """r(z, v): the cost of the state, and that of the inputs."""
+        return np.asarray(self.state_cost(states)[..., 0] + self.input_cost(states, inputs))
 
     def reach(self, points: np.ndarray) -> np.ndarray:
         """How far toward the domain's edge each point lies, where 1 is on it."""
         return reach(points, self.low, self.high)
 
 
-def make_task(problem: Problem, needs: Collection[str] = (), rig: Rig | None = None) -> Task:
+class _FeatureCache:
+    """Each degree's features, made once, so that its policies share their compiled code."""
+
+    def __init__(self, problem: Problem, family: BasisFamily) -> None:
+        self._source = problem, family
+        self._made: dict[int | None, Features] = {}
+
+    def __call__(self, degree: int | None) -> Features:
+        if degree not in self._made:
+            problem, family = self._source
+            self._made[degree] = Features(problem, family[degree])
+        return self._made[degree]
+
+
+def instability(problem: Problem) -> str | None:
+    """Why the starting policy does not stabilise the plant near rest, or None if it does."""
+    loop = _starting_loop(problem)
+    if np.isnan(loop.matrix).any():
+        return "it jumps at the equilibrium"
+    pole = loop.time.unstable_pole(loop.matrix)
+    return None if pole is None else f"the closed loop has the eigenvalue {pole_text(pole)}"
+
+
+def make_task(
+    problem: Problem, needs: Collection[str] = (), rig: Rig | None = None, requirements: Requirements | None = None
+) -> Task:
     """Hand over what every learner gets, and whichever of "f" and "g" this one needs."""
     whole = _whole_task(problem)
-    hidden: dict[str, Any] = {
-        part: None for part, need in (("f", "f"), ("g", "g"), ("greedy", "g")) if need not in needs
-    }
-    return replace(whole, rig=rig or whole.rig.fresh(), **hidden)
+    task = replace(
+        whole,
+        rig=rig or whole.rig.fresh(),
+        f=whole.f if "f" in needs else None,
+        g=whole.g if "g" in needs else None,
+    )
+    box = requirements.box(problem.plant) if requirements else None
+    if box is None:
+        return task
+    low, high = problem.plant.unit.points(np.array(box, float).T)
+    family = BasisFamily(problem)
+    family.symmetries = family.symmetries[~_trapping(family.symmetries, low, high)]
+    return replace(task, required=(low, high), degrees=family.degrees(), features=_FeatureCache(problem, family))
+
+
+def _trapping(symmetries: np.ndarray, low: np.ndarray, high: np.ndarray) -> np.ndarray:
+    """Which symmetries a policy must be free to break, for the sake of the starts from `low` to `high`.
+
+    A symmetric policy never leaves the states that a symmetry fixes. Where those are far from rest, as for a body that
+    is turned exactly half round, the way home may lie to one side, and starts on one side say which.
+    """
+    spans_zero = (low <= 0) & (high >= 0)
+    touches = (spans_zero | ~symmetries).all(1)
+    one_sided = (symmetries & (low != -high)).any(1)
+    return np.asarray(touches & one_sided & ~spans_zero.all())
+
+
+@lru_cache(maxsize=4)
+def _starting_loop(problem: Problem) -> ClosedLoop:
+    return ClosedLoop(problem.plant, starting_policy(problem))
 
 
 @lru_cache(maxsize=4)
 def _whole_task(problem: Problem) -> Task:
-    plant, unit = problem.plant, problem.plant.unit
-    policy, family = starting_policy(problem), BasisFamily(problem)
-    start = Function(policy_law(plant, policy), lambda: policy)
-    rates = [plant.nominal(rate) for rate in unit.rates]
-    drift = Law.of(unit.z, [substitute(rate, dict.fromkeys(unit.v, sp.S.Zero)) for rate in rates])
-    exact_gain = plant.g.applyfunc(plant.nominal)
-    gain = Law.of(
-        unit.z, [unit.to_unit(entry) / decimal(s) for row, s in zip(exact_gain.tolist(), unit.scale) for entry in row]
-    )
-    features = cache(lambda degree: Features(problem, family[degree]))
-    greedy = cache(lambda features: features.greedy(gain, exact_gain))
-    rig, scales = Rig(problem), _scales(problem, drift, gain, start)
-    rig.patience = int(np.clip(scales.rate * scales.horizon / 2, 1000, rig.patience))  # bad policies chatter for ever
-    return Task(
+    plant = problem.plant
+    unit = plant.unit
+    loop = _starting_loop(problem)
+    start = Function.written(policy_law(plant, loop.policy), loop.policy)
+    family = BasisFamily(problem)
+    scales = scales_of(problem, loop, start.law)
+    rig = Rig(problem)
+    # A bad policy can chatter for ever, and a good one takes about a step for every two time constants.
+    rig.patience = int(np.clip(scales.rate * scales.horizon / 2, _FEWEST_STEPS, rig.patience))
+    task = Task(
         rig=rig,
         state_cost=state_law(plant, [problem.state_cost]),
-        r=problem.r,
+        input_cost=problem.input_cost,
         low=unit.low,
         high=unit.high,
         start=start,
         scales=scales,
         degrees=family.degrees(),
-        features=features,
+        features=_FeatureCache(problem, family),
         coordinates=tuple(map(unit.from_unit, unit.z)),
         resting_inputs=tuple(plant.u_rest),
         limits=plant.input_limits,
-        f=drift,
-        g=gain,
-        greedy=greedy,
     )
-
-
-def _scales(problem: Problem, drift: Law, gain: Law, start: Function) -> Scales:
-    plant, unit = problem.plant, problem.plant.unit
-    regulator = lqr(problem)
-    loops = [np.nan_to_num(closed_loop_matrix(plant, policy)) for policy in (start.express(), regulator.policy)]
-    poles = np.concatenate([np.linalg.eigvals(loop) for loop in loops])
-    points = spread(unit.low, unit.high, 300)[100:]
-    gains = gain(points).reshape(len(points), len(unit.z), len(unit.v))
-    motion = drift(points) + np.einsum("pij,pj->pi", gains, start(points)) - (points if plant.dt else 0)
-    speeds = np.linalg.norm(motion, axis=1) / np.linalg.norm(points, axis=1)
-    quickest = abs(poles - 1 if plant.dt else poles).max()
-    typical = max(np.median(speeds), 0.1 * quickest)
-    strength = np.linalg.norm(gains, axis=1).mean(0)
-    push = np.minimum(typical / np.where(strength > 0, strength, typical), unit.input_high - unit.input_low)
-    rate = 1 / plant.dt if plant.dt else max(quickest, np.quantile(speeds, 0.9))
-    horizon = settling_time(poles, plant.dt, rate)
-    horizon = plant.dt * np.ceil(horizon / plant.dt) if plant.dt else horizon
-    return Scales(float(rate), float(horizon), push, np.quantile(abs(points @ regulator.k.T), 0.9, axis=0))
+    if not plant.is_affine:
+        return task
+    unforced = dict.fromkeys(unit.v, sp.S.Zero)
+    drift = Law.of(unit.z, [substitute(plant.nominal(rate), unforced) for rate in unit.rates])
+    gain = plant.g.applyfunc(plant.nominal)
+    scaled = [unit.to_unit(entry) / decimal(scale) for row, scale in zip(gain.tolist(), unit.scale) for entry in row]
+    return replace(task, f=drift, g=Function.written(Law.of(unit.z, scaled), list(gain)))

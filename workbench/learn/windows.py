@@ -18,12 +18,18 @@ class Windows:
 
     `integral @ y` integrates y over each window and `change @ y` gives how much y changed over it. Any weighting
     or mixing of the windows is applied to both, so every identity between them still holds.
+
+    Attributes:
+        ends: the states that `change` acts on, if they are not `states`.
+        emphasis: for `solve`, how much more each window counts than the others, if any does.
     """
 
     states: np.ndarray
     inputs: np.ndarray
     integral: sparse.csr_array
     change: sparse.csr_array
+    ends: np.ndarray | None = None
+    emphasis: np.ndarray | None = None
 
     @classmethod
     def of_pieces(cls, states: np.ndarray, inputs: np.ndarray, lengths: np.ndarray, window: np.ndarray) -> Windows:
@@ -34,11 +40,11 @@ class Windows:
         change = sparse.csr_array((np.tile([-1.0, 1], len(window)), samples[:, [0, -1]].ravel(), 2 * firsts))
         return cls(states.reshape(samples.size, -1), inputs.reshape(samples.size, -1), integral, change)
 
-    def mixed(self, mixing: sparse.sparray) -> Windows:
+    def mixed(self, mixing: sparse.sparray, emphasis: np.ndarray | None = None) -> Windows:
         """The windows' equations combined by the rows of `mixing`."""
-        return replace(
-            self, integral=sparse.csr_array(mixing @ self.integral), change=sparse.csr_array(mixing @ self.change)
-        )
+        integral = sparse.csr_array(mixing @ self.integral)
+        change = sparse.csr_array(mixing @ self.change)
+        return replace(self, integral=integral, change=change, emphasis=emphasis)
 
 
 def sample_times(edges: np.ndarray) -> np.ndarray:

@@ -11,47 +11,53 @@ from workbench.report.explore_safety import UNSUPERVISED
 from workbench.report.learning import trace_charts, weight_series
 from workbench.report.model import model_assumptions, model_section, run_section
 from workbench.report.page import Block, Page, Section, Table, number
-from workbench.studies.compare import Comparison
+from workbench.report.results.compare import Comparison
+
+_SHARED_WEIGHTS = 8  # as many as there are colours
 
 
 def comparison_table(result: Comparison) -> Table:
     """One row a learner."""
     rows: list[list[Any]] = []
     for label, entry in result.entries.items():
-        learning, attempt = entry.learning, entry.learning.shown
-        errors = result.truth.errors(learning.value, learning.policy) if result.truth else None
-        condition = max((step.update.fit.condition for step in attempt.iterations), default=np.nan)
+        learning = entry.learning
+        iterations = learning.shown.iterations if learning.shown else ()
+        errors = result.exact.errors(learning.value, learning.policy) if result.exact else None
+        condition = max((step.update.fit.condition for step in iterations), default=np.nan)
         row = [
             label,
             ", ".join(learning.learner.needs) or "nothing",
-            learning.learner.basis(learning.task, attempt.features),
-            len(attempt.iterations),
+            learning.shown_basis,
+            len(iterations) if learning.shown else "–",
         ]
         row += [number(errors.value, 2), number(errors.policy, 2)] if errors else []
-        rows.append(
-            [*row, f"{entry.excess:.3%}", entry.settled, number(learning.plant_seconds, 3), number(condition, 2)]
-        )
-    header = ["Learner", "Knows", "Basis", "Iterations", *(["Value error", "Policy error"] if result.truth else [])]
-    return Table([*header, "Excess cost", "At rest", "Plant time (s)", "Condition"], rows)
+        plant_time = number(learning.plant_seconds, 3), number(learning.total_plant_seconds, 3)
+        rows.append([*row, f"{entry.excess:.3%}", entry.settled, *plant_time, number(condition, 2)])
+    header = ["Learner", "Knows", "Basis", "Iterations", *(["Value error", "Policy error"] if result.exact else [])]
+    return Table([*header, "Excess cost", "At rest", "Data (s)", "All plant time (s)", "Condition"], rows)
 
 
 def comparison_page(result: Comparison) -> Page:
     """The table, then the learners' histories on shared axes."""
-    plant, truth = result.problem.plant, result.truth
-    attempts = {label: e.learning.shown for label, e in result.entries.items() if e.learning.shown.iterations}
+    plant = result.problem.plant
+    exact = result.exact
+    shown = {label: entry.learning.shown for label, entry in result.entries.items()}
+    attempts = {label: attempt for label, attempt in shown.items() if attempt and attempt.iterations}
     blocks: list[Block] = [
         comparison_table(result),
         f"Excess cost is the mean over the cheapest of them, over those of {len(result.starts)} common starts that "
-        "a policy brings to rest. Plant time counts the data of every basis tried. The condition number is the worst "
-        "of the chosen basis, after scaling." + " Errors are the largest sampled over the domain." * bool(truth),
+        "a policy brings to rest. The data are those of every basis tried, and all plant time adds the runs that "
+        "placed them and judged policies. The condition number is the worst of the chosen basis, after scaling."
+        + " Errors are the largest sampled over the domain."
+        * bool(exact),
     ]
     measures = {
         "Relative change": lambda step: step.change,
         "Condition number": lambda step: step.update.fit.condition,
     }
-    if truth:
-        measures["Value error where the data lay"] = lambda step: truth.errors_on_data(step.update).value
-        measures["Policy error where the data lay"] = lambda step: truth.errors_on_data(step.update).policy
+    if exact:
+        measures["Value error where the data lay"] = lambda step: exact.errors_on_data(step.update).value
+        measures["Policy error where the data lay"] = lambda step: exact.errors_on_data(step.update).policy
     for title, measure in measures.items() if attempts else ():
         series = {label: list(map(measure, attempt.iterations)) for label, attempt in attempts.items()}
         if all(np.isnan(values).all() for values in series.values()):
@@ -84,7 +90,7 @@ def comparison_page(result: Comparison) -> Page:
 def _shared_weights(blocks: list[Block], title: str, learners: dict[str, dict[str, Any]]) -> None:
     """One colour for each weight, and one marker for each learner."""
     names = list(dict.fromkeys(name for series in learners.values() for name in series))
-    if not 0 < len(names) <= 8:
+    if not 0 < len(names) <= _SHARED_WEIGHTS:
         return
     with chart(blocks, f"{title} weights by iteration.", "iteration", "weight") as axes:
         by_iteration(axes, {name: [] for name in names})

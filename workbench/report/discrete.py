@@ -18,7 +18,11 @@ from workbench.report.page import Block, Page, Section, Table, number
 if TYPE_CHECKING:
     from workbench.studies.track import Tracking
 
-_SHOWN_STATES, _SHOWN_INPUTS, _SHOWN_GAINS = 4, 2, 8
+_SHOWN_STATES = 4
+_SHOWN_INPUTS = 2
+_SHOWN_GAINS = 8
+_SHOWN_SHARE = 0.55  # of a run to rest: by then the state is under 1% of its start
+_CHART_POINTS = 600
 
 
 def iterates_section(plant: Plant, learning: Learning, iterates: Iterates, state: np.ndarray) -> Section:
@@ -42,7 +46,8 @@ def iterates_section(plant: Plant, learning: Learning, iterates: Iterates, state
 
 def settling_section(plant: Plant, learnings: Mapping[str, Learning], state: np.ndarray) -> Section:
     """Several learners at one state: the value and the action by iteration, then the runs from there."""
-    blocks, policies = _settling(plant, learnings, state), dict[str, tuple[Learning, Function]]()
+    blocks = _settling(plant, learnings, state)
+    policies: dict[str, tuple[Learning, Function]] = {}
     starting = {learning.task.start.express(): learning for learning in learnings.values()}
     for k, learning in enumerate(starting.values(), 1):
         policies[f"starting policy {k}" if len(starting) > 1 else "starting policy"] = learning, learning.task.start
@@ -51,16 +56,20 @@ def settling_section(plant: Plant, learnings: Mapping[str, Learning], state: np.
 
 
 def _settling(plant: Plant, learnings: Mapping[str, Learning], state: np.ndarray) -> list[Block]:
-    blocks, where = list[Block](), assignment(plant.x, plant.unit.states(state), 3)
-    updates = {label: [step.update for step in each.shown.iterations] for label, each in learnings.items()}
+    blocks: list[Block] = []
+    where = assignment(plant.x, plant.unit.states(state), 3)
+    attempts = {label: learning.shown for label, learning in learnings.items() if learning.shown}
+    if not attempts:
+        return blocks
+    updates = {label: [step.update for step in attempt.iterations] for label, attempt in attempts.items()}
     caption = f"The learned value at {where}. Iteration 1 gives that of the policy that learning began with."
     with chart(blocks, caption, "iteration", "value") as axes:
         by_iteration(axes, {label: [step.value(state)[0] for step in steps] for label, steps in updates.items()})
     for j, u in enumerate(plant.u[:_SHOWN_INPUTS]):
         with chart(blocks, f"The action at {where}, after each iteration.", "iteration", u.name) as axes:
             series = {
-                label: [plant.unit.u_rest[j] + each(state)[j] for each in learning.shown.policies]
-                for label, learning in learnings.items()
+                label: [plant.unit.u_rest[j] + each(state)[j] for each in attempt.policies]
+                for label, attempt in attempts.items()
             }
             by_iteration(axes, series, first=0)
     return blocks
@@ -68,21 +77,20 @@ def _settling(plant: Plant, learnings: Mapping[str, Learning], state: np.ndarray
 
 def _runs(plant: Plant, policies: Mapping[str, tuple[Learning, Function]], state: np.ndarray) -> list[Block]:
     """Until the slowest of those that come to rest has all but done so."""
-    unit, where, task = (
-        plant.unit,
-        assignment(plant.x, plant.unit.states(state), 3),
-        next(iter(policies.values()))[0].task,
-    )
+    unit = plant.unit
+    where = assignment(plant.x, unit.states(state), 3)
+    task = next(iter(policies.values()))[0].task
     horizon = max(learning.task.scales.horizon for learning, _ in policies.values())
     outcomes = {label: task.rig.settle(policy.law, state[None], horizon) for label, (_, policy) in policies.items()}
     longest = max((each.durations[0] for each in outcomes.values() if each.costs[0] < np.inf), default=horizon / 10)
     dt = plant.dt or 1.0
-    times = dt * np.unique(np.linspace(0, max(10, 0.55 * longest / dt), 600).round())
+    times = dt * np.unique(np.linspace(0, max(10, _SHOWN_SHARE * longest / dt), _CHART_POINTS).round())
     signals = {}
     for label, (_, policy) in policies.items():
-        states = task.rig.run(policy.law, state[None], times, escape=10).states[0, :, : len(state)]
+        states = task.rig.run(policy.law, state[None], times, escape=10 * task.scales.room).states[0, :, : len(state)]
         signals[label] = np.hstack([unit.states(states), unit.u_rest + task.rig.clip(policy(states))])
-    blocks, symbols = list[Block](), plant.x + plant.u
+    blocks: list[Block] = []
+    symbols = plant.x + plant.u
     for k in [*range(len(state))[:_SHOWN_STATES], *range(len(state), len(symbols))[:_SHOWN_INPUTS]]:
         kind, style = ("State", "default") if k < len(state) else ("Input", "steps-post")
         with chart(blocks, f"{kind} {symbols[k]} from {where}.", "time (s)", symbols[k].name) as axes:

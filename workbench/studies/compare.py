@@ -1,25 +1,30 @@
 """Several learners on one problem, side by side."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
-from workbench.assess.truth import Truth
-from workbench.errors import InputError, check_seed
+from workbench.assess.exact import ExactSolution
+from workbench.assess.learning import learner_settings, learning_claims, learning_record
+from workbench.errors import InputError
 from workbench.experiment.arrays import read_states
-from workbench.learn import Learner, Learning, learn
+from workbench.learn import Learning, Method, learn
 from workbench.learn.learner import choose
-from workbench.learn.survey import draw
+from workbench.learn.runs import costs_to_rest
+from workbench.learn.sites import draw
 from workbench.learn.task import make_task
 from workbench.model import Problem
+from workbench.model.requirements import Requirements
 from workbench.model.text import text
-from workbench.report.page import Page
-from workbench.studies.arguments import require_problem
-from workbench.studies.learning import learner_settings, learning_claims, learning_record
+from workbench.stages import Stages
+from workbench.studies.arguments import checked_requirements, require_problem
 from workbench.studies.records import model_record, policy_record
-from workbench.studies.study import Claim, Stages, Study
+from workbench.studies.result import Result
+
+_COMMON_STARTS = 200
+_TOLERANCE = 1e-9  # so that learners whose costs differ in the sixth digit are told apart
 
 
 @dataclass(frozen=True)
@@ -39,30 +44,24 @@ class Entry:
 
 
 @dataclass(frozen=True, repr=False, eq=False, kw_only=True)
-class Comparison(Study):
+class Comparison(Result):
     """`entries` by label. The verdict is `verified` when every learner converged. No policy is proved here."""
 
-    name: str
     description: str
-    claims: tuple[Claim, ...]
     problem: Problem
     entries: dict[str, Entry]
     starts: np.ndarray
     shown_state: np.ndarray
-    truth: Truth | None
+    exact: ExactSolution | None
     seed: int
     seconds: dict[str, float]
 
-    def page(self) -> Page:
-        from workbench.report.comparison import comparison_page
-
-        return comparison_page(self)
-
     def findings(self) -> dict[str, Any]:
-        plant, learners = self.problem.plant, {}
+        plant = self.problem.plant
+        learners = {}
         for label, entry in self.entries.items():
             learning = entry.learning
-            learners[label] = learning_record(learning, self.truth) | {
+            learners[label] = learning_record(learning, self.exact) | {
                 "policy": policy_record(plant, learning.policy.express()),
                 "value": text(learning.value.express()[0]) if learning.value else None,
                 "settled": entry.settled,
@@ -83,6 +82,7 @@ def compare(
     learners: Sequence[Any] | Mapping[str, Any] | None = None,
     *,
     shown_state: Any = None,
+    requirements: Requirements | None = None,
     seed: int = 0,
     name: str = "problem",
     description: str = "",
@@ -92,50 +92,55 @@ def compare(
     Args:
         learners: names, classes or instances, or label -> any of these. Default: all that suit the plant.
         shown_state: for a discrete plant, the state at which the report follows them. Default: a far one.
+        requirements: their starts steer each learner, as in `verify`. Nothing else in them is used.
     """
     require_problem(problem, "compare")
-    check_seed(seed)
-    stage, rig, unit = Stages(), make_task(problem).rig, problem.plant.unit
+    requirements = checked_requirements(problem.plant, requirements, seed, None)
+    stage = Stages()
+    rig = make_task(problem).rig
+    unit = problem.plant.unit
     shown = None if shown_state is None else unit.points(read_states(problem.plant, shown_state, "shown_state")[0])
     results: dict[str, Learning] = {}
     claims = []
     for label, learner in _labelled(learners, bool(problem.plant.dt)).items():
         with stage(label):
             try:
-                results[label] = learn(problem, learner, seed, rig)
+                results[label] = learn(problem, learner, seed, rig, requirements=requirements)
             except InputError:
                 if learners is not None:
                     raise
                 continue  # nobody asked for this learner, and it does not suit the problem
-        claims.append(replace(learning_claims(results[label])[0], statement=f"{label} converged"))
-    starts = draw(unit.low, unit.high, 200, np.random.default_rng([seed, 1]))
-    costs = np.array([rig.settle(r.policy.law, starts, r.task.scales.horizon, 1e-9).costs for r in results.values()])
+        claims.append(learning_claims(results[label])[0].with_figures(label=label))
+    if not results:
+        raise InputError("No learner suits this problem. Run verify on it to see why.")
+    starts = draw(unit.low, unit.high, _COMMON_STARTS, np.random.default_rng([seed, 1]))
+    costs = np.array([costs_to_rest(each.task, each.policy, starts, _TOLERANCE) for each in results.values()])
     entries = {label: Entry.of(results[label], own, costs.min(0)) for label, own in zip(results, costs)}
-    truth = None if problem.exact_value is None else Truth(problem)
+    exact = None if problem.exact_value is None else ExactSolution(problem)
     return Comparison(
         name=name,
         description=description,
-        claims=(*claims, *([truth.claim()] if truth else [])),
+        claims=(*claims, *([exact.claim()] if exact else [])),
         problem=problem,
         entries=entries,
         starts=starts,
         shown_state=starts[(np.isfinite(costs).sum(0) + unit.reach(starts)).argmax()] if shown is None else shown,
-        truth=truth if truth and truth.check else None,
+        exact=exact if exact and exact.check else None,
         seed=seed,
         seconds=stage.seconds,
     )
 
 
-def _labelled(learners: Any, discrete: bool) -> dict[str, Learner]:
+def _labelled(learners: Any, discrete: bool) -> dict[str, Method]:
     if learners is None:
-        learners = [name for name, sampled in Learner.registry if sampled == discrete]
+        learners = [name for name, sampled in Method.registry if sampled == discrete]
     if not isinstance(learners, Mapping | list | tuple) or not learners:
         raise InputError(
             'learners must be a list such as ["off-policy", "integral-q1"], or a dict from labels to learners.'
         )
     if isinstance(learners, Mapping):
         return {str(label): choose(learner, discrete) for label, learner in learners.items()}
-    labelled: dict[str, Learner] = {}
+    labelled: dict[str, Method] = {}
     for k, learner in enumerate((choose(each, discrete) for each in learners), 1):
         labelled[f"{learner.label} ({k})" if learner.label in labelled else learner.label] = learner
     return labelled

@@ -14,8 +14,8 @@ import numpy as np
 import sympy as sp
 
 from workbench.codegen import Law
-from workbench.learn.discrete.marquardt import Objective, Residuals, Term, blocks
 from workbench.learn.functions import Function, rounded
+from workbench.learn.marquardt import Objective, Residuals, Term, blocks
 from workbench.learn.task import Task
 from workbench.model.expressions import clip
 

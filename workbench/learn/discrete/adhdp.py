@@ -5,16 +5,16 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from workbench.errors import InputError, positive, whole
+from workbench.errors import positive, whole
 from workbench.learn.discrete.actor import INITIAL_SPREAD
 from workbench.learn.discrete.critic import Critic, NeuralQ
 from workbench.learn.discrete.greedy import least_inputs
 from workbench.learn.discrete.neural import MAX_UNITS, NeuralLearner, Pilot
 from workbench.learn.discrete.transitions import Transitions
 from workbench.learn.functions import Features, Function
-from workbench.learn.learner import Trial, Update
 from workbench.learn.regression import Fit, LearningError
 from workbench.learn.task import Task
+from workbench.learn.trial import Trial, Update
 
 _NO_GAIN = 1e-4  # a promised saving, as a share of the cost, below which the actor is left alone
 _CLEAR_GAIN = 0.05
@@ -45,8 +45,6 @@ class ADHDP(NeuralLearner):
         positive(self.critic_penalty, "critic_penalty")
         if self.critic_units is not None:
             whole(self.critic_units, "critic_units", 1, MAX_UNITS)
-        if self.degree is not None:
-            raise InputError("adhdp has networks and no polynomial degree. Set critic_units and actor_units instead.")
 
     def critic_basis(self, task: Task, features: Features) -> str:
         return f"critic {task.rig.states + task.rig.inputs}-{self._critic_hidden(task)}-1"
@@ -66,7 +64,8 @@ class ADHDP(NeuralLearner):
         task, data = trial.task, super().gather(trial, policy)
         mu, sizes = policy(data.states), 1 / data.weights
         sizes *= task.running_cost(data.states, mu).mean() / sizes.mean()
-        sizes += task.effort(data.inputs - mu)
+        departure = data.inputs - mu
+        sizes += (departure @ task.r * departure).sum(1)
         return replace(data, weights=1 / (sizes + 0.05 * np.median(sizes) + 1e-300))
 
     def step(self, trial: Trial, policy: Function) -> Update:

@@ -10,9 +10,9 @@ import sympy as sp
 
 from workbench.codegen import Law
 from workbench.learn.discrete.actor import weighted
-from workbench.learn.discrete.marquardt import Objective, Residuals, Term, blocks
 from workbench.learn.discrete.transitions import Transitions
 from workbench.learn.functions import Function, rounded
+from workbench.learn.marquardt import Objective, Residuals, Term, blocks
 from workbench.learn.task import Task
 
 

@@ -4,16 +4,19 @@ from abc import abstractmethod
 from dataclasses import dataclass
 
 from workbench.errors import InputError, whole
+from workbench.explore.regressor import Regressor
 from workbench.learn.discrete.transitions import Transitions
 from workbench.learn.functions import Features, Function
-from workbench.learn.learner import Learner, Trial
-from workbench.learn.recorders import Continuing
+from workbench.learn.learner import Iterative
+from workbench.learn.probing import Columns
+from workbench.learn.trial import Trial
 
+MIN_TRANSITIONS = 10
 MAX_TRANSITIONS = 200_000
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
-class DiscreteLearner(Learner):
+class DiscreteLearner(Iterative):
     """A learner that reuses one batch of transitions at every step.
 
     Args:
@@ -31,10 +34,8 @@ class DiscreteLearner(Learner):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        if self.window is not None or self.windows is not None:
-            raise InputError(f"{self.label} learns from single steps and has no windows. Set `transitions` instead.")
         if self.transitions is not None:
-            whole(self.transitions, "transitions", 10, MAX_TRANSITIONS)
+            whole(self.transitions, "transitions", MIN_TRANSITIONS, MAX_TRANSITIONS)
         if self.renew is not None:
             whole(self.renew, "renew", 1, self.transitions or MAX_TRANSITIONS)
         if not isinstance(self.batch, Transitions | None):
@@ -49,30 +50,39 @@ class DiscreteLearner(Learner):
     def site_count(self, features: Features) -> int:
         return self.transitions or super().site_count(features)
 
+    def regressor(self, columns: Columns) -> Regressor:
+        """That of the Bellman equation. It also stands in for a network, which has no rank condition."""
+        return columns.with_curvature()
+
     @abstractmethod
     def gather(self, trial: Trial, policy: Function) -> Transitions:
         """Run this learner's experiment at the trial's sites."""
 
     def data(self, trial: Trial, policy: Function) -> Transitions:
         """The transitions for this step: the same object every time, unless `renew` is set."""
-        recorder, kept = trial.recorder, trial.memory.get("transitions")
         if self.batch is not None:
-            kept = self._checked(trial, self.batch)
-        elif not isinstance(recorder, Continuing):
-            kept = kept or self.gather(trial, policy)
-        elif kept is None:
-            count = max(self.site_count(trial.features), self.renew or 0)
-            kept = Transitions.relative(*recorder.steps(policy, count))
-        elif self.renew:
-            newer = Transitions.relative(*recorder.steps(policy, self.renew))
-            if not kept.foretell(newer):  # no Q fits a mixture of two plants, and the nearest one destabilises both
-                newer = Transitions.relative(*recorder.steps(policy, len(kept)))
-            kept = kept.renewed(newer, len(kept))
-        trial.memory["transitions"] = kept
-        return kept
+            return self._checked(trial, self.batch)
+        if not self.is_online:
+            return trial.once("transitions", lambda: self.gather(trial, policy))
+        trial.memory["transitions"] = latest = self._latest(trial, policy, trial.memory.get("transitions"))
+        return latest
+
+    def _latest(self, trial: Trial, policy: Function, kept: Transitions | None) -> Transitions:
+        def record(count: int) -> Transitions:
+            return Transitions.relative(*trial.recorder.steps(policy, count))
+
+        if kept is None:
+            return record(max(self.site_count(trial.features), self.renew or 0))
+        if not self.renew:
+            return kept
+        newer = record(self.renew)
+        if not kept.foretell(newer):  # no Q fits a mixture of two plants, and the nearest one destabilises both
+            newer = record(len(kept))
+        return kept.renewed(newer, len(kept))
 
     def _checked(self, trial: Trial, batch: Transitions) -> Transitions:
-        sizes, rig = (batch.states.shape[1], batch.inputs.shape[1]), trial.task.rig
+        rig = trial.task.rig
+        sizes = batch.states.shape[1], batch.inputs.shape[1]
         if sizes != (rig.states, rig.inputs):
             raise InputError(
                 f"The batch has {sizes[0]} states and {sizes[1]} inputs, and the plant has {rig.states} and "

@@ -1,138 +1,142 @@
-"""Least-squares policy iteration, on a Q-function that is linear in a derived basis and quadratic in the input.
+"""Least-squares policy iteration, on a Q-function that is linear in a derived basis.
 
 With V = w . phi, pull = W . psi, a symmetric matrix H(z) of polynomials, and the policy mu under evaluation:
 
-    Q(z, v) = V(z) + (v' (R + H) v - 2 pull' v) - (mu' (R + H) mu - 2 pull' mu)
+    Q(z, v) = V(z) + (r(z, v) + v' H v - 2 pull' v) - (r(z, mu) + mu' H mu - 2 pull' mu)
 
 So Q(z, mu) = V(z), and the Bellman equation Q(z, v) = r(z, v) + V(z+) is linear in the weights of all three.
 """
 
 import math
 from dataclasses import dataclass, replace
-from functools import cached_property
 
 import numpy as np
 
 from workbench.learn.discrete.greedy import convex_solve
 from workbench.learn.discrete.learner import DiscreteLearner
 from workbench.learn.discrete.transitions import Transitions, Triples, take_steps
-from workbench.learn.equations import Equations
+from workbench.learn.equations import Equations, curvature_order
 from workbench.learn.functions import Features, Function
-from workbench.learn.learner import Trial, Update
 from workbench.learn.loop import MAX_ITERATIONS
 from workbench.learn.off_policy import lengthen_horizon
-from workbench.learn.regression import solve
+from workbench.learn.regression import Fit, solve
 from workbench.learn.task import Task
-from workbench.learn.windows import Windows
-from workbench.numerics.monomials import monomials
+from workbench.learn.trial import Trial, Update
+from workbench.model.input_cost import InputCost
+from workbench.numerics.monomials import Monomials, monomials
 
-_PUSH = 0.2  # small, because Q is quadratic in the input only nearby
+_PUSH = 0.2  # small, because V(z+) is quadratic in the input only nearby
+_CORRECTIONS = 30  # steps toward the least input where its cost is not quadratic, each with the curvature at rest
 
 
 @dataclass(frozen=True, eq=False)
 class QuadraticQ:
-    """The Q-function above. H(z) is the sum over k of the monomial z ** powers[k] times `curvatures[k]`."""
+    """The Q-function above. H(z) is the sum over k of monomial k of `shapes` times `curvatures[k]`."""
 
-    r: np.ndarray
+    input_cost: InputCost
     features: Features
     value: Function
     policy: Function
     pulls: np.ndarray
-    powers: np.ndarray
+    shapes: Monomials
     curvatures: np.ndarray
 
     def pull(self, states: np.ndarray) -> np.ndarray:
         """Of shape (states, inputs)."""
-        owned = np.equal.outer(self.features.owner, range(len(self.r)))
+        owned = np.equal.outer(self.features.owner, range(len(self.features.inputs)))
         return np.asarray(self.features.psi(states) @ (self.pulls[:, None] * owned))
 
     def curvature(self, states: np.ndarray) -> np.ndarray:
-        """R + H, of shape (states, inputs, inputs)."""
-        return np.asarray(self.r + np.tensordot(_monomials(states, self.powers), self.curvatures, 1))
+        """H, of shape (states, inputs, inputs)."""
+        return np.tensordot(self.shapes.at(states.T).T, self.curvatures, 1)
 
     def __call__(self, states: np.ndarray, inputs: np.ndarray) -> np.ndarray:
         mu = self.policy(states)
-        mean_slope = (self.curvature(states) @ (inputs + mu)[..., None])[..., 0] - 2 * self.pull(states)
-        return np.asarray(self.value(states)[:, 0] + (mean_slope * (inputs - mu)).sum(1))
+        mean_slope = _times(self.curvature(states), inputs + mu) - 2 * self.pull(states)
+        own_cost = self.input_cost(states, inputs) - self.input_cost(states, mu)
+        return np.asarray(self.value(states)[:, 0] + own_cost + (mean_slope * (inputs - mu)).sum(1))
 
+    def greedy_pull(self, states: np.ndarray) -> np.ndarray:
+        """The p = pull - H v whose feedback v is Q's least input. For a cost v' R v it is R (R + H)^-1 pull.
 
-def curvature_powers(task: Task, features: Features) -> np.ndarray:
-    """The exponents of H's monomials: two degrees below the value's, and fewer where H would outgrow the rest."""
-    states, order = len(task.low), min((features.bases.degree or 4) - 2, 4)
-    while order and math.comb(len(task.r) + 1, 2) * math.comb(states + order, order) > 2 * features.size:
-        order -= 1
-    return monomials(states, order).exponents
-
-
-def _monomials(states: np.ndarray, powers: np.ndarray) -> np.ndarray:
-    return np.asarray((states[:, None, :] ** powers).prod(2))
+        Where Q is hardly convex, its curvature is raised.
+        """
+        cost = self.input_cost
+        pull = self.pull(states)
+        curvature = self.curvature(states)
+        found = convex_solve(cost.r + curvature, pull, cost.r) @ cost.r
+        for _ in range(0 if cost.is_quadratic else _CORRECTIONS):
+            mismatch = pull - _times(curvature, cost.feedback_at(states, -2 * found)) - found
+            found += convex_solve(cost.r + curvature, mismatch, cost.r) @ cost.r
+        return np.asarray(found)
 
 
 class Bellman(Equations):
-    """The Bellman equation on one batch. It is the integral equation with a sum of one term, and columns for H."""
+    """The equation on one batch of transitions, where each window is a single step."""
 
     def __init__(self, task: Task, features: Features, data: Transitions) -> None:
-        mixing = data.mixing
-        super().__init__(task, features, Windows(data.states, data.inputs, mixing, -mixing))
-        self.data, self._pairs = data, np.triu_indices(len(task.r))
-        self._powers = curvature_powers(task, features)
-        self._shapes = _monomials(data.states, self._powers)
+        order = curvature_order(task, features)
+        super().__init__(task, features, data.windows(), order)
+        self.data = data
+        self._shapes = monomials(task.rig.states, order)
 
-    @cached_property
-    def value_columns(self) -> np.ndarray:
-        phi = self.features.phi
-        return np.asarray(self.windows.integral @ (phi(self.data.following) - phi(self.data.states)))
-
-    def solve_jointly(self, policy: Function, leak: np.ndarray | float = 0.0, gain: np.ndarray | float = 0.0) -> Update:
-        features, states, inputs, (i, j) = self.features, self.data.states, self.data.inputs, self._pairs
-        mu = policy(states)
-        squares = (mu[:, i] * mu[:, j] - inputs[:, i] * inputs[:, j]) * np.where(i == j, 1, 2)
-        bends = self.windows.integral @ (self._shapes[:, :, None] * squares[:, None, :]).reshape(len(mu), -1)
-        regressor = np.hstack([self.value_columns - leak, self.actor_columns(mu), bends])
-        fit = solve(regressor, -self.cost(mu) - gain, lambda: [*features.labels(), "Q's curvature in the inputs"])
+    def update(self, policy: Function, fit: Fit) -> Update:
+        features = self.features
         value, pulls, upper = np.split(fit.weights, [features.phi.size, features.size])
-        curvatures = np.zeros((len(self._powers), *self.task.r.shape))
-        curvatures[:, i, j] = curvatures[:, j, i] = upper.reshape(len(self._powers), -1)
-        q = QuadraticQ(self.task.r, features, features.value(value), policy, pulls, self._powers, curvatures)
-        return Update(q.value, self._greedy(q), fit, states, q=q)
+        i, j = np.triu_indices(self.task.rig.inputs)
+        curvatures = np.zeros((self._shapes.size, *self.task.r.shape))
+        curvatures[:, i, j] = curvatures[:, j, i] = upper.reshape(self._shapes.size, -1)
+        q = QuadraticQ(self.task.input_cost, features, features.value(value), policy, pulls, self._shapes, curvatures)
+        return Update(q.value, self._fitted_actor(q.greedy_pull(self.data.states)), fit, self.data.states, q=q)
 
-    def _greedy(self, q: QuadraticQ) -> Function:
-        """The actor basis fitted to (R + H)^-1 pull. Where Q is hardly convex, its curvature is raised."""
-        states, owner = self.data.states, self.features.owner
-        target = convex_solve(q.curvature(states), q.pull(states), self.task.r) @ self.task.r
-        rows, weights = np.sqrt(self.data.weights)[:, None], np.zeros(len(owner))
+    def _fitted_actor(self, pull: np.ndarray) -> Function:
+        owner = self.features.owner
+        rows = np.sqrt(self.data.weights)[:, None]
+        weights = np.zeros(len(owner))
         for column in np.unique(owner):
-            regressor = rows * self._psi[:, owner == column]
-            weights[owner == column] = solve(regressor, (rows * target)[:, column], self.features.actor_labels).weights
+            regressor = rows * self.psi[:, owner == column]
+            fit = solve(regressor, (rows * pull)[:, column], self.features.actor_labels, self.data.emphasis)
+            weights[owner == column] = fit.weights
         return self.features.policy(weights)
 
 
+@dataclass(frozen=True, kw_only=True, eq=False)
 class LSPI(DiscreteLearner):
     """Model-free: solve the Bellman equation for Q by least squares, then fit the actor to Q's least inputs.
 
     On a linear plant its iterates are exactly Hewer's.
+
+    Args:
+        degree: of the polynomial value basis. Default: the problem's own basis, or the degree that does best.
     """
 
     name = "lspi"
+    reads_logs = True
+    grows_region = True
+
+    degree: int | None = None
 
     def site_count(self, features: Features) -> int:
-        return -(-self.transitions // 3) if self.transitions and not self.is_online else super().site_count(features)
+        if self.transitions and not self.is_online:
+            return math.ceil(self.transitions / Triples.BLOCKS)
+        return super().site_count(features)
 
     def gather(self, trial: Trial, policy: Function) -> Transitions:
-        task, sites = trial.task, trial.sites
-        mu, pushes = policy(sites.points), _PUSH * sites.pushes(task, trial.rng)
-        data = take_steps(task, sites.points, np.stack([mu, mu + pushes, mu - pushes]), sites.weights)
-        return Triples(data.states, data.inputs, data.following, data.weights)
+        mu = policy(trial.sites.points)
+        pushes = _PUSH * trial.sites.pushes(trial.task, trial.rng)
+        return Triples(**vars(take_steps(trial.task, trial.sites, np.stack([mu, mu + pushes, mu - pushes]))))
 
     def equations(self, trial: Trial, policy: Function) -> Bellman:
         """On this step's transitions."""
-        data, kept = self.data(trial, policy), trial.memory.get("equations")
+        data = self.data(trial, policy)
+        kept: Bellman | None = trial.memory.get("equations")
         if kept is None or kept.data is not data:
             kept = trial.memory["equations"] = Bellman(trial.task, trial.features, data)
         return kept
 
     def step(self, trial: Trial, policy: Function) -> Update:
-        return self.equations(trial, policy).solve_jointly(policy)
+        equations = trial.recorder.equations or self.equations(trial, policy)
+        return equations.solve_jointly(policy)
 
 
 class DiscreteValueIteration(LSPI):
@@ -140,6 +144,8 @@ class DiscreteValueIteration(LSPI):
 
     name = "value-iteration"
     needs_stable_start = False
+    reads_logs = False
+    grows_region = False
 
     def step(self, trial: Trial, policy: Function) -> Update:
         equations = self.equations(trial, policy)
@@ -151,3 +157,7 @@ class DiscreteValueIteration(LSPI):
             if update.final:
                 break
         return update
+
+
+def _times(matrices: np.ndarray, vectors: np.ndarray) -> np.ndarray:
+    return np.asarray(np.einsum("pij,pj->pi", matrices, vectors))

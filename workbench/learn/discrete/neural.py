@@ -1,8 +1,7 @@
 """What the learners with an actor network share: its size and range, the batch, and the rule for keeping an update."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from dataclasses import dataclass
-from functools import partial
 from typing import Any
 
 import numpy as np
@@ -10,12 +9,12 @@ import numpy as np
 from workbench.errors import InputError, positive, whole
 from workbench.learn.discrete.actor import INITIAL_SPREAD, Actor, Mismatch
 from workbench.learn.discrete.learner import DiscreteLearner
-from workbench.learn.discrete.marquardt import Objective, Trained, minimise
 from workbench.learn.discrete.transitions import Transitions, take_steps
 from workbench.learn.functions import Features, Function
-from workbench.learn.learner import T, Trial
-from workbench.learn.survey import Judge
+from workbench.learn.judge import Judge
+from workbench.learn.marquardt import Objective, Trained, minimise
 from workbench.learn.task import Task
+from workbench.learn.trial import Trial
 
 MAX_UNITS = 64
 _ACTOR_STEPS = 60
@@ -79,7 +78,7 @@ class NeuralLearner(DiscreteLearner):
         task, points, actor, rng = trial.task, trial.sites.points, self.actor(trial, policy), trial.rng
         inputs, reach = rng.uniform(actor.low, actor.high, (len(points), len(actor.span))), task.reach(points)[:, None]
         inputs[::2] = (policy(points) + 0.5 * reach / reach.max() * inputs)[::2]
-        return take_steps(task, points, np.clip(inputs, actor.low, actor.high)[None], trial.sites.weights)
+        return take_steps(task, trial.sites, np.clip(inputs, actor.low, actor.high)[None])
 
     def train(self, objective: Objective, weights: np.ndarray, steps: int) -> Trained:
         """How every network is trained."""
@@ -102,14 +101,9 @@ class Pilot:
         self.actor = learner.actor(trial, policy)
         self.policy, self.ratio, self.kept = policy, 1.0, 0
         self.weights = self.imitate(states, policy(states), afresh=True)
-        judge = None if learner.renew else self._judging(lambda: Judge(task, policy, trial.rng))
+        with trial.judging():
+            judge = None if learner.renew else Judge(task, policy, trial.rng)
         self._judge = judge if judge and judge.usable else None
-
-    def _judging(self, run: Callable[[], T]) -> T:
-        began = self._trial.data_seconds
-        outcome = run()
-        self._trial.judging_seconds += self._trial.data_seconds - began
-        return outcome
 
     @property
     def is_judged(self) -> bool:
@@ -144,7 +138,8 @@ class Pilot:
         for weights in proposals:
             policy = self.actor.policy(weights)
             if self._judge:
-                score = self._judging(partial(self._judge.score, policy))
+                with self._trial.judging():
+                    score = self._judge.score(policy)
                 if score.lost or score.ratio > self.ratio * (1 - _LEAST_SAVING):
                     continue
                 self._slow += score.ratio > self.ratio * (1 - _LITTLE)

@@ -1,5 +1,6 @@
 """Time-based ADP, which Zhao, Xia and Wang compare with: a polynomial value, g known, and the same actor network."""
 
+from dataclasses import dataclass
 from itertools import chain
 
 import numpy as np
@@ -8,19 +9,26 @@ from workbench.learn.discrete.greedy import least_inputs
 from workbench.learn.discrete.neural import NeuralLearner, Pilot
 from workbench.learn.discrete.transitions import Transitions
 from workbench.learn.functions import Function
-from workbench.learn.learner import Trial, Update
 from workbench.learn.regression import solve
 from workbench.learn.task import Task
+from workbench.learn.trial import Trial, Update
 
 
+@dataclass(frozen=True, kw_only=True, eq=False)
 class TimeBasedADP(NeuralLearner):
     """Fit V(z) = r(z, mu) + V(z+), solve v = -R^-1 g' grad V(z+) / 2 at each state, and fit the actor to those inputs.
 
     Knowing g, it moves each recorded next state to where any other input would have led.
+
+    Args:
+        degree: of the polynomial value basis. Default: the problem's own basis, or the degree that does best.
     """
 
     name = "time-based-adp"
     needs = ("g",)
+    needs_quadratic_input_cost = True
+
+    degree: int | None = None
 
     def step(self, trial: Trial, policy: Function) -> Update:
         task, features = trial.task, trial.features
@@ -48,10 +56,13 @@ def _least(task: Task, data: Transitions, value: Function, pilot: Pilot) -> np.n
     def reached(inputs: np.ndarray) -> np.ndarray:
         return np.asarray(data.following + np.einsum("pij,pj->pi", gains, inputs - data.inputs))
 
+    def cost_to_go(inputs: np.ndarray) -> np.ndarray:
+        return np.asarray(task.input_cost(data.states, inputs) + value(reached(inputs))[:, 0])
+
     def derivatives(inputs: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         points = reached(inputs)
         bends = gains.swapaxes(1, 2) @ hessian(points).reshape(*points.shape, -1) @ gains
         return 2 * inputs @ task.r + np.einsum("pij,pi->pj", gains, gradient(points)), 2 * task.r + bends
 
     present = np.clip(pilot.policy(data.states), *bounds)
-    return least_inputs(lambda v: task.effort(v) + value(reached(v))[:, 0], derivatives, present, bounds, task.r)
+    return least_inputs(cost_to_go, derivatives, present, bounds, task.r)

@@ -1,0 +1,189 @@
+"""Make a learned policy no worse than the one it replaces, by letting that one act wherever starts would be lost."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+
+from workbench import progress
+from workbench.learn.blend import Ellipsoid, Trusted, hand_over
+from workbench.learn.functions import Function
+from workbench.learn.judge import Judge, Score
+from workbench.learn.runs import costs_to_rest, follow
+from workbench.learn.task import Box, Task
+from workbench.numerics.boxes import spread
+
+_STARTS = 2000  # if none of so many is lost, fewer than 0.15% of all starts are, with 95% confidence
+_STARTS_IF_EXACT = 128  # the optimal policy loses none, so this is only a check
+_TOLERANCE = 1e-5  # enough to tell whether a run comes to rest
+_ROOM = 10.0  # a start counts as brought to rest however far its run goes first, up to 40 times the domain
+_AT_REST = 0.01  # the judged starts speak for the states nearer to rest than this
+_JUDGED_REACH = 3.0  # times the domain: how far a judged run may go and still widen the trusted box
+_SHRINK = 0.6  # each level over the last: a quarter less in radius
+_LEVELS = 12
+_SHAPE_RADIUS = 1e-3  # so near rest that the starting policy's cost is quadratic
+_THINNEST_TUBE = 0.02  # of the ellipsoid around the required paths, in unit coordinates
+_REQUIRED_SLACK = 1.05  # a factor on the cost from a required start
+_TUBE_SLACK = 1.2  # for the required starts that were not sampled
+
+
+@dataclass(frozen=True)
+class Comparison:
+    """A controller beside the starting policy.
+
+    Attributes:
+        score: its cost from the judged and the required starts, and `par` is the starting policy's own.
+        judged: how many starts the cost is a mean over.
+        starts: how many more were spread over the whole domain.
+        settled: those of them that the starting policy brings to rest, wherever the runs go.
+        lost: those of the `settled` that the controller does not bring to rest.
+        trusted: where the learned policy acts alone, or None if it never hands over.
+        share: of the domain that lies in that set.
+    """
+
+    score: Score
+    par: Score
+    judged: int
+    starts: int
+    settled: int
+    lost: int
+    trusted: Trusted | None
+    share: float
+
+    @property
+    def losses(self) -> int:
+        """The starts of either kind that it loses."""
+        return self.lost + self.score.lost
+
+    @property
+    def no_worse(self) -> bool:
+        """Whether it loses no start, and costs no more on average."""
+        return self.lost == 0 and self.score.no_worse
+
+
+class Safeguard:
+    """Tries hand-overs on the rig. The judge's reference must be the task's starting policy."""
+
+    def __init__(self, task: Task, judge: Judge, rng: np.random.Generator) -> None:
+        self._task = task
+        self._judge = judge
+        self._rng = rng
+        starts = spread(task.low, task.high, _STARTS)
+        self._starts = starts[task.reach(starts) > _AT_REST]
+        self._settled: dict[int, np.ndarray] = {}
+
+    def exact(self, policy: Function, score: Score) -> tuple[Function, Comparison]:
+        """For the exact solution, which is left as it is unless it does lose starts."""
+        comparison = self._compared(policy, score, None, _STARTS_IF_EXACT)
+        return self.fitted(policy) if comparison.lost else (policy, comparison)
+
+    def fitted(self, policy: Function, box: Box | None = None) -> tuple[Function, Comparison]:
+        """The policy with a hand-over outside the box of its data, the domain and its judged runs.
+
+        While it is worse, it is trusted only in ever smaller sets. That never goes so far as to harm the required
+        starts, so the comparison can still show it to be worse elsewhere.
+        """
+        progress.report("comparing the controller with the starting policy")
+        paths = self._paths(policy, self._judge.starts)
+        points = np.vstack([self._task.low, self._task.high, *(box or ()), paths])
+        trusted = Trusted(points.min(0), points.max(0))
+        best = self._tried(policy, trusted)
+        widest = best[1]
+        if widest.no_worse:
+            return best
+        for smaller in self._smaller(policy, trusted):
+            controller, comparison = self._tried(policy, smaller)
+            if comparison.score.missed > widest.score.missed or _dearer_when_required(comparison, widest):
+                break
+            if best[1].no_worse:
+                # Losses too rare for the samples to show can remain, so the level after the first with none is taken.
+                return (controller, comparison) if widest.losses and comparison.no_worse else best
+            if _merit(comparison, widest) > _merit(best[1], widest):
+                best = controller, comparison
+        return best
+
+    def _paths(self, policy: Function, starts: np.ndarray) -> np.ndarray:
+        """Points of those runs that come to rest."""
+        paths = follow(self._task, policy, starts, _JUDGED_REACH)
+        points = paths.states[np.isfinite(paths.costs)].reshape(-1, self._task.rig.states)
+        return np.asarray(points[np.isfinite(points).all(1)])
+
+    def _tried(self, policy: Function, trusted: Trusted) -> tuple[Function, Comparison]:
+        controller = hand_over(self._task, policy, trusted)
+        return controller, self._compared(controller, self._judge.score(controller), trusted, _STARTS)
+
+    def _compared(self, controller: Function, score: Score, trusted: Trusted | None, count: int) -> Comparison:
+        starts = self._starts[:: _STARTS // count][:count]
+        if count not in self._settled:
+            self._settled[count] = starts[self._comes_to_rest(self._task.start, starts)]
+        settled = self._settled[count]
+        lost = int((~self._comes_to_rest(controller, settled)).sum())
+        share = float(trusted.holds(self._uniform).mean()) if trusted else 1.0
+        judge = self._judge
+        return Comparison(score, judge.par, len(judge.starts), len(starts), len(settled), lost, trusted, share)
+
+    @property
+    def _uniform(self) -> np.ndarray:
+        """Those of the starts that `spread` does not move to the faces."""
+        return self._starts[_STARTS // 3 :]
+
+    def _comes_to_rest(self, policy: Function, starts: np.ndarray) -> np.ndarray:
+        return np.asarray(np.isfinite(costs_to_rest(self._task, policy, starts, _TOLERANCE, _ROOM)))
+
+    def _smaller(self, policy: Function, trusted: Trusted) -> Iterator[Trusted]:
+        """Level sets of the starting policy's cost, which its runs only ever enter, joined to the required paths."""
+        origin = np.zeros(len(self._task.low))
+        level = Ellipsoid(origin, self._cost_matrix)(self._uniform).max()
+        tube = self._around_required_paths(policy)
+        for _ in range(_LEVELS):
+            level *= _SHRINK
+            yield replace(trusted, ellipsoids=(Ellipsoid(origin, self._cost_matrix / level), *tube))
+
+    @cached_property
+    def _cost_matrix(self) -> np.ndarray:
+        """P such that the starting policy costs z' P z near rest, measured on the rig."""
+        task = self._task
+        states = task.rig.states
+        rows, columns = np.triu_indices(states)
+        points = _SHAPE_RADIUS / task.scales.room * self._rng.normal(size=(3 * len(rows), states))
+        costs = costs_to_rest(task, task.start, points, tolerance=1e-10)
+        points = points[np.isfinite(costs)]
+        upper = np.zeros((states, states))
+        upper[rows, columns] = np.linalg.lstsq(points[:, rows] * points[:, columns], costs[np.isfinite(costs)])[0]
+        return np.asarray((upper + upper.T) / 2)
+
+    def _around_required_paths(self, policy: Function) -> tuple[Ellipsoid, ...]:
+        """An ellipsoid that holds the policy's paths from the required starts, if it brings any to rest."""
+        if not len(self._judge.required):
+            return ()
+        points = self._paths(policy, self._judge.required)
+        if not len(points):
+            return ()
+        centre = (points.min(0) + points.max(0)) / 2
+        moments = (points - centre).T @ (points - centre) / len(points)
+        shape = np.linalg.inv(moments + _THINNEST_TUBE**2 * np.eye(len(centre)))
+        return (Ellipsoid(centre, shape / (_TUBE_SLACK * Ellipsoid(centre, shape)(points).max())),)
+
+
+def safeguard(
+    task: Task, policy: Function, rng: np.random.Generator, box: Box | None = None
+) -> tuple[Function, Comparison | None]:
+    """`Safeguard.fitted` for one policy. If the starting policy stabilises nothing, there is none to hand over to."""
+    judge = Judge(task, task.start, rng)
+    return Safeguard(task, judge, rng).fitted(policy, box) if judge.usable else (policy, None)
+
+
+def _dearer_when_required(comparison: Comparison, widest: Comparison) -> bool:
+    """Whether a required start from which the learned policy clearly gained has lost much of that gain."""
+    costs = comparison.score.required_costs
+    unrestricted = widest.score.required_costs
+    gained = unrestricted * _REQUIRED_SLACK < widest.par.required_costs
+    return bool((gained & (costs > _REQUIRED_SLACK * unrestricted)).any())
+
+
+def _merit(comparison: Comparison, other: Comparison) -> tuple[int, bool, float]:
+    """Lost starts come first, then whether it is no worse, and then what it saves over the other."""
+    return -comparison.losses, comparison.no_worse, comparison.score.saving_over(other.score)

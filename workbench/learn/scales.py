@@ -1,0 +1,76 @@
+"""The orders of magnitude that an engineer would know of a rig, from which experiments take their sizes."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import scipy.linalg
+
+from workbench.codegen import Law
+from workbench.model import ClosedLoop, Problem
+from workbench.numerics.boxes import spread
+from workbench.symbolic.lqr import lqr
+
+_SAMPLES = 200
+_HIGH_QUANTILE = 0.9  # stands for the most, and ignores a corner where the equations blow up
+_SLOWEST_SHARE = 0.1  # of the quickest pole: a typical speed is no less, so that probing still moves a stiff plant
+_USUAL_OVERSHOOT = 20.0  # up to this, runs can be kept near the domain by starting them nearer to rest
+_TRANSIENT_TIMES = 30
+
+
+@dataclass(frozen=True)
+class Scales:
+    """In unit coordinates.
+
+    Attributes:
+        rate: how fast the quickest motion is, per second.
+        horizon: a time by which any good controller has brought the plant to rest.
+        push: for each input, the size that moves the plant about as fast as it moves by itself at the domain's edge.
+        stroke: for each input, about the most that a good controller asks for.
+        room: how many times the domain a run may need. It is 1 unless the states are badly scaled, so that even the
+            linearised loop swings far beyond the domain.
+    """
+
+    rate: float
+    horizon: float
+    push: np.ndarray
+    stroke: np.ndarray
+    room: float
+
+
+def scales_of(problem: Problem, start: ClosedLoop, policy: Law) -> Scales:
+    """From the linearisation, and from the plant's speed over the domain under the starting loop's `policy`."""
+    plant = problem.plant
+    unit = plant.unit
+    regulator = lqr(problem)
+    optimal = unit.linearisation.a - unit.linearisation.b @ regulator.k
+    poles = np.append(start.poles, np.linalg.eigvals(optimal))
+    quickest = abs(poles - 1 if plant.dt else poles).max()
+
+    points = spread(unit.low, unit.high, 3 * _SAMPLES // 2)[-_SAMPLES:]
+    rates = Law.of(unit.z + unit.v, [plant.nominal(rate) for rate in unit.rates])
+    motion = rates(np.hstack([points, policy(points)])) - (points if plant.dt else 0)
+    speeds = np.linalg.norm(motion, axis=1) / np.linalg.norm(points, axis=1)
+    typical = max(np.median(speeds), _SLOWEST_SHARE * quickest)
+
+    slopes = rates.jacobian()(np.hstack([points, np.zeros((len(points), len(unit.v)))]))
+    gains = slopes.reshape(len(points), len(unit.z), -1)[..., len(unit.z) :]
+    strength = np.linalg.norm(gains, axis=1).mean(0)
+    push = np.minimum(typical / np.where(strength > 0, strength, typical), unit.input_high - unit.input_low)
+
+    rate = 1 / plant.dt if plant.dt else max(quickest, np.quantile(speeds, _HIGH_QUANTILE))
+    horizon = plant.time.horizon(poles, rate)
+    if plant.dt:
+        horizon = plant.dt * np.ceil(horizon / plant.dt)
+    stroke = np.quantile(abs(points @ regulator.k.T), _HIGH_QUANTILE, axis=0)
+    times = np.geomspace(1 / rate, horizon, _TRANSIENT_TIMES)
+    overshoot = _overshoot(start.matrix if start.is_stable else optimal, times, plant.dt)
+    return Scales(float(rate), float(horizon), push, stroke, max(1.0, overshoot / _USUAL_OVERSHOOT))
+
+
+def _overshoot(matrix: np.ndarray, times: np.ndarray, dt: float | None) -> float:
+    """The farthest that any state of a linear loop gets from the unit box, at these times."""
+    if dt:
+        flows = np.array([np.linalg.matrix_power(matrix, round(time / dt)) for time in times])
+    else:
+        flows = scipy.linalg.expm(times[:, None, None] * matrix)
+    return float(np.nanmax(abs(flows).sum(2)))
