@@ -79,3 +79,10 @@ def test_terms_come_by_their_size_on_the_domain_and_only_small_ones_are_left_out
     assert terms.omitted + len(terms.shown) == 42 and 10**6 in terms.shown
     assert terms.share == pytest.approx(0.5 ** (40 - terms.omitted), rel=0.01)
     assert Sizes().terms(sum(x**k for k in range(1, 41))).omitted == 0
+
+
+def test_a_formula_whose_shared_parts_cannot_be_written_out_is_named_as_such():
+    shared = x
+    for _ in range(40):
+        shared = sp.Add(sp.sin(shared, evaluate=False), sp.cos(shared, evaluate=False), evaluate=False)
+    assert "too long to show" in as_read(shared)

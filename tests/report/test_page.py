@@ -189,3 +189,9 @@ def test_the_picture_and_the_box_stop_at_a_pass_to_another_piece():
     outline = planes(plant)[0].outline(Law.of(plant.unit.z, [plant.unit.to_unit(function)]), 1.0)
     assert -1e-3 < outline.min() < -7e-4
     assert -1e-3 < extent(plant, function, 1.0).ranges[plant.x[0]][0] < -7e-4
+
+
+def test_a_page_on_which_nothing_is_proved_does_not_say_verified():
+    x = sp.Symbol("x")
+    result = wb.sweep(wb.Plant({x: -x}, domain={x: (-1, 1)}), runs=2)
+    assert result.verdict == "verified" and not re.search(r"(?<!\.)verified", Tags(result.page().html()).text)

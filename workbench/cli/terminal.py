@@ -77,8 +77,12 @@ def watching() -> Iterator[None]:
 
 def summarise(result: Report, report: Path, beside: Iterable[str]) -> int:
     """Print the verdict and the claims, and return the exit status."""
+    from workbench.report.page import shown_verdict
+
     console = _Console(highlight=False, soft_wrap=True)
-    console.print(Text.assemble(f"{result.name}: ", (result.verdict, f"bold {_COLOURS[result.verdict]}")))
+    verdict = (result.verdict, f"bold {_COLOURS[result.verdict]}")
+    is_only_tested = shown_verdict(result.verdict, result.claims) != result.verdict
+    console.print(Text.assemble(f"{result.name}: ", verdict, " by tests, with no proof" if is_only_tested else ""))
     for claim in result.claims:
         console.print(Text.assemble((f"  {claim.status:11}", _COLOURS[claim.status]), claim.statement))
         if not claim.holds:

@@ -16,6 +16,7 @@ from sympy.core.relational import Relational
 from sympy.printing.conventions import split_super_sub
 from sympy.printing.pretty.pretty_symbology import greek_unicode
 
+from workbench.model.expressions import length
 from workbench.report.page import number, percentage
 from workbench.report.terms import Sizes, with_plain_symbols
 
@@ -24,7 +25,9 @@ _OFFSET_DIGITS = 8  # of a sum's constant, such as a resting value far from zero
 _PLAIN_DENOMINATORS = (2, 3, 4, 6, 7, 8)  # other fractions read better as decimals
 _LONGEST_PIECE = 26  # characters: what fits a phone's screen beside the left side of an equation
 _SHOWN_UNITS = 4  # of tanh, in one term
-_MOST_PARTS = 4000  # of a formula that anybody would read
+_MOST_PIECES = 300  # about forty lines, beyond which nobody reads a formula
+_MOST_OPERATIONS = 20_000  # written out. sympy walks them all, and Kane's method gives billions
+_TOO_LONG = "a formula too long to show, which result.json holds in full"
 
 _CONSTANTS = {sp.pi: "π", sp.E: "e", sp.oo: "∞", sp.I: "i", sp.nan: "–", sp.true: "otherwise"}
 _RELATIONS = {"<": "&lt;", "<=": "≤", ">": "&gt;", ">=": "≥", "==": "=", "!=": "≠"}
@@ -53,9 +56,11 @@ class _Printer:
         self.pieces = cache(self._pieces)  # a model from Kane's method shares most of its parts
 
     def _pieces(self, node: sp.Basic) -> Pieces:
+        if length(node) > _MOST_OPERATIONS:
+            return _remark(_TOO_LONG)
         pieces = self._unjoined(node)
-        if len(pieces) > _MOST_PARTS:
-            return _remark("a formula too long to show, which result.json holds in full")
+        if len(pieces) > _MOST_PIECES:
+            return _remark(_TOO_LONG)
         return ["".join(pieces)] if _is_short(pieces) else pieces
 
     def _unjoined(self, node: sp.Basic) -> Pieces:

@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 if TYPE_CHECKING:
+    from workbench.claims import Claim
     from workbench.model import Plant
     from workbench.report.wording import WordedClaim
 
@@ -87,6 +88,11 @@ class Page:
     files: Sequence[str] = ()
 
     @property
+    def badge(self) -> str | None:
+        """The verdict as the page shows it."""
+        return shown_verdict(self.verdict, self.claims) if self.verdict else None
+
+    @property
     def remedies(self) -> list[str]:
         """What to do next: about the claims that fail, and then in any case."""
         failing = [claim.remedy for claim in self.claims if claim.remedy and not claim.holds]
@@ -101,6 +107,11 @@ class Page:
     def framed(self) -> str:
         """The document inside a frame, so that its styles leave a notebook's alone."""
         return f'<iframe sandbox srcdoc="{html.escape(self.html())}" style="width:100%;height:42em;border:0"></iframe>'
+
+
+def shown_verdict(verdict: str, claims: Sequence[Claim]) -> str:
+    """Readers take "verified" for proved, so a verdict that no proof supports is shown as "tested"."""
+    return "tested" if verdict == "verified" and not any(claim.status == "proved" for claim in claims) else verdict
 
 
 def number(value: float, digits: int = 4) -> str:
