@@ -50,7 +50,8 @@ class Source:
     """One C file. With `exact`, it calls only the scalar C library, whose accuracy is documented."""
 
     def __init__(self, compiler: Compiler, exact: bool) -> None:
-        self._compiler, self._exact = compiler, exact
+        self._compiler = compiler
+        self._exact = exact
         self._defined: dict[object, str] = {}
         width = compiler.width
         self._parts = [
@@ -84,7 +85,8 @@ class Source:
 
         No output may also be an input.
         """
-        in_at, out_at = offsets(lane_sizes(function)), offsets([function.nnz_out(k) for k in range(function.n_out())])
+        in_at = offsets(lane_sizes(function))
+        out_at = offsets([function.nnz_out(k) for k in range(function.n_out())])
         shared = [name == SHARED for name in function.name_in()]
         nodes = function.instructions_sx()
         held: dict[int, str] = {}  # CasADi's work slot -> the C expression that is in it now

@@ -13,6 +13,8 @@ from workbench.codegen.scan import Scan
 from workbench.codegen.schemes import System
 from workbench.codegen.series import NotSmooth, Series
 from workbench.codegen.stepper import (
+    AFTER,
+    BEFORE,
     BUDGET,
     CONTROLS,
     ESCAPE,
@@ -29,6 +31,15 @@ from workbench.codegen.stepper import (
 from workbench.codegen.taylor import MAX_SUMS, Taylor
 
 MAX_STEPS = 5_000_000  # for one start, beyond one for each output time
+# A run first gets a share of its steps that is enough to tell whether it is stiff, and is soon spent. It is repeated
+# with several times as many, for as long as that takes it some share of the span further.
+_FIRST_SHARE = 1 / 250
+_FEWEST_STEPS = 1000
+_MORE_STEPS = 8
+_LEAST_PROGRESS = 1e-3
+_STIFF = 0.5  # the fastest decay rate times the step. Accuracy alone would keep it far smaller
+_FIRST_STEP = 1e-3 / np.pi  # of the span. Steps grow from here, so that none can span whole periods of a switch unseen
+_FARTHEST = 1e150  # whose square is a double
 
 
 @dataclass(frozen=True)
@@ -96,19 +107,24 @@ class Integrator:
         early when its length passes `escape` or falls below `rest`. The result's `states` are `offset + scale x`.
         A continuous run stalls after `max_steps` beyond one for each output time.
         """
-        system, times = self._system, np.asarray(times, float)
-        size, span = system.x.numel(), float(times[-1] - times[0])
+        system = self._system
+        times = np.asarray(times, float)
+        size = system.x.numel()
+        span = float(times[-1] - times[0])
         carry = np.zeros((len(starts), size + CONTROLS))
         carry[:, :size][:, : starts.shape[1]] = starts
-        carry[:, TIME], carry[:, STEP] = times[0], self._dt or max(span, 1e-300)
-        carry[:, TOLERANCE], carry[:, ESCAPE], carry[:, REST] = tolerance**2, min(escape, 1e150) ** 2, np.square(rest)
+        carry[:, [TIME, BEFORE, AFTER]] = times[0]
+        carry[:, STEP] = self._dt or (span * _FIRST_STEP if system.surfaces else span) or 1
+        carry[:, TOLERANCE] = tolerance**2
+        carry[:, ESCAPE] = min(escape, _FARTHEST) ** 2
+        carry[:, REST] = np.square(rest)
         carry[:, FLOOR] = 4 * np.spacing(max(-times[0], times[-1]))
         shared = np.ascontiguousarray(shared, float)
         if shared.shape != (system.shared.numel(),):
             raise ValueError(f"The system has {system.shared.numel()} shared values, and got {shared.shape}.")
         held = _compact(np.broadcast_to(held, (len(starts), len(times), system.held.numel())))
         batch = Batch(carry, times, held, shared, np.full(size, scale, float), np.full(size, offset, float))
-        first = min(max(max_steps // 250, 1000), max_steps)  # enough to tell a stiff run, and soon spent
+        first = min(max(round(max_steps * _FIRST_SHARE), _FEWEST_STEPS), max_steps)
         states = self._finish(batch, self._first, round(span / self._dt) if self._dt else first, max_steps)
         status = carry[:, STATUS].astype(int)
         for lane, kept in zip(np.flatnonzero(status), self._outputs_reached(times, carry[status != 0, TIME])):
@@ -145,24 +161,28 @@ class Integrator:
             repeat(stiff, self._implicit, budget)
             spent &= ~stiff
         if reached is not None:
-            spent &= carry[:, TIME] - reached > 1e-3 * (batch.times[-1] - batch.times[0])
+            spent &= carry[:, TIME] - reached > _LEAST_PROGRESS * (batch.times[-1] - batch.times[0])
         if spent.any() and budget < most:
-            repeat(spent, stepper, min(8 * budget, most), carry[spent, TIME])
+            repeat(spent, stepper, min(_MORE_STEPS * budget, most), carry[spent, TIME])
         return states
 
     def _stiff(self, batch: Batch, among: np.ndarray) -> np.ndarray:
         """The runs whose steps are kept short by stability, and not by accuracy."""
-        system, size, runs = self._system, self._system.x.numel(), batch[among]
+        system = self._system
+        size = self._system.x.numel()
+        runs = batch[among]
         slopes = ca.densify(ca.jacobian(system.rate, system.x))
-        inputs, names = [system.t, system.x, system.held, system.shared], ["t", "x", "held", SHARED]
+        inputs = [system.t, system.x, system.held, system.shared]
+        names = ["t", "x", "held", SHARED]
         kernel = Kernel(ca.Function("slopes", inputs, [slopes], names, ["slopes"]), compiled=False)
-        count, time = len(runs.carry), runs.carry[:, TIME]
+        count = len(runs.carry)
+        time = runs.carry[:, TIME]
         held = np.broadcast_to(runs.held, (count, len(runs.times), system.held.numel()))
         held = held[np.arange(count), np.searchsorted(runs.times[:-1], time)]
         (jacobians,) = kernel(time[:, None], runs.carry[:, :size], held, runs.shared)
         decay = -np.linalg.eigvals(np.nan_to_num(jacobians, posinf=0, neginf=0).reshape(-1, size, size)).real.min(1)
         stiff = among.copy()
-        stiff[among] = decay * runs.carry[:, STEP] > 0.5
+        stiff[among] = decay * runs.carry[:, STEP] > _STIFF
         return stiff
 
 

@@ -2,17 +2,23 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cached_property
 
 import casadi as ca
 import numpy as np
 
 from workbench.codegen.kernel import SHARED
 
-_SIDES: dict[int, Callable[[ca.SX], ca.SX]] = {
-    **dict.fromkeys([ca.OP_LT, ca.OP_LE], lambda node: node),
-    **dict.fromkeys([ca.OP_FMIN, ca.OP_FMAX], lambda node: node.dep(0) < node.dep(1)),
-    **dict.fromkeys([ca.OP_FABS, ca.OP_SIGN, ca.OP_ATAN2], lambda node: node.dep(0) < 0),
+# For each operation with a kink or a jump, the g whose sign tells its two sides apart.
+SURFACES: dict[int, Callable[..., ca.SX]] = {
+    **dict.fromkeys([ca.OP_LT, ca.OP_FMIN, ca.OP_FMAX], lambda a, b: b - a),
+    ca.OP_LE: lambda a, b: a - b,
+    ca.OP_ATAN2: lambda y, x: y,
+    **dict.fromkeys([ca.OP_FABS, ca.OP_SIGN], lambda a: a),
 }
+_THIRD_ORDER_SHARE = 0.01  # of Hairer's blend of the two error estimates
+_PATH_STAGES = (4, 8)  # at 0.28 and 0.65 of the step: well apart, and at no simple fraction that could alias
+_SUBSTEPS = np.arange(2, 9)  # of each row of the extrapolation
 
 
 @dataclass(frozen=True)
@@ -36,12 +42,19 @@ class System:
         function = ca.Function("part", arguments, [ca.densify(output)], names, ["out"], {"never_inline": True})
         return lambda *values: function(*values, self.held, self.shared)
 
+    @cached_property
+    def surfaces(self) -> list[ca.SX]:
+        """Each g(t, x) at whose zeros the rate has a kink or a jump."""
+        function = ca.Function("rate", [self.t, self.x, self.held, self.shared], [self.rate], {"cse": True})
+        found = []
+        for k, node in enumerate(function.instructions_sx().elements()):
+            if surface := SURFACES.get(function.instruction_id(k)):
+                found.append(surface(*(node.dep(j) for j in range(node.n_dep()))))
+        return [g for g in found if ca.depends_on(g, ca.vertcat(self.t, self.x))]
+
     def branch(self) -> ca.SX:
-        """A number that tells apart the smooth pieces of the rate, on either side of its kinks and jumps."""
-        function = ca.Function("rate", [self.t, self.x, self.held, self.shared], [self.rate])
-        nodes = enumerate(function.instructions_sx().elements())
-        sides = [side(node) for k, node in nodes if (side := _SIDES.get(function.instruction_id(k)))]
-        return sum((side * float(np.sqrt(k + np.pi)) for k, side in enumerate(sides)), ca.SX(0))
+        """A number that tells apart the smooth pieces of the rate. No two sums of its weights are equal."""
+        return sum(((g > 0) * float(np.sqrt(k + np.pi)) for k, g in enumerate(self.surfaces)), ca.SX(0))
 
     def size(self, vector: ca.SX) -> ca.SX:
         """The squared length of the checked part."""
@@ -50,10 +63,14 @@ class System:
 
 @dataclass(frozen=True)
 class Trial:
-    """The state after a step of length h, and its squared error, which shrinks about as h to the 16th."""
+    """The state after a step of length h, and its squared error, which shrinks about as h to the 16th.
+
+    `path` has (share of the step, state) at some points on the way, less accurately.
+    """
 
     state: ca.SX
     error: ca.SX
+    path: tuple[tuple[float, ca.SX], ...] = ()
 
 
 Scheme = Callable[[System, ca.SX], Trial]
@@ -68,6 +85,7 @@ def explicit(system: System, h: ca.SX) -> Trial:
 
     branch = system.branch()
     rate = system.subroutine([system.t, system.x], ca.vertcat(system.rate, branch))
+    stages: list[ca.SX] = []
     slopes: list[ca.SX] = []
     branches: list[ca.SX] = []
 
@@ -76,41 +94,51 @@ def explicit(system: System, h: ca.SX) -> Trial:
 
     integrals = ca.SX.zeros(system.x.numel() - system.checked)
     for row, node in zip(table.A, table.C):
-        stage = (system.x + h * blend(row))[: system.checked]
-        found = rate(system.t + float(node) * h, ca.vertcat(stage, integrals))
+        stages.append(ca.vertcat((system.x + h * blend(row))[: system.checked], integrals))
+        found = rate(system.t + float(node) * h, stages[-1])
         slopes.append(found[:-1])
         branches.append(found[-1])
-    fifth, third = system.size(blend(table.E5)), system.size(blend(table.E3))
-    error = fifth * (fifth / (fifth + 0.01 * third + 1e-300))
+    fifth = system.size(blend(table.E5))
+    third = system.size(blend(table.E3))
+    error = fifth * (fifth / (fifth + _THIRD_ORDER_SHARE * third + np.finfo(float).tiny))
     if not branch.is_zero():
         error = ca.if_else(ca.sumsqr(ca.vertcat(*branches) - branches[0]) > 0, fifth + third, error)
-    return Trial(system.x + h * blend(table.B), h**2 * error)
+    path = tuple((float(table.C[k]), stages[k]) for k in _PATH_STAGES)
+    return Trial(system.x + h * blend(table.B), h**2 * error, path)
 
 
 def implicit(system: System, h: ca.SX) -> Trial:
     """For stiff systems: the linearly implicit Euler method, extrapolated to order 7."""
+    from scipy.interpolate import BarycentricInterpolator
+
     count = system.x.numel()
     jacobian = system.subroutine([system.t, system.x], ca.jacobian(system.rate, ca.vertcat(system.x, system.t)))
-    slopes, step, substeps = ca.SX.sym("slopes", count, count + 1), ca.SX.sym("step"), np.arange(2, 9)
-    # Time counts as one more state, which adds the last column.
+    slopes = ca.SX.sym("slopes", count, count + 1)  # time counts as one more state, which adds the last column
+    step = ca.SX.sym("step")
+    push = ca.SX.sym("push", count)
     inverse = ca.solve(ca.SX.eye(count) - step * slopes[:, :count], ca.SX.eye(count))
     factor = system.subroutine([slopes, step], step * ca.horzcat(inverse, step * inverse @ slopes[:, count]))
-    rate = system.subroutine([system.t, system.x], system.rate)
-    local, table = jacobian(system.t, system.x), []
-    push = ca.SX.sym("push", count)
     advance = system.subroutine([slopes, push], slopes @ ca.vertcat(push, 1))
-    for parts in map(int, substeps):
-        matrix, move = factor(local, h / parts), ca.SX.zeros(count)
+    rate = system.subroutine([system.t, system.x], system.rate)
+    local = jacobian(system.t, system.x)
+    rows = []
+    for parts in map(int, _SUBSTEPS):
+        matrix = factor(local, h / parts)
+        moves = [ca.SX.zeros(count)]
         for k in range(parts):
-            move += advance(matrix, rate(system.t + h * (k / parts), system.x + move))
-        table.append(move)
+            moves.append(moves[-1] + advance(matrix, rate(system.t + h * (k / parts), system.x + moves[-1])))
+        rows.append(moves)
 
     def limit(first: int) -> ca.SX:
-        used = substeps[first:]
-        weights = [np.prod([a / (a - b) for b in used if b != a]) for a in used]
-        return sum(float(weight) * move for weight, move in zip(weights, table[first:]))
+        """The polynomial through the rows' results as a function of the substep, at a substep of zero."""
+        used = _SUBSTEPS[first:]
+        weights = BarycentricInterpolator(1 / used, np.eye(len(used)), rng=0)(0)
+        return sum(float(weight) * moves[-1] for weight, moves in zip(weights, rows[first:]))
 
-    return Trial(system.x + limit(0), system.size(limit(0) - limit(1)))
+    move = limit(0)
+    moves = rows[-2]  # of seven substeps
+    path = tuple((k / 7, system.x + moves[k] + k / 7 * (move - moves[-1])) for k in (2, 5))
+    return Trial(system.x + move, system.size(move - limit(1)), path)
 
 
 def iterate(system: System, h: ca.SX) -> Trial:

@@ -121,7 +121,8 @@ class Series:
         y = self._known[name, a] = Node(getattr(ca, name)(a.value), _ZERO)
         factor, derivative = _DERIVATIVES[name]
         # The derivative may be built from y, so y's term is written first, in symbols that are bound afterwards.
-        lower, total = ca.SX.sym("lower"), ca.SX.sym("sum")
+        lower = ca.SX.sym("lower")
+        total = ca.SX.sym("sum")
         if a.slope is None:
             y.term = factor * (self.inverse * total + lower * a.term)
             d = derivative(self, a, y)

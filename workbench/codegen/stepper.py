@@ -10,10 +10,13 @@ import numpy as np
 
 from workbench.codegen import native, threads
 
-# What follows the states in a run's carry. The tolerance and both radii are squared.
-TIME, STEP, STATUS, BUDGET, TOLERANCE, ESCAPE, REST, FLOOR = range(-8, 0)
-CONTROLS = 8
-_BRIEF = 50_000  # steps
+# What follows the states in a run's carry. The tolerance and both radii are squared. FLOOR is the shortest step that
+# time can resolve. A switch is expected between the times BEFORE and AFTER, so steps land on both.
+CONTROL_NAMES = ("TIME", "STEP", "STATUS", "BUDGET", "BEFORE", "AFTER", "TOLERANCE", "ESCAPE", "REST", "FLOOR")
+CONTROLS = len(CONTROL_NAMES)
+TIME, STEP, STATUS, BUDGET, BEFORE, AFTER, TOLERANCE, ESCAPE, REST, FLOOR = range(-CONTROLS, 0)
+SMALL_STATE = 1e-4  # squared: nearer to rest than this, the error allowed no longer shrinks with the state
+_BRIEF = 50_000  # steps, which end too soon for anybody to want to interrupt them
 
 # The C names of what `Batch.run` passes.
 PREAMBLE = """\
@@ -56,7 +59,9 @@ class Batch:
 
     def run(self, code: native.Native, counts: tuple[int, ...] = (), arrays: tuple[np.ndarray, ...] = ()) -> np.ndarray:
         """Run compiled code on all cores, and return its records. `counts` and `arrays` follow those of `PREAMBLE`."""
-        records, halt, (runs, times, inputs) = self.blank_records(), np.zeros(1), self.held.shape
+        records = self.blank_records()
+        halt = np.zeros(1)
+        (runs, times, inputs) = self.held.shape
         sizes = (len(self.times), times * inputs * (runs > 1), inputs * (times > 1), *counts)
         data = (self.carry, records, np.append(self.times, np.inf), self.held, self.shared, self.scale, self.offset)
         threads.spread(

@@ -30,7 +30,9 @@ class Taylor:
     """In the C, `c[k][i]` is the k-th coefficient of the i-th stored node, and the states come first."""
 
     def __init__(self, system: System, series: Series) -> None:
-        self._system, self._series, self._size = system, series, system.x.numel()
+        self._system = system
+        self._series = series
+        self._size = system.x.numel()
         stored = [*series.states, *series.watched, *(node for _, node in series.firsts + series.previous)]
         stored += [node for _, *pair in series.sums for node in pair]
         self._column = {node: k for k, node in enumerate(dict.fromkeys(stored))}
@@ -52,8 +54,8 @@ class Taylor:
         return batch.run(self._native, (order, len(ends)), (ends, 1 / np.maximum(np.arange(order + 1), 1)))
 
     def _loop(self, source: Source) -> str:
-        size, carry = self._size, self._size + CONTROLS
-        names = ("TIME", "STEP", "STATUS", "BUDGET", "TOLERANCE", "ESCAPE", "REST", "FLOOR")
+        size = self._size
+        carry = self._size + CONTROLS
         body = native.blocks(
             native.gather("carry", "carries", carry),
             f"for (int i=0;i<{size};i++) c[0][i]=carry[i];",
@@ -75,7 +77,7 @@ class Taylor:
         return "\n".join(
             [
                 stepper.PREAMBLE + _MACROS,
-                *(f"#define {name} carry[{carry + getattr(stepper, name)}]" for name in names),
+                *(f"#define {name} carry[{carry + getattr(stepper, name)}]" for name in stepper.CONTROL_NAMES),
                 "const long long order=counts[5], *const ends=(long long*)arrays[8]; const double *inverse=arrays[9];",
                 f"V c[{_MAX_ORDER + 1}][{len(self._column) | 1}], carry[{carry}], held[{len(self._held) + 1}];",
                 f"V slope[{size}]={{0}}; double spare[{size}];",
@@ -111,7 +113,8 @@ class Taylor:
 
     def _expand(self, source: Source) -> str:
         """Fill in the higher coefficients."""
-        series, column = self._series, self._column
+        series = self._series
+        column = self._column
         lines = ["for (long long k=1;k<order;k++) { V *const now=c[k], *const after=c[k+1];"]
         sums = [(f"s{k}", column[a], column[b]) for k, (_, a, b) in enumerate(series.sums)]
         for first in range(0, len(sums), _SIDE_BY_SIDE):
@@ -134,7 +137,7 @@ class Taylor:
         """Also keep a step from taking the state, or the argument of a function with flat tails, far at once."""
         lines = [
             f"V size={self._norm('c[0][{i}]')}, last={self._norm('c[order][{i}]')};",
-            "allowed=TOLERANCE*(1e-4+size); h=ROOT(allowed,last,order);",
+            f"allowed=TOLERANCE*({stepper.SMALL_STATE}+size); h=ROOT(allowed,last,order);",
             f"LIMIT(ROOT(allowed,{self._norm('c[order-1][{i}]')},order-1));",
             *(f"LIMIT(ROOT(9.0+9.0*size,{self._norm(f'c[{k}][{{i}}]')},{k}));" for k in (1, 2)),
         ]

@@ -2,6 +2,6 @@
 
 from workbench.experiment.rig import Rig
 from workbench.experiment.signal import Signal
-from workbench.experiment.simulation import Run, simulate
+from workbench.experiment.simulation import Run
 
-__all__ = ["Rig", "Run", "Signal", "simulate"]
+__all__ = ["Rig", "Run", "Signal"]
