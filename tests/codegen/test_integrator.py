@@ -68,14 +68,14 @@ def test_the_series_of_every_smooth_function():
     assert not used(integrator)
 
 
-@pytest.mark.parametrize("kink", [0, 1])
+@pytest.mark.parametrize("no_series", [0, 1])
 @pytest.mark.parametrize("tolerance", [1e-5, 1e-8, 1e-12])
-def test_the_error_follows_the_tolerance(tolerance, kink):
-    integrator = Integrator(system(lambda t, x, v: [v, ca.fmin(-x, 9) if kink else -x], 2))
+def test_the_error_follows_the_tolerance(tolerance, no_series):
+    integrator = Integrator(system(lambda t, x, v: [v, -ca.tan(ca.atan2(x, 1)) if no_series else -x], 2))
     times = np.linspace(0, 10, 23)
     error = abs(run(integrator, [[1, 0]], times, tolerance=tolerance).states[0, :, 0] - np.cos(times)).max()
     assert error < 10 * tolerance
-    assert used(integrator) == ({"_explicit"} if kink else set())
+    assert used(integrator) == ({"_explicit"} if no_series else set())
 
 
 @pytest.mark.parametrize("weight", [1e-9, 1.0, 1e9])
@@ -102,9 +102,9 @@ def test_what_a_series_cannot_see_from_afar(rate, final):
     assert run(Integrator(system(rate)), [[0]], [0, 10]).final[0, 0] == pytest.approx(final, abs=1e-7)
 
 
-@pytest.mark.parametrize("kink", [0, 1])
-def test_held_inputs_differ_by_start_and_time(kink):
-    integrator = Integrator(system(lambda t, x, push: [(ca.fmin(push, 9) if kink else push) - x], held=1))
+@pytest.mark.parametrize("no_series", [0, 1])
+def test_held_inputs_differ_by_start_and_time(no_series):
+    integrator = Integrator(system(lambda t, x, push: [(ca.tan(ca.atan2(push, 1)) if no_series else push) - x], held=1))
     times, held = np.linspace(0, 2, 9), np.random.default_rng(0).normal(size=(11, 9, 1))
     held[:, 3:6] = held[:, 3:4]
     expected = np.ones((11, 9, 1))
@@ -142,9 +142,9 @@ def test_an_escape_is_seen_when_the_series_is_exact():
     assert flow.status[0] == Status.ESCAPED
 
 
-@pytest.mark.parametrize("kink", [0, 1])
+@pytest.mark.parametrize("kink", [lambda x: x, lambda x: ca.fmin(x, 0.5), lambda x: ca.fmin(ca.atan2(x, 1), 0.5)])
 def test_results_depend_on_neither_threads_nor_neighbours(kink, monkeypatch):
-    integrator = Integrator(system(lambda t, x, v: [v, ca.sin(t) - (ca.fmin(x, 0.5) if kink else x) - x**3], 2))
+    integrator = Integrator(system(lambda t, x, v: [v, ca.sin(t) - kink(x) - x**3], 2))
     starts, times = np.random.default_rng(1).normal(size=(1003, 2)), np.linspace(0, 30, 50)
     results = []
     for count in (1, 3):

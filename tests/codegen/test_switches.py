@@ -64,6 +64,17 @@ def test_a_state_that_rests_on_a_surface_does_not_hold_the_steps_back(integrator
     np.testing.assert_allclose(flow.final[0], [np.exp(-2), 0], atol=1e-9)
 
 
+def test_the_series_follows_a_loop_in_and_out_of_its_limits():
+    """Under a force of constant size toward rest, each quarter of a swing from x lasts sqrt(2 x)."""
+    t, states = ca.SX.sym("t"), ca.SX.sym("x", 2)
+    rates = ca.vertcat(states[1], ca.fmax(-1, ca.fmin(1, -2 * ca.sign(states[0]))))
+    integrator = Integrator(schemes.System(t, states, ca.SX(0, 1), ca.SX(0, 1), rates, 2))
+    starts = np.array([[2, 0], [0.5, 0], [0, 1], [0, -2]])
+    flow = integrator.run(starts, np.array([0, 80]), np.zeros(0), 0.0, tolerance=1e-10, escape=9)
+    np.testing.assert_allclose(flow.final, starts, atol=1e-8)  # after 80 jumps
+    assert "_explicit" not in vars(integrator)
+
+
 def test_a_short_pulse_in_a_signal():
     pulse = sp.Piecewise((1000, (wb.t > 7) & (wb.t < 7.001)), (0, True))
     run = wb.simulate(scalar(u - x).plant, initial_states=[0], times=[0, 10], exploration={u: pulse})

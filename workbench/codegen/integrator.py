@@ -55,7 +55,7 @@ class Flow:
 class Integrator:
     """Compiled once for a system, then run with any starts, times, held inputs and shared values.
 
-    A smooth system starts on Taylor series, and any other on the explicit scheme. A run that the series cannot follow
+    A system starts on Taylor series, or on the explicit scheme if it is too large. A run that the series cannot follow
     is repeated with the explicit scheme, and one that turns out stiff with the implicit one. Each is compiled when a
     run first needs it.
     """

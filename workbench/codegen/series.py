@@ -1,4 +1,4 @@
-"""The recurrences that give a smooth system's Taylor coefficients in time, order by order.
+"""The recurrences that give a system's Taylor coefficients in time, order by order.
 
 Write y[k] for the k-th coefficient of a node y of the graph, and <a, b> for the sum of a[j] b[k-j] over 0 < j < k.
 
@@ -7,6 +7,8 @@ Write y[k] for the k-th coefficient of a node y of the graph, and <a, b> for the
     y = f(a)    y[k] = d[0] a[k] + <j a[j], d> / k,  where d = f'(a) is one more node
 
 The sums need only lower orders, so they all run side by side in one loop, and what is left is linear.
+
+At a kink or a jump, the series is that of the branch in use at its start. It holds until one of the `surfaces` is zero.
 """
 
 from __future__ import annotations
@@ -22,7 +24,7 @@ from workbench.codegen.schemes import System
 
 
 class NotSmooth(Exception):
-    """The system has a kink or a jump, which a series would run straight through."""
+    """The system has an operation with no recurrence."""
 
 
 @dataclass(eq=False)
@@ -52,6 +54,7 @@ class Series:
         order, inverse, is_first: symbols for k, for 1/k, and for 1 at k = 1 and 0 after it.
         firsts, previous: (symbol, y), where the symbol is y[0] or y[k-1].
         sums: (symbol, a, b), where the symbol is <a, b>.
+        surfaces: the nodes whose signs choose the branches.
         watched: arguments of functions with flat tails. From out there, a series cannot see the steep part coming.
     """
 
@@ -61,6 +64,7 @@ class Series:
         self.previous: list[tuple[ca.SX, Node]] = []
         self.sums: list[tuple[ca.SX, Node, Node]] = []
         self.watched: list[Node] = []
+        self.surfaces: list[Node] = []
         self._known: dict[tuple[object, Node], Node] = {}
         self.states = [Node(x, ca.SX.sym("term")) for x in system.x.elements()]
         self.rates = self._trace(system)
@@ -135,6 +139,30 @@ class Series:
             self.watched.append(a)
         return y
 
+    def decide(self, operation: Callable[..., ca.SX], *operands: Node, surface: Node | None = None) -> Node:
+        """A truth value or a sign, which stays as it is until the `surface`, or one of the operands, changes sign."""
+        value = operation(*(operand.value for operand in operands))
+        if all(operand.is_constant for operand in operands):
+            return Node.constant(value)
+        if surface and surface not in self.surfaces:
+            self.surfaces.append(surface)
+        return Node(value, _ZERO)
+
+    def masked(self, condition: Node, a: Node) -> Node:
+        """a where the condition holds, and otherwise zero, even if a has no value there."""
+        value = ca.if_else(condition.value, a.value, 0)
+        if a.is_constant:
+            return Node.constant(value) if condition.is_constant else Node(value, _ZERO)
+        return Node(value, ca.if_else(condition.value if condition.is_constant else self._first(condition), a.term, 0))
+
+    def choose(self, condition: Node, a: Node, b: Node) -> Node:
+        """a where the condition holds, and otherwise b."""
+        return self.add(self.masked(condition, a), self.masked(self.decide(ca.logic_not, condition), b))
+
+    def compare(self, operation: Callable[..., ca.SX], a: Node, b: Node) -> Node:
+        """a < b or the like."""
+        return self.decide(operation, a, b, surface=self.add(a, b, -1))
+
     def _first(self, a: Node) -> ca.SX:
         self.firsts.append((ca.SX.sym("first"), a))
         return self.firsts[-1][0]
@@ -155,6 +183,11 @@ def _over_root(offset: int, sign: int) -> Callable[[Series, Node, Node], Node]:
 
 def _power(s: Series, base: Node, exponent: Node) -> Node:
     return s.apply("exp", s.multiply(exponent, s.apply("log", base)))
+
+
+def _is_least(a: ca.SX, b: ca.SX) -> ca.SX:
+    """Whether fmin gives a, which it also does if b has no value."""
+    return ca.fmin(a, b) == a
 
 
 def _named(name: str) -> Callable[[Series, Node], Node]:
@@ -191,5 +224,17 @@ _RULES: dict[int, Callable[..., Node]] = {
     ca.OP_DIV: lambda s, a, b: s.multiply(a, s.invert(b)),
     ca.OP_POW: _power,
     ca.OP_CONSTPOW: _power,
+    ca.OP_LT: lambda s, a, b: s.compare(ca.lt, a, b),
+    ca.OP_LE: lambda s, a, b: s.compare(ca.le, a, b),
+    ca.OP_NOT: lambda s, a: s.decide(ca.logic_not, a),
+    ca.OP_AND: lambda s, a, b: s.decide(ca.logic_and, a, b),
+    ca.OP_OR: lambda s, a, b: s.decide(ca.logic_or, a, b),
+    ca.OP_SIGN: lambda s, a: s.decide(ca.sign, a, surface=a),
+    ca.OP_IF_ELSE_ZERO: Series.masked,
+    ca.OP_FABS: lambda s, a: s.choose(
+        s.decide(lambda value: value < 0, a, surface=a), s.add(Node.constant(0), a, -1), a
+    ),
+    ca.OP_FMIN: lambda s, a, b: s.choose(s.compare(_is_least, a, b), a, b),
+    ca.OP_FMAX: lambda s, a, b: s.choose(s.compare(lambda a, b: _is_least(-a, -b), a, b), a, b),
     **{getattr(ca, f"OP_{name.upper()}"): _named(name) for name in _DERIVATIVES},
 }

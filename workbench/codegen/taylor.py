@@ -1,7 +1,8 @@
-"""The fast stepper for smooth systems: long steps along a Taylor series, which also gives the states between them.
+"""The fast stepper: long steps along a Taylor series, which also gives the states between them.
 
-A step is as long as keeps the series' last two terms within the tolerance. At its end, the series' slope is checked
-against the equations. A run that fails the check, or meets NaN, is marked `Status.NAN` for another stepper to repeat.
+A step is as long as keeps the series' last two terms within the tolerance, and ends at any kink or jump. At its end,
+the series' slope is checked against the equations. A run that fails the check, meets NaN or chatters is marked
+`Status.NAN` for another stepper to repeat.
 """
 
 import math
@@ -9,19 +10,29 @@ import math
 import casadi as ca
 import numpy as np
 
-from workbench.codegen import native, stepper
+from workbench.codegen import crossings, native, stepper
 from workbench.codegen.emit import SHARED, Source
 from workbench.codegen.schemes import System
 from workbench.codegen.series import Node, Series
 from workbench.codegen.stepper import CONTROLS, Batch, Status
 
 MAX_SUMS = 80  # each costs about half the order's square, so past this many a Runge-Kutta step is cheaper
+# The cheapest order is about the number of digits times this, unless held inputs keep the steps short anyway.
+_ORDER_PER_DIGIT = 1.6
+_MIN_ORDER = 8
 _MAX_ORDER = 24
+_DEFECT = 4  # times the order, by which a series' slope is less accurate than its value
+_STRIDE = 3  # domains, or times its distance from rest, that the first terms may move the state in one step
+# The argument of a function with flat tails may move by this much, plus a share of its distance from zero.
+_TAIL_STRIDE = 2
+_TAIL_SHARE = 0.4
+_INTEGRAL_SHARE = 0.03  # of the tolerance, since the errors of an integral add up and never decay
 _SIDE_BY_SIDE = 12  # sums in one loop, as many as leave registers for their operands
 
 # (a/b)^(1/2k), from 0 to 6% too small: a double's bits, read as an integer, are nearly its logarithm.
 _MACROS = """
 #define ROOT(a,b,k) (0.94*(V)((((M)(a)-(M)(b))>>20)*((1<<19)/(k))+(M)ALL(1.0)))
+#define ABS(a) ((V)((M)(a)&0x7fffffffffffffffLL))
 #define LIMIT(longest) { V most=longest; h=PICK(most<h,most,h); }
 """
 
@@ -33,10 +44,16 @@ class Taylor:
         self._system = system
         self._series = series
         self._size = system.x.numel()
-        stored = [*series.states, *series.watched, *(node for _, node in series.firsts + series.previous)]
+        stored = [
+            *series.states,
+            *series.watched,
+            *series.surfaces,
+            *(node for _, node in series.firsts + series.previous),
+        ]
         stored += [node for _, *pair in series.sums for node in pair]
         self._column = {node: k for k, node in enumerate(dict.fromkeys(stored))}
         self._inner: list[Node] = list(self._column)[self._size :]
+        self._surfaces = [self._column[node] for node in series.surfaces]
         self._held = [f"held[{k}]" for k in range(system.held.numel())]
         self._native = native.build(self._loop)
 
@@ -50,7 +67,7 @@ class Taylor:
         changes = 1 + np.flatnonzero((batch.held[:, 2:] != batch.held[:, 1:-1]).any((0, 2)))
         ends = np.append(changes, len(batch.times) - 1)
         digits = -math.log10(batch.carry[:, stepper.TOLERANCE].min(initial=1)) / 2
-        order = min(_MAX_ORDER, max(8, round(digits if len(changes) else 1.6 * digits)))
+        order = min(_MAX_ORDER, max(_MIN_ORDER, round(digits if len(changes) else _ORDER_PER_DIGIT * digits)))
         return batch.run(self._native, (order, len(ends)), (ends, 1 / np.maximum(np.arange(order + 1), 1)))
 
     def _loop(self, source: Source) -> str:
@@ -60,7 +77,8 @@ class Taylor:
             native.gather("carry", "carries", carry),
             f"for (int i=0;i<{size};i++) c[0][i]=carry[i];",
             stepper.record("carry", size, "0"),
-            "M next={0}; next+=1;",
+            "M next={0}; next+=1; V slivers={0}, tolerance;",
+            "for (int l=0;l<W;l++) tolerance[l]=__builtin_sqrt(TOLERANCE[l]);",
             "for (long long part=0;part<counts[6];part++) { const V goal=ALL(times[ends[part]]);",
             stepper.load_held("held", len(self._held), "ends[part]"),
             "M busy={0}; V h={0}, allowed={0};",
@@ -107,7 +125,7 @@ class Taylor:
         outputs += [(rate.value, f"c[1][{i}]") for i, rate in enumerate(self._series.rates)]
         return f"""{self._block(source, self._point(), outputs)}
             V defect=h*h*{self._norm("c[1][{i}]-slope[{i}]")};
-            STATUS=PICK(busy&~(defect<=allowed*(16.0*order*order)),ALL({Status.NAN:d}),STATUS);
+            STATUS=PICK(busy&~(defect<=allowed*({_DEFECT**2}.0*order*order)),ALL({Status.NAN:d}),STATUS);
             busy=(STATUS==0.0)&(TIME<goal);
             if (!ANY(busy)) break;"""
 
@@ -139,19 +157,27 @@ class Taylor:
             f"V size={self._norm('c[0][{i}]')}, last={self._norm('c[order][{i}]')};",
             f"allowed=TOLERANCE*({stepper.SMALL_STATE}+size); h=ROOT(allowed,last,order);",
             f"LIMIT(ROOT(allowed,{self._norm('c[order-1][{i}]')},order-1));",
-            *(f"LIMIT(ROOT(9.0+9.0*size,{self._norm(f'c[{k}][{{i}}]')},{k}));" for k in (1, 2)),
+            *(f"LIMIT(ROOT({_STRIDE**2}.0*(1.0+size),{self._norm(f'c[{k}][{{i}}]')},{k}));" for k in (1, 2)),
         ]
         for i in (self._column[node] for node in self._series.watched):
-            lines += [f"LIMIT(ROOT(4.0+0.16*c[0][{i}]*c[0][{i}],c[{k}][{i}]*c[{k}][{i}],{k}));" for k in (1, 2)]
+            stride = f"{_TAIL_STRIDE**2}.0+{_TAIL_SHARE**2}*c[0][{i}]*c[0][{i}]"
+            lines += [f"LIMIT(ROOT({stride},c[{k}][{i}]*c[{k}][{i}],{k}));" for k in (1, 2)]
         for i in range(self._system.checked, self._size):  # an integral's error is relative to its own size
             lines += [
                 f"{{ V own={{0}}; for (int k=4;k>=0;k--) own=own*h*h+c[k][{i}]*c[k][{i}];",
-                f"LIMIT(ROOT(1e-3*TOLERANCE*own,c[order][{i}]*c[order][{i}],order)); }}",
+                f"LIMIT(ROOT({_INTEGRAL_SHARE**2}*TOLERANCE*own,c[order][{i}]*c[order][{i}],order)); }}",
             ]
+        crossing = ""
+        if self._surfaces:
+            lines.append(crossings.surface_limits(self._surfaces))
+            # Past a jump the slope is no longer that of the series, so that step goes unchecked.
+            crossing = f"""h=PICK(goal-TIME<h,goal-TIME+FLOOR,h); M switched={{0}};
+                {crossings.first_crossing(self._surfaces, _MAX_ORDER)}
+                allowed=PICK(switched,ALL(__builtin_inf()),allowed);"""
         return f"""{" ".join(lines)}
             M sound=(last<__builtin_inf())&(h>FLOOR);
             STATUS=PICK(busy&~sound,ALL({Status.NAN:d}),STATUS); busy&=sound;
-            STEP=PICK(busy,h,STEP);
+            STEP=PICK(busy,h,STEP); {crossing}
             V end=TIME+h; end=PICK(busy,PICK(end<goal,end,goal),TIME); h=end-TIME;"""
 
     def _record(self) -> str:
