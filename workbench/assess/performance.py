@@ -11,7 +11,7 @@ from workbench.claims import Claim
 from workbench.codegen import Law
 from workbench.experiment.optimal.starts import UnitBox, box_samples, representatives
 from workbench.experiment.optimise import Trajectory, best_trajectories
-from workbench.learn.survey import draw
+from workbench.learn.sites import draw
 from workbench.model import ClosedLoop, Plant, Problem
 from workbench.symbolic.lqr import lqr
 
@@ -22,8 +22,6 @@ LQR = "LQR"
 _STARTS = 200
 _EXAMPLES = 3  # each costs several trajectory optimisations
 _NEARLY_AT_REST = 0.02  # the pictures end when every example is within this share of its start's distance
-_VALUE_TOLERANCE = 0.2  # a value further than this share from the cost misleads whoever budgets with it
-_VALUE_QUANTILE = 0.9  # every fit frays in a few corners, which deserves no warning
 _NEGLIGIBLE_COST = 0.01  # as a share of the cost that is typical at that distance from rest
 _TINY = np.finfo(float).tiny
 
@@ -52,7 +50,6 @@ class Performance:
         best: the cheapest trajectory found from each example, which stays in the domain if that is a required start.
         required: whether the examples are required starts.
         missed: the share of a sample of the required starts that the controller does not bring to rest in the domain.
-        value_error: by how much the learned value differs from the simulated cost, as a share, at its worst tenth.
     """
 
     starts: np.ndarray
@@ -63,7 +60,6 @@ class Performance:
     best: tuple[Trajectory, ...] = ()
     required: bool = False
     missed: float = 0.0
-    value_error: float | None = None
 
     @property
     def excess(self) -> float | None:
@@ -78,11 +74,8 @@ class Performance:
         return [path for path in self.best if path.converged or path.excess > 0]
 
     def claims(self) -> list[Claim]:
-        """The comparison with the best trajectories, and a warning if the learned value is not the cost."""
-        claims = [self._excess_claim()] if self.best else []
-        if self.value_error is not None and self.value_error > _VALUE_TOLERANCE:
-            claims.append(Claim("performance.value", "refuted", {"error": self.value_error}))
-        return claims
+        """The comparison with the best trajectories, where there is a cost to compare."""
+        return [self._excess_claim()] if self.best else []
 
     def _excess_claim(self) -> Claim:
         figures = {
@@ -119,7 +112,6 @@ class Performance:
             "policies": [asdict(standing) for standing in self.standings],
             "best_trajectories": trajectories,
             "from_required_starts": self.required,
-            "value_error": self.value_error,
         }
 
 
@@ -128,14 +120,9 @@ def measure(
     problem: Problem | None,
     rng: np.random.Generator,
     required: UnitBox | None = None,
-    value: Law | None = None,
+    value: Law | None = None,  # TRANSITION
 ) -> Performance:
-    """Run the controller and, for a problem, the starting policy and LQR from the same fresh starts.
-
-    Args:
-        required: the box of required starts.
-        value: the learned value, to hold against the simulated cost.
-    """
+    """Run the controller, the starting policy and LQR from the same fresh starts, and from any `required` box."""
     plant = simulator.plant
     simulators = {CONTROLLER: simulator}
     if problem:
@@ -162,8 +149,7 @@ def measure(
         return performance
     costs = {name: np.where(_succeeded(each) | (required is None), each.costs, np.inf) for name, each in whole.items()}
     best = best_trajectories(problem, simulator.rig, simulator.law, examples, inside_domain=required is not None)
-    error = _value_error(value, own, whole[CONTROLLER] if required is not None else None) if value else None
-    return replace(performance, costs=costs, best=tuple(best), value_error=error)
+    return replace(performance, costs=costs, best=tuple(best))
 
 
 def _succeeded(runs: Runs) -> np.ndarray:
@@ -191,16 +177,6 @@ def _picture_times(runs: Runs) -> np.ndarray:
     moving = (distances > _NEARLY_AT_REST * distances[:, :1]).any(0)
     end = runs.times[min(np.flatnonzero(moving).max() + 1, len(runs.times) - 1)]
     return np.union1d(np.linspace(0, end, 150), np.linspace(0, end / 10, 50))
-
-
-def _value_error(value: Law, anywhere: Runs, from_required: Runs | None) -> float | None:
-    """|V / cost - 1| at the worst tenth of the random starts, or at the worst required one if that is more."""
-    errors = []
-    for runs, quantile in ((anywhere, _VALUE_QUANTILE), (from_required, 1.0)):
-        if runs is not None and (counted := _succeeded(runs) & (runs.costs > 0)).any():
-            shares = value(runs.states[counted, 0])[:, 0] / runs.costs[counted]
-            errors.append(float(np.quantile(abs(shares - 1), quantile)))
-    return max(errors, default=None)
 
 
 @dataclass(frozen=True)

@@ -70,6 +70,7 @@ class Collocation:
         self._problem = problem
         self._p = p
         self._unit = problem.plant.unit
+        self.motion = motion_law(problem.plant, extra=[self._unit.to_unit(problem.cost)])
         self.nodes = np.array([1.0] if problem.plant.dt else ca.collocation_points(_NODES, "radau"))
         # IPOPT gets inputs in units that cost about as much as a unit state, even where the state cost is flat at rest.
         state_weight = max(problem.q.max(), 1e-6 * p.max(), np.finfo(float).tiny)
@@ -81,21 +82,24 @@ class Collocation:
         return np.asarray(edges[:-1, None] + np.diff(edges)[:, None] * self.nodes)
 
     def solve(self, start: np.ndarray, edges: np.ndarray, guess: Path, low: np.ndarray, high: np.ndarray) -> Solution:
-        """The local optimum near a guess, with the states between `low` and `high` at every node."""
+        """The local optimum near a guess, between bounds on the states that are shaped like `Solution.states`."""
         times = self.node_times(edges)
-        inputs = guess.inputs_at(times - (self._problem.plant.dt or 0))
-        unknowns = np.concatenate([guess.states_at(times), inputs / self._input_size], axis=2)
+
+        def unknowns(states: np.ndarray, inputs: np.ndarray) -> np.ndarray:
+            scaled = np.broadcast_to(inputs / self._input_size, (*times.shape, len(self._input_size)))
+            return np.concatenate([states, scaled], axis=2).ravel()
+
         solver = self._solver(len(times))
         with interruptible():
             found = solver(
-                x0=unknowns.ravel(),
+                x0=unknowns(guess.states_at(times), guess.inputs_at(times - (self._problem.plant.dt or 0))),
                 p=np.concatenate([start, np.diff(edges), [guess.cost]]),
-                lbx=np.tile(np.append(low, self._unit.input_low / self._input_size), times.size),
-                ubx=np.tile(np.append(high, self._unit.input_high / self._input_size), times.size),
+                lbx=unknowns(low, self._unit.input_low),
+                ubx=unknowns(high, self._unit.input_high),
                 lbg=0,
                 ubg=0,
             )
-        states, inputs = np.split(found["x"].full().reshape(unknowns.shape), [len(start)], axis=2)
+        states, inputs = np.split(found["x"].full().reshape(*times.shape, -1), [len(start)], axis=2)
         cost = float(found["f"]) * guess.cost
         return Solution(start, edges, self.nodes, states, inputs * self._input_size, cost, solver.stats()["success"])
 
@@ -104,13 +108,12 @@ class Collocation:
         """From an interval's first state, unknowns and length, to its defects and cost."""
         problem = self._problem
         n = len(self._unit.z)
-        law = motion_law(problem.plant, extra=[self._unit.to_unit(problem.cost)])
         first = ca.SX.sym("first", n)
         length = ca.SX.sym("length")
         unknowns = ca.SX.sym("unknowns", n + len(self._unit.v), len(self.nodes))
         states = unknowns[:n, :]
         inputs = ca.diag(self._input_size) @ unknowns[n:, :]
-        values = law.function(ca.vertcat(first if problem.plant.dt else states, inputs), law.weights)
+        values = self.motion.function(ca.vertcat(first if problem.plant.dt else states, inputs), self.motion.weights)
         if problem.plant.dt:
             defects = values[:n] - states
             cost = values[n]

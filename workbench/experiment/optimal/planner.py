@@ -5,8 +5,10 @@ from functools import lru_cache
 from itertools import islice
 
 import numpy as np
+from scipy.integrate import LSODA
 from scipy.linalg import expm
 
+from workbench import deadline
 from workbench.experiment.optimal.collocation import Collocation, Path, Solution
 from workbench.model import Problem
 from workbench.symbolic.lqr import is_linear_quadratic, lqr
@@ -23,8 +25,13 @@ _GUESSES = 12
 _SCOUTS = 4  # guesses that must all fail to arrive before the horizon is doubled
 # Horizons in time constants of LQR's slowest mode, and their blocks of intervals. A weak actuator needs many swings.
 _HORIZONS = ((8, 1), (16, 1), (32, 2), (64, 4))
+_MAIN_MOTION = 0.02  # it ends when this share of LQR's value is left
+_UNHURRIED = 0.6  # a main motion that takes more of the horizon may have a cheaper rival that needs longer
 _FINALISTS = 3  # an even mesh can misjudge a cost by a few percent, so several optima get a fitted one
 _HARMONICS = 4  # of a random guess
+_COASTING = 3  # time constants; waiting longer than LQR takes to settle seldom pays
+_COASTING_STEPS = 200
+_FAR = 3  # a free response that gets this far from rest, in domains, is not coming back
 
 
 @dataclass(frozen=True)
@@ -59,9 +66,13 @@ class Planner:
         rng = np.random.default_rng(0)
         first = self.improve(start, guess or self._linear_path(start))
         found = [first]
+        if deadline.passed():
+            return Search(first if self.arrives(first) else None, 1)
         if self.arrives(first):
-            for _ in range(0 if self._is_convex else _SECOND_OPINIONS):
-                found.append(self._solve(start, first.edges, self._random_path(start, first.edges[-1], rng)))
+            if not self._is_convex:
+                others = [self._random_path(start, first.edges[-1], rng) for _ in range(_SECOND_OPINIONS)]
+                found += [self._solve(start, first.edges, other) for other in others]
+                found += [self.improve(start, other) for other in self._coasting(start, first.cost)]
             if all(other.solved and abs(other.cost / first.cost - 1) < _SAME_OPTIMUM for other in found):
                 return Search(first, len(found))
         rivals = [self.improve(start, self.path(other)) for other in self._distinct(found[1:])[:1]]
@@ -70,19 +81,31 @@ class Planner:
         return Search(plans[0] if plans else None, len(found) + scattered.guesses)
 
     def scatter(self, start: np.ndarray) -> Search:
-        """From random guesses alone, over the shortest horizon in which any of them reaches rest."""
+        """From random guesses alone, over ever longer horizons until the best plan has time to spare."""
         rng = np.random.default_rng(1)
-        found: list[Solution] = []
+        plans: list[Solution] = []
+        tried = 0
         for time_constants, blocks in _HORIZONS:
             edges = self._even_mesh(time_constants * self.slowest, blocks)
             guesses = (self._random_path(start, edges[-1], rng) for _ in range(_GUESSES))
-            found += [self._solve(start, edges, guess) for guess in islice(guesses, _SCOUTS)]
-            if any(map(self.arrives, found)):
-                found += [self._solve(start, edges, guess) for guess in guesses]
+            rough = [self._solve(start, edges, guess, must_arrive=True) for guess in islice(guesses, _SCOUTS)]
+            if any(map(self.arrives, rough)):
+                rough += [self._solve(start, edges, guess, must_arrive=True) for guess in guesses]
+            tried += len(rough)
+            finalists = [self.improve(start, self.path(plan)) for plan in self._distinct(rough)[:_FINALISTS]]
+            plans = self._distinct(plans + finalists)
+            if plans and self.duration(self.path(plans[0])) < _UNHURRIED * edges[-1]:
                 break
-        finalists = [self.improve(start, self.path(rough)) for rough in self._distinct(found)[:_FINALISTS]]
-        plans = self._distinct(finalists)
-        return Search(plans[0] if plans else None, len(found))
+        return Search(plans[0] if plans else None, tried)
+
+    def duration(self, path: Path) -> float:
+        """How long its main motion lasts."""
+        left = self._value(path.states)
+        return float(path.times[np.flatnonzero(left >= _MAIN_MOTION * left.max()).max()])
+
+    def _value(self, states: np.ndarray) -> np.ndarray:
+        """LQR's value at each row."""
+        return np.asarray(np.einsum("ti,ij,tj->t", states, self._regulator.p, states))
 
     def improve(self, start: np.ndarray, guess: Path, fineness: int = 1) -> Solution:
         """The local optimum near a guess, on a mesh fitted to that guess."""
@@ -102,13 +125,19 @@ class Planner:
         states = np.vstack([plan.start, plan.states.reshape(len(times), -1), tail.states[1:]])
         return Path(plan.cost, np.concatenate([[0], times, times[-1] + tail.times[1:]]), states, inputs)
 
-    def _solve(self, start: np.ndarray, edges: np.ndarray, guess: Path) -> Solution:
-        # A start may lie beyond the room, where the first node could not be brought back in time.
-        low = np.minimum(self._room * self._unit.low, np.maximum(start, self._unit.low))
-        high = np.maximum(self._room * self._unit.high, np.minimum(start, self._unit.high))
-        if self._room == np.inf:
-            low, high = np.outer([-np.inf, np.inf], np.ones(len(start)))
-        return self.collocation.solve(start, edges, replace(guess, cost=max(guess.cost, _TINY)), low, high)
+    def _solve(self, start: np.ndarray, edges: np.ndarray, guess: Path, must_arrive: bool = False) -> Solution:
+        """`must_arrive` rules out the local optimum of a weak actuator, which is to hang still until the horizon."""
+        low = self._room * self._unit.low
+        high = self._room * self._unit.high
+        # A start between the room and the domain's edge could not be brought back by the first node.
+        bounds = np.array(
+            [np.minimum(low, start.clip(self._unit.low)), np.maximum(high, start.clip(None, self._unit.high))]
+        )
+        bounds = np.tile(bounds[:, None, None], (1, len(edges) - 1, len(self.collocation.nodes), 1))
+        if must_arrive:
+            nearly_rest = _ARRIVED * abs(start).max()
+            bounds[:, -1, -1] = [[-nearly_rest], [nearly_rest]]
+        return self.collocation.solve(start, edges, replace(guess, cost=max(guess.cost, _TINY)), *bounds)
 
     def _distinct(self, plans: list[Solution]) -> list[Solution]:
         """One plan for each local optimum that reaches rest, the cheapest first."""
@@ -132,11 +161,47 @@ class Planner:
         inputs = np.clip(-np.array(states) @ self._regulator.k.T, self._unit.input_low, self._unit.input_high)
         return Path(start @ self._regulator.p @ start, np.array(times), np.array(states), inputs)
 
+    def _coasting(self, start: np.ndarray, to_beat: float) -> list[Path]:
+        """No input for as long as LQR's value says is best, and then LQR, if that promises to beat a cost.
+
+        A plant may drift close to rest by itself, as Lorenz's does, along a way that no other guess comes near.
+        """
+        times, states, paid = self._free_response(start)
+        totals = paid + self._value(states)
+        last = int(np.nanargmin(totals))
+        if last == 0 or totals[last] >= to_beat:
+            return []
+        tail = self._linear_path(states[last])
+        inputs = np.pad(tail.inputs, ((last, 0), (0, 0)))
+        times = np.append(times[:last], times[last] + tail.times)
+        return [Path(totals[last], times, np.vstack([states[:last], tail.states]), inputs)]
+
+    def _free_response(self, start: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """Times, states and the cost so far with no input. A guess needs no accuracy, so nothing is compiled for it."""
+        nothing = np.zeros(len(self._unit.v))
+
+        def rates(_: float, point: np.ndarray) -> np.ndarray:
+            return self.collocation.motion(np.append(point[:-1], nothing))
+
+        times = [0.0]
+        points = [np.append(start, 0)]
+        solver = LSODA(rates, 0, points[0], _COASTING * self.slowest, rtol=1e-3)
+        while len(times) < _COASTING_STEPS and times[-1] < solver.t_bound and abs(points[-1][:-1]).max() < _FAR:
+            if self._dt:
+                times.append(times[-1] + self._dt)
+                points.append(rates(0, points[-1]) + np.append(0 * start, points[-1][-1]))
+            elif solver.step() is None:
+                times.append(solver.t)
+                points.append(solver.y)
+            else:
+                break
+        return np.array(times), np.array(points)[:, :-1], np.array(points)[:, -1]
+
     def _random_path(self, start: np.ndarray, horizon: float, rng: np.random.Generator) -> Path:
         """A straight line to rest over a random time, bent by random sines as large as the start. It has no input."""
-        shares = np.linspace(0, 1, 50)
+        shares = np.linspace(0, 1, _BLOCK)
         orders = np.arange(1, _HARMONICS + 1)
-        amplitudes = rng.normal(size=(_HARMONICS, len(start))) * abs(start).max() / 3
+        amplitudes = rng.normal(size=(len(orders), len(start))) * abs(start).max() / 3
         states = np.outer(1 - shares, start) + np.sin(np.pi * np.outer(shares, orders)) @ amplitudes
         times = shares * horizon * rng.uniform(0.1, 0.6)
         return Path(start @ self._regulator.p @ start, times, states, np.zeros((len(shares), len(self._unit.v))))
@@ -153,7 +218,7 @@ class Planner:
 
     def _fitted_mesh(self, path: Path, fineness: int) -> np.ndarray:
         """Edges of intervals that last until little cost is left, and are short where the path turns quickly."""
-        left = _largest_to_come(np.einsum("ti,ij,tj->t", path.states, self._regulator.p, path.states))
+        left = _largest_to_come(self._value(path.states))
         left /= left[0]
         end = max(int(np.count_nonzero(left > _COST_LEFT / fineness)), 2) + 1
         times = path.times[:end]

@@ -1,4 +1,4 @@
-"""The controller's cost beside the cheapest trajectories found, and beside its learned value."""
+"""The controller's cost beside the cheapest trajectories found, and which learner gave it."""
 
 from workbench.claims import Claim
 from workbench.report.page import number, percent_at_most, percentage
@@ -31,12 +31,26 @@ def excess(claim: Claim) -> Wording:
     )
 
 
-@words("performance.value")
-def value(claim: Claim) -> Wording:
-    """A warning, made only when the two disagree."""
-    return Wording(
-        "The learned value agrees with the simulated cost",
-        f"From some starts that come to rest inside the domain, they differ by {percentage(claim.figures['error'], 2)} "
-        "or more. Do not read V as the cost there. What is proved does not rest on their agreeing.",
-        "Learn on a smaller domain, or at a higher degree.",
-    )
+@words("learning.winner")
+def winner(claim: Claim) -> Wording:
+    """Which of the default learners gave the controller, what it knew, and why a second one ran."""
+    figures = claim.figures
+    knew = "used the declared model" if figures["knew_model"] else "saw runs of the plant and no equations"
+    statement = f"The controller is from the learner {figures['learner']}, which {knew}"
+    first = figures["first"]
+    reason = figures["went_on_because"]
+    if reason is None:
+        return Wording(statement, "No other learner ran. To use the model in any case, name the learner trajectories.")
+    if reason == "unsuited":
+        return Wording(statement, f"{first} cannot take these dynamics or this cost.")
+    record = figures["tried"][first]
+    if reason == "missed":
+        fault = f"it missed {percentage(record['missed'], 2)} of a sample of the required starts"
+    elif reason == "unconverged":
+        fault = "it did not converge"
+    elif record["excess"] is None:
+        fault = "its run failed where a trajectory came to rest"
+    else:
+        fault = f"it cost up to {percentage(record['excess'], 2)} more than the best trajectories found"
+    ending = " The learner trajectories did no better." if figures["learner"] == first else ""
+    return Wording(statement, f"{first} ran first, and {fault}.{ending}")

@@ -1,0 +1,194 @@
+"""Rounds of fitting, descending and checking, with a wider network and the last round's failures in each."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from workbench import deadline
+from workbench.codegen import Law
+from workbench.experiment import Rig
+from workbench.experiment.optimal.collocation import Path
+from workbench.experiment.optimal.starts import UnitBox
+from workbench.learn.trajectories.demonstrations import Demonstrator
+from workbench.learn.trajectories.descent import LOST, Descent
+from workbench.learn.trajectories.imitation import imitate
+from workbench.learn.trajectories.network import Network
+from workbench.learn.trajectories.rollout import Rollouts, Simulation
+from workbench.learn.trajectories.starts import Starts, domain_starts, padded, required_starts
+from workbench.model import Problem
+from workbench.symbolic.lqr import lqr
+
+_GOAL = 0.004  # the excess over the anchors that ends training; starts between them may do twice as badly
+_LOCAL = (1.0, 0.05)  # an excess that descent alone will not remove: before the first descent, and after one
+_WORTH_A_ROUND = 0.8  # a wider network must leave at most this share of the excess
+_TRAINING_RUNS = 480
+_CHECKING_RUNS = 1024
+_DOMAIN_SHARE = 0.15  # of the objective, when there are required starts
+_FAILURES = 32  # that join the training starts after a round, and together weigh:
+_FAILURE_SHARE = 0.05
+_FIRMNESS = 300  # of the penalty at first: runs then overshoot `ROOM` by about 1%
+_FIRMER = 5  # the factor, after a round in which a required run came too near the edge
+_TOO_NEAR = 0.99
+_TUBE_STARTS = 12
+_SWITCHES = 50
+_USUAL_MOTION = 4  # time constants of LQR's slowest mode, until a run has been measured
+
+
+@dataclass(frozen=True)
+class Round:
+    """A network, and how it did on the checking starts.
+
+    Attributes:
+        fitted: whether the round began with a fit to trajectories.
+        missed: the required starts that it did not bring to rest clear of the domain's edge.
+        lost: the others that only the starting policy brings to rest.
+        excess: the most by which it costs more than an anchor trajectory, as a share.
+    """
+
+    network: Network
+    fitted: bool
+    missed: int
+    lost: int
+    excess: float
+
+    def is_better_than(self, other: "Round") -> bool:
+        """Required starts come first, then cost until it meets the goal, then the starts that a hand-over can save."""
+        if self.missed != other.missed:
+            return self.missed < other.missed
+        if max(self.excess, other.excess) > _GOAL:
+            ratio = max(self.excess, 0) / max(other.excess, _GOAL / 10)
+            if not _WORTH_A_ROUND <= ratio <= 1 / _WORTH_A_ROUND:
+                return ratio < 1
+        return self.lost < other.lost
+
+
+class Training:
+    """`start` is the policy whose starts are to be kept, and `required` the box that the network aims at."""
+
+    def __init__(
+        self, problem: Problem, rig: Rig, start: Law, required: UnitBox | None, rng: np.random.Generator
+    ) -> None:
+        self._problem = problem
+        self._start = start
+        self._rng = rng
+        self._firmness = float(_FIRMNESS)
+        self._demonstrator = Demonstrator(problem, confined=required is not None)
+        self._anchors = [] if required is None else self._demonstrator.required_anchors(required)
+        self._required = required if self._anchors else None  # no control serves them, which the proof will show
+        self._tube: list[Path] = []
+        planner = self._demonstrator.planner
+        self.simulation = Simulation(problem, rig, planner.fastest, planner.slowest, _USUAL_MOTION * planner.slowest)
+        domain = domain_starts(self.simulation, start, _TRAINING_RUNS + _CHECKING_RUNS, bool(self._anchors), rng)
+        is_checked = np.arange(len(domain.points)) < _CHECKING_RUNS * len(domain.points) / (
+            _TRAINING_RUNS + _CHECKING_RUNS
+        )
+        self._checking = domain[is_checked]
+        self._training = domain[~is_checked].weighing(1)
+        runs = self.simulation.run(start, self._training.points)
+        if self._required is None:
+            farthest = np.lexsort((-problem.plant.unit.reach(self._training.points), runs.reach > 1))
+            paths = self._paths(start, runs)
+            self._anchors = self._demonstrator.free_anchors([paths[k] for k in farthest])
+        duration = max(map(planner.duration, self._anchors), default=self.simulation.duration)
+        self.simulation = Simulation(problem, rig, planner.fastest, planner.slowest, max(duration, planner.slowest))
+        if self._required is not None:
+            self._add_required(self._required)
+
+    def _add_required(self, box: UnitBox) -> None:
+        def drawn(within: UnitBox, count: int) -> Starts:
+            return required_starts(self.simulation, within, self._anchors, count, self._rng)
+
+        required = drawn(box, _TRAINING_RUNS // 6) + drawn(padded(self.simulation, box), _TRAINING_RUNS // 3)
+        others = self._training[np.arange(len(self._training.points))[: _TRAINING_RUNS * 2 // 3]]
+        self._training = required.weighing(1 - _DOMAIN_SHARE) + others.weighing(_DOMAIN_SHARE)
+        self._checking += drawn(box, _CHECKING_RUNS // 4)
+
+    @property
+    def trajectories(self) -> int:
+        """How many optimal trajectories it has learned from."""
+        return len(self._tube or self._anchors)
+
+    def rounds(self, widths: list[int]) -> list[Round]:
+        """One for each width, until the goal is met or a wider network no longer pays."""
+        network = self._regulator().widened(widths[0], self._rng)
+        latest, failures = self._checked(network, fitted=False)
+        rounds: list[Round] = []
+        for width in widths:
+            is_stuck = latest.excess > _LOCAL[bool(rounds)]
+            is_too_smooth = is_stuck and latest.fitted
+            network = latest.network.widened(width, self._rng, self._switches() if is_too_smooth else None)
+            fitted = bool(self._anchors) and (is_stuck or len(failures.points) > 0)
+            if fitted:
+                network = self._fitted(network, is_too_smooth)
+            network = Descent(self.simulation, self._training, self._firmness, self._rng).improved(network)
+            latest, failures = self._checked(network, fitted)
+            paid = not rounds or latest.is_better_than(best_round(rounds))
+            rounds.append(latest)
+            if not (latest.missed or latest.lost) and latest.excess <= (_GOAL if paid else _LOCAL[1]):
+                break
+            if deadline.passed():
+                break
+            self._training += failures.weighing(_FAILURE_SHARE)
+        return rounds
+
+    def _switches(self) -> np.ndarray:
+        """Points of the anchors, as dense as their inputs are quick to change."""
+        points = []
+        for path in self._anchors:
+            changes = np.cumsum(np.linalg.norm(np.diff(path.inputs, axis=0), axis=1))
+            points.append(path.states[np.searchsorted(changes, np.linspace(0, changes[-1], _SWITCHES, endpoint=False))])
+        return np.vstack(points)
+
+    def _regulator(self) -> Network:
+        """Inputs are scaled by what LQR asks for, and by what the cost would bear where LQR asks for nothing."""
+        problem = self._problem
+        unit = problem.plant.unit
+        gain = lqr(problem).k
+        span = self.simulation.duration / (problem.plant.dt or 1)
+        asked = np.sqrt(((self._training.points @ gain.T) ** 2).mean(0))
+        borne = np.sqrt(self._training.usual_costs.mean() / span / problem.input_cost.r.diagonal())
+        stroke = np.minimum(np.hypot(asked, borne / 2), unit.input_high - unit.input_low)
+        return Network.regulator(problem.plant, gain, stroke)
+
+    def _checked(self, network: Network, fitted: bool) -> tuple[Round, Starts]:
+        """Also the first few starts that failed. The penalty gets firmer if a run that settles came near the edge."""
+        starts = self._checking
+        runs = self.simulation.run(network.law(), starts.points, starts.variants)
+        settled = runs.costs < LOST * starts.usual_costs
+        allowed = np.maximum(_TOO_NEAR, self._problem.plant.unit.reach(starts.points))
+        too_near = starts.required & settled & (runs.reach > allowed)
+        if too_near.any() and network.weights[:, -1].any():
+            self._firmness *= _FIRMER
+        missed = starts.required & ~settled | too_near
+        lost = ~starts.required & ~settled
+        excess = 0.0
+        if self._anchors:
+            costs = self.simulation.run(network.law(), np.array([path.states[0] for path in self._anchors])).costs
+            excess = float((costs / [path.cost for path in self._anchors]).max() - 1)
+        failed = np.concatenate([np.flatnonzero(missed)[:_FAILURES], np.flatnonzero(lost)[:_FAILURES]])
+        return Round(network, fitted, int(missed.sum()), int(lost.sum()), excess), starts[failed]
+
+    def _fitted(self, network: Network, closely: bool) -> Network:
+        """Imitate the tube and, from each other start, the cheaper of the network's run and the starting policy's."""
+        if not self._tube:
+            required = self._training.points[self._training.required]
+            starts = self._rng.permutation(required)[:_TUBE_STARTS]
+            self._tube = self._demonstrator.tube(self._anchors, starts, self._rng)
+        others = self._training[~self._training.required]
+        rivals = [self._paths(law, self.simulation.run(law, others.points)) for law in (network.law(), self._start)]
+        paths = [min(pair, key=lambda path: path.cost) for pair in zip(*rivals)]
+        shares = np.append(np.full(len(self._tube), (1 - _DOMAIN_SHARE) / len(self._tube)), others.weights)
+        return imitate(network, self.simulation, self._tube + paths, shares, closely, self._rng)
+
+    def _paths(self, policy: Law, runs: Rollouts) -> list[Path]:
+        inputs = self.simulation.rigs[0].clip(policy(runs.states))
+        return [Path(cost, self.simulation.times, *run) for cost, *run in zip(runs.costs, runs.states, inputs)]
+
+
+def best_round(rounds: list[Round]) -> Round:
+    """The narrowest network that no later one beats."""
+    best = rounds[0]
+    for later in rounds[1:]:
+        if later.is_better_than(best):
+            best = later
+    return best
