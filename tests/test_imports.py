@@ -6,8 +6,10 @@ import pytest
 import workbench as wb
 
 ROOT = Path(wb.__file__).parent
-ORDER = ["model", "symbolic", "codegen", "experiment", "certify", "explore", "learn", "studies", "report", "cli"]
-STUDIES_BUILD_ON = {"workbench.report.page", "workbench.files"}
+ORDER = [
+    *("numerics", "model", "symbolic", "codegen", "experiment", "logs", "certify"),
+    *("explore", "learn", "export", "assess", "studies", "report", "cli"),
+]
 
 
 def imported(nodes):
@@ -24,16 +26,20 @@ def test_every_package_has_its_place_in_the_order():
     assert {path.parent.name for path in ROOT.glob("*/__init__.py")} == set(ORDER)
 
 
+def backward_imports(paths, later):
+    prefixes = tuple(f"workbench.{name}." for name in later)
+    trees = {str(path.relative_to(ROOT)): ast.parse(path.read_text(encoding="utf-8")) for path in paths}
+    found = ((path, name) for path, tree in trees.items() for name in imported(ast.walk(tree)))
+    return [(path, name) for path, name in found if f"{name}.".startswith(prefixes)]
+
+
 @pytest.mark.parametrize("package", ORDER[:-1])
 def test_imports_run_one_way(package):
-    later = tuple(f"workbench.{name}." for name in ORDER[ORDER.index(package) + 1 :])
-    for path in (ROOT / package).rglob("*.py"):
-        tree = ast.parse(path.read_text(encoding="utf-8"))
-        backward = {name for name in imported(ast.walk(tree)) if f"{name}.".startswith(later)}
-        if package == "studies":  # a result loads its own layout when it is shown
-            on_loading = {name.rpartition(".")[0] for name in backward & set(imported(tree.body))}
-            backward = (on_loading - STUDIES_BUILD_ON) | {name for name in backward if ".cli" in name}
-        assert not backward, path
+    assert backward_imports((ROOT / package).rglob("*.py"), ORDER[ORDER.index(package) + 1 :]) == []
+
+
+def test_the_modules_beside_the_packages_import_none_of_them():
+    assert backward_imports(set(ROOT.glob("*.py")) - {ROOT / "__main__.py"}, ORDER) == []
 
 
 def test_every_public_name_loads_and_is_documented():

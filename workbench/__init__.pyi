@@ -45,13 +45,13 @@ from .model.requirements import Requirements as Requirements
 from .model.sampled import sample as sample
 from .model.sampled import step_model as step_model
 from .model.unmodelled import UnmodelledProblem as UnmodelledProblem
+from .report.results.compare import compare as compare
 from .report.results.derivation import derive as derive
 from .report.results.sweep import Sweep as Sweep
 from .report.results.sweep import sweep as sweep
 from .report.results.verification import Verification as Verification
 from .report.results.verification import certify_controller as certify_controller
 from .report.results.verification import verify as verify
-from .studies.compare import compare as compare
 from .studies.explore import Exploration as Exploration
 from .studies.explore import check_signal as check_signal
 from .studies.explore import design_signal as design_signal

@@ -64,8 +64,8 @@ def _evidence_sections(result: Verification) -> Iterator[Section]:
         yield learning_section(plant, learning)
     if learning and result.iterates:
         yield iterates_section(plant, learning, result.iterates, performance.examples[0])
-    if learning and result.truth and learning.shown.iterations:
-        yield truth_section(plant, learning, result.truth)
+    if learning and result.exact:
+        yield truth_section(plant, learning, result.exact)
     yield performance_section(plant, performance)
     if result.problem and learning and learning.value:
         yield residual_section(Residual(result.problem, result.simulator, learning.value.law), performance)

@@ -1,6 +1,7 @@
 """Settle the claims about a closed loop: by a proof that survives its replay, else by a witness, else not at all."""
 
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -127,7 +128,7 @@ class _Court:
             self._unproved(claim, witness)
             witness = None
         else:
-            found, paths = self._followed(claim, region)
+            found, paths = self._followed(claim, region, is_late=bool(witness))
         if wanted:
             self._accuracy(found, wanted, witness or None)
         if found and not self.box and found.share is not None:
@@ -136,10 +137,15 @@ class _Court:
         self.claims = self.claims[place:] + self.claims[:place]  # what engineers ask comes first
         return found, paths
 
-    def _followed(self, claim: Claim, region: Region) -> tuple[Settling | None, Paths | None]:
+    def _followed(self, claim: Claim, region: Region, is_late: bool) -> tuple[Settling | None, Paths | None]:
+        """Where the required accuracy is out of reach, the starts alone are proved, to show what can be had."""
         plant = self.loop.plant
+        starts_alone = Requirements(starts=self.requirements.starts)
         known = region if region.level else None
-        found = prove_settling(self.loop, self.requirements, region=known, time_budget=self.time_budget)
+        prove = partial(prove_settling, self.loop, region=known, time_budget=self.time_budget)
+        found = prove(starts_alone if is_late else self.requirements)
+        if not (found.proved or is_late) and self.requirements.distances(plant):
+            found = prove(starts_alone)
         if found.starts is None:
             self._unproved(claim.with_figures(reason=found.reason), None)
             return None, None

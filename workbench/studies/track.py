@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 import sympy as sp
 
+from workbench.assess.learning import learner_settings
 from workbench.codegen import Law
 from workbench.errors import InputError, check_seed, whole
 from workbench.experiment import Rig
@@ -23,7 +24,6 @@ from workbench.model.text import assignment
 from workbench.model.vary import varied
 from workbench.report.page import Page, number
 from workbench.studies.arguments import require_problem
-from workbench.studies.learning import learner_settings
 from workbench.studies.records import model_record, policy_record
 from workbench.studies.study import Claim, Stages, Study
 from workbench.symbolic.lqr import lqr

@@ -8,11 +8,12 @@ import numpy as np
 import sympy as sp
 
 from workbench.assess.deployment import Deployment
+from workbench.assess.exact import ExactSolution
 from workbench.assess.iterates import Iterates
+from workbench.assess.learning import learning_record
 from workbench.assess.performance import Performance
 from workbench.assess.sample_period import Sampling
 from workbench.assess.simulator import Simulator
-from workbench.assess.truth import Truth
 from workbench.certify import Region, Suboptimality
 from workbench.certify.extent import Extent, extent
 from workbench.certify.flow import Settling
@@ -23,7 +24,6 @@ from workbench.model.evaluate import Precise
 from workbench.model.requirements import Requirements
 from workbench.model.text import text
 from workbench.studies.guarantees import Guarantees
-from workbench.studies.learning import learning_record
 from workbench.studies.log_study import LogStudy
 from workbench.studies.records import model_record, policy_record
 from workbench.studies.result import Result
@@ -57,7 +57,7 @@ class Verification(Result):
     log: LogStudy | None = None
     learning: Learning | None = None
     iterates: Iterates | None = None
-    truth: Truth | None = None
+    exact: ExactSolution | None = None
 
     @cached_property
     def policy(self) -> dict[Any, sp.Expr] | None:
@@ -120,7 +120,7 @@ class Verification(Result):
             "P": self.P,
             "K": self.K,
             "model": model_record(plant, self.problem, self.loop),
-            "learning": learning_record(self.learning, self.truth) if self.learning else None,
+            "learning": learning_record(self.learning, self.exact) if self.learning else None,
             "iterates": asdict(self.iterates) if self.iterates else None,
             "log": self.log.summary() if self.log else None,
             "sample_period": self.sampling.period,

@@ -9,17 +9,18 @@ import numpy as np
 import sympy as sp
 
 from workbench.assess.deployment import assess_deployment
+from workbench.assess.exact import ExactSolution
 from workbench.assess.iterates import follow_iterates
+from workbench.assess.learning import learner_settings, learning_claims
 from workbench.assess.performance import measure
 from workbench.assess.sample_period import sample_and_hold
 from workbench.assess.simulator import Simulator
-from workbench.assess.truth import Truth
 from workbench.certify.core import FEW_STATES
 from workbench.errors import InputError
 from workbench.experiment import Rig
 from workbench.experiment.laws import state_law
 from workbench.export.deploy import check_deployable, deploy
-from workbench.learn import Learner, learn
+from workbench.learn import Method, learn
 from workbench.learn.learner import choose
 from workbench.model import ClosedLoop, Plant, Problem
 from workbench.model.hardware import Hardware
@@ -28,7 +29,6 @@ from workbench.model.unmodelled import UnmodelledProblem
 from workbench.stages import Stages
 from workbench.studies.arguments import checked_requirements, require_problem
 from workbench.studies.guarantees import establish
-from workbench.studies.learning import learner_settings, learning_claims
 from workbench.studies.log_study import LogStudy
 from workbench.studies.logs import study_log
 from workbench.studies.safety import supervision_claims, verified_safety
@@ -39,7 +39,7 @@ from workbench.symbolic.series import series_solution
 
 def verify(
     problem: Problem | UnmodelledProblem,
-    learner: Learner | type[Learner] | str | None = None,
+    learner: Method | type[Method] | str | None = None,
     *,
     data: Any = None,
     columns: Mapping[Any, str] | None = None,
@@ -78,20 +78,20 @@ def verify(
     elif columns:
         raise InputError("Columns are named, and there is no log. Give one with --data, or data=...")
     with stage("learning"):
-        learning = log.learning if log and log.learning else learn(problem, method, seed)
+        learning = log.learning if log and log.learning else learn(problem, method, seed, requirements=requirements)
         simulator = Simulator(ClosedLoop(plant, learning.policy.express()), learning.task.rig, learning.policy.law)
         value = learning.value.express()[0] if learning.value else None
     result = study.examine(simulator, problem, value, is_learned=True)
     with stage("testing the controller"):
-        truth = None if problem.exact_value is None else Truth(problem)
+        exact = None if problem.exact_value is None else ExactSolution(problem)
         iterates = None if log else follow_iterates(learning, np.random.default_rng([seed, 2]))
     safety = None
     if not study.hardware:
         with stage("proving a safe amplitude"):
             safety = verified_safety(problem, simulator.loop.policy, time_budget)
-    modelled = [*result.claims, *(part.claim() for part in (truth, safety) if part)]
+    modelled = [*result.claims, *(part.claim() for part in (exact, safety) if part)]
     modelled += supervision_claims(learning.shown)
-    claims = [*(_beside(log, modelled) if log else modelled), *learning_claims(learning)]
+    claims = [*(_beside(log, modelled) if log else modelled), *learning_claims(learning, None if log else problem)]
     return replace(
         result,
         claims=(*claims, *(iterates.claims() if iterates else ())),
@@ -100,7 +100,7 @@ def verify(
         log=log,
         learning=learning,
         iterates=iterates,
-        truth=truth if truth and truth.check else None,
+        exact=exact if exact and exact.check else None,
         settings=result.settings | learner_settings(method),
     )
 

@@ -7,11 +7,9 @@ import numpy as np
 from workbench.errors import InputError
 from workbench.experiment import Rig
 from workbench.learn.discrete.learner import DiscreteLearner
-from workbench.learn.learner import Trial
 from workbench.learn.loop import Attempt, iterate
 from workbench.learn.recorders import Stretch
-from workbench.learn.start import check_suits, trajectories
-from workbench.learn.survey import Sites, draw
+from workbench.learn.sources import OnlineSource
 from workbench.learn.task import make_task
 from workbench.model import Problem
 
@@ -24,15 +22,16 @@ class Online:
     def __init__(self, problem: Problem, learner: DiscreteLearner, seed: int) -> None:
         if learner.batch:
             raise InputError("Online learning gathers its own transitions. Leave out batch.")
-        problem, rng = learner.posed(problem), np.random.default_rng(seed)
-        check_suits(problem, learner)
+        problem = learner.posed(problem)
+        learner.check_suits(problem)
         self.task = task = make_task(problem, learner.needs)
-        features = task.features(learner.degrees(task)[0])
-        window = learner.transitions or max(learner.site_count(features), learner.renew or 0)
+        degree = learner.degrees(task)[0]
+        window = learner.transitions or max(learner.site_count(task.features(degree)), learner.renew or 0)
         self.learner = replace(learner, transitions=window, renew=learner.renew or window // _RENEWALS)
-        self._recorder = trajectories(problem, task, learner, rng)()
-        sites = Sites.at(draw(task.low, task.high, 400, rng))
-        self._trial, self._policy = Trial(task, features, sites, self._recorder, rng), task.start
+        source = OnlineSource(problem, task, self.learner, np.random.default_rng(seed))
+        self._recorder = source.recorder()
+        self._trial = replace(source.trial_within(1.0, degree, None), recorder=self._recorder)
+        self._policy = task.start
 
     @property
     def trace(self) -> tuple[Stretch, ...]:

@@ -88,7 +88,12 @@ def make_plan(
     features = task.features(learner.degree or task.degrees[0])
     check_size(features.size, _MOST_WEIGHTS, "weights to probe for", "Lower the degree, or give shorter bases.")
     columns = Columns(task, features)
-    regressor = columns.regressor(learner)
+    if not learner.probes:
+        raise InputError(
+            f"{learner.label} applies no probing signal, so there is none to check or design. "
+            "Choose off-policy, explorized-pi, integral-q1, integral-q2 or value-iteration."
+        )
+    regressor = learner.regressor(columns)
     window, windows = _timing(learner, duration, window, regressor.size, task.scales.rate, -rates.max())
     sensors = _sensors(plant, noise, window / _SAMPLES_A_WINDOW if sample_time is None else sample_time)
     point = _start(plant, learner.initial_state if start is None else start)

@@ -11,7 +11,6 @@ from workbench.explore.excitation import Excitation
 from workbench.explore.regressor import Spectrum
 from workbench.learn import IntegralQ2, LearningError
 from workbench.learn.equations import Equations
-from workbench.learn.probing import signal_condition
 from workbench.learn.recorders import Continuing, Stretch
 from workbench.learn.regression import MAX_CONDITION, undetermined
 from workbench.model.names import listing
@@ -129,7 +128,7 @@ def richness_claims(plan: Plan, excitation: Excitation, recording: Recording | N
         silent = listing(inputs[excitation.silent])
         evidence, remedy = f"The signal is zero in {silent}.", f"Give {silent} a signal too."
         claims.append(Claim("Every input is probed", "refuted", evidence, remedy=remedy))
-    if needed := signal_condition(plan.learner):
+    if needed := plan.learner.signal_condition:
         claims.append(_condition_claim(needed, excitation, inputs))
     statement = f"The data determine all {plan.regressor.size} weights of {plan.learner.label}"
     statement += "" if plan.learner.discrete else " (Assumption 4)"
