@@ -175,3 +175,26 @@ def test_commands_and_models_of_one_name_keep_each_others_files(capsys):
     reports = {path.parent.as_posix() for path in Path().rglob("report.html")}
     assert reports == {"reports/model/certify", "reports/model-2/certify", "reports/model-2"}
     assert "reports/model-2" in capsys.readouterr().err
+
+
+def test_hardware_in_the_model_file_is_used_or_said_to_be_left_out(capsys):
+    Path("model.py").write_text(SCALAR + "policy = {u: -2 * x}\nhardware = wb.Hardware(period=0.05, delay=0.05)\n")
+    assert run(["certify", "model.py", "--out", "o"]) == 0 and "controller_step" in Path("o/controller.h").read_text()
+    assert "hardware is not used" not in capsys.readouterr().err
+    assert run(["compare", "model.py", "--learner", "off-policy"]) == 0
+    assert "hardware is not used" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize(
+    ("words", "fit"), [([], False), (["--fit"], True), (["--fit", "m,l", "g"], ["m", "l", "g"]), (["--fit", ""], [])]
+)
+def test_the_forms_of_fit(words, fit, monkeypatch):
+    def verify(*_, fit=False, **__):
+        asked.append(fit)
+        raise KeyboardInterrupt
+
+    asked = []
+    monkeypatch.setattr("workbench.verify", verify)
+    Path("model.py").write_text(SCALAR)
+    run(["verify", "model.py", *words, "--data", "log.csv"])
+    assert asked == [fit]

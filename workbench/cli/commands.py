@@ -54,7 +54,9 @@ def derive(
         from workbench.model.file import load
 
         starts = [state.split(",") for state in start] if start else None
-        derivation = repr(wb.derive(load(model).problem, degree=degree, series=series, starts=starts))
+        file = load(model)
+        file.say_hardware_is_unused()
+        derivation = repr(wb.derive(file.problem, degree=degree, series=series, starts=starts))
     say(str(derivation))
 
 
@@ -66,6 +68,7 @@ def verify(
     degree: int | None = None,
     data: Repeated = None,
     column: Repeated = None,
+    fit: Repeated = None,
     out: Path | None = None,
     seed: int = 0,
     time_budget: float | None = None,
@@ -74,11 +77,14 @@ def verify(
     """Learn a controller, prove where it works, and write a report.
 
     Args:
-        model: The model file. It defines `problem`, and may define `learner` and `requirements`.
+        model: The model file. It defines `problem`, and may define `learner`, `requirements` and `hardware`.
         learner: The learner's name. Default: the file's `learner`, else `off-policy`, or `lspi` in discrete time.
         degree: Of the polynomial value basis. Default: the learner's, else the degree that does best.
-        data: CSV logs to learn from, in place of simulated experiments. Each has `t`, the states and the inputs.
-        column: `NAME=HEADING`, for each state, input or `t` whose column in the logs has another heading.
+        data: CSV, .xlsx, .parquet, .npz or .mat logs to learn from, in place of simulated experiments.
+        column: `NAME=HEADING`, for each state, input or `t` whose column in the logs has another heading. Put
+            `[unit]` or `*factor` after it if needed.
+        fit: Fit the declared parameters to the logs, then design and prove on the fitted plant. Names after it, such
+            as `m l`, choose the parameters.
         out: The folder for report.html and result.json. Default: `reports/<model name>`.
         seed: The same seed gives the same result.
         time_budget: The seconds that each proof may take.
@@ -100,7 +106,9 @@ def verify(
             method(file),
             data=data,
             columns=headings(column),
+            **_fit_option(fit),
             requirements=file.get("requirements"),
+            hardware=file.get("hardware"),
             seed=seed,
             time_budget=time_budget,
             **file.heading,
@@ -122,8 +130,8 @@ def certify(
     """Prove and test a controller of your own, with no learning.
 
     Args:
-        model: The model file. It defines `problem` or just `plant`, and may define `policy`, `lyapunov` and
-            `requirements`.
+        model: The model file. It defines `problem` or just `plant`, and may define `policy`, `lyapunov`,
+            `requirements` and `hardware`.
         out: The folder for report.html and result.json. Default: `reports/<model name>/certify`.
         seed: The same seed gives the same result.
         time_budget: The seconds that each proof may take.
@@ -137,6 +145,7 @@ def certify(
             file.get("policy"),
             lyapunov=file.get("lyapunov"),
             requirements=file.get("requirements"),
+            hardware=file.get("hardware"),
             seed=seed,
             time_budget=time_budget,
             **file.heading,
@@ -166,10 +175,12 @@ def compare(
             file.problem,
             list(map(file.learner, learner)) if learner else file.get("learners"),
             shown_state=file.get("shown_state"),
+            requirements=file.get("requirements"),
             seed=seed,
             **file.heading,
         ),
         inside="compare",
+        is_ideal=True,
         time_limit=time_limit,
     )
 
@@ -212,8 +223,16 @@ def track(
             **file.heading,
         ),
         inside="track",
+        is_ideal=True,
         time_limit=time_limit,
     )
+
+
+def _fit_option(words: Repeated) -> dict[str, Any]:
+    """A bare `--fit` fits every parameter, and `--fit ""` none of them: only the delay and the loads."""
+    if words is None:
+        return {}
+    return {"fit": [name for word in words for name in word.split(",") if name] if words else True}
 
 
 def _c_files() -> tuple[str, ...]:

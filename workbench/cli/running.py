@@ -26,6 +26,7 @@ def run_study(
     inside: str = "",
     writes: Sequence[str] = (),
     time_limit: float | None = None,
+    is_ideal: bool = False,
 ) -> int:
     """Load a model file, run a study on it, write its files, and return the exit status.
 
@@ -33,6 +34,7 @@ def run_study(
         inside: the command's own folder within the model's, which is used without `out`.
         writes: the files that the study may write beside the report.
         time_limit: the seconds for loading and the study.
+        is_ideal: whether the study leaves out any hardware.
     """
     check_writable(out or model_folder(model) / inside, [*REPORT_FILES, *writes])
     with watching():
@@ -40,6 +42,8 @@ def run_study(
             from workbench.model.file import load
 
             file = load(model)
+            if is_ideal:
+                file.say_hardware_is_unused()
             with file.blamed():
                 result = study(file)
         folder = out or _own_folder(model) / inside

@@ -112,10 +112,6 @@ def report_failure(compiler: Compiler, error: CompileError) -> None:
         _interpret(reason, f"The cause:\n{_first_lines(error)}")
 
 
-def use_interpreter(reason: str) -> None:  # TRANSITION
-    _interpret(reason, "")
-
-
 def _interpret(reason: str, advice: str) -> None:
     progress.notice(f"{reason}, so CasADi's slower interpreter runs instead. {advice}")
 

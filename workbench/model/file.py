@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from workbench import progress
 from workbench.errors import InputError, printable
 from workbench.model.plant import Plant
 from workbench.model.problem import Problem
@@ -55,6 +56,11 @@ class ModelFile:
     def get(self, name: str) -> Any:
         """An optional variable, or None."""
         return self.variables.get(name)
+
+    def say_hardware_is_unused(self) -> None:
+        """For a command that studies the ideal loop, so that its result is not read as one about the firmware."""
+        if self.get("hardware") is not None:
+            progress.notice("The hardware is not used here: this command studies the ideal loop.")
 
     def learner(self, name: str | None) -> Any:
         """The file's `learner`. Given a name, the file's learner of that name with its settings, or else the name."""

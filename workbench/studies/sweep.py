@@ -13,6 +13,7 @@ import numpy as np
 import sympy as sp
 
 from workbench import deadline
+from workbench.assess.learning import learner_settings, learning_claims
 from workbench.assess.simulator import Simulator
 from workbench.assess.sweep import pool, tally
 from workbench.assess.sweep.claims import replay_command, run_claim, run_figures, sweep_claims
@@ -25,14 +26,13 @@ from workbench.claims import Claim
 from workbench.errors import InputError, positive, whole
 from workbench.experiment import Rig
 from workbench.export.deploy import check_deployable, deploy
-from workbench.learn import Learner, learn
+from workbench.learn import Method, learn
 from workbench.learn.learner import choose
 from workbench.model import ClosedLoop, Plant, Problem
 from workbench.model.hardware import Hardware
 from workbench.model.requirements import Requirements
 from workbench.stages import Stages
 from workbench.studies.arguments import checked_requirements
-from workbench.studies.learning import learner_settings, learning_claims
 from workbench.studies.logs import check_reads_logs
 from workbench.studies.records import model_record, policy_record
 from workbench.studies.result import Result
@@ -140,7 +140,7 @@ def sweep(
     noise: Any = 0.0,
     runs: int | None = None,
     relearn: bool = False,
-    learner: Learner | type[Learner] | str | None = None,
+    learner: Method | type[Method] | str | None = None,
     requirements: Requirements | None = None,
     hardware: Hardware | None = None,
     starts: int = 16,
@@ -193,7 +193,7 @@ def sweep(
         check_reads_logs(method, plant)
     stage = Stages()
     with stage("preparing the sweep"):
-        simulator, learned = _declared_loop(model, plant, policy, method, relearn, seed)
+        simulator, learned = _declared_loop(model, plant, policy, method, relearn, seed, requirements)
         deployed = deploy(simulator.loop, problem if method else None, deployment, requirements) if deployment else None
         criterion = choose_criterion(simulator, deployed, requirements, starts, duration, band)
     law = None if relearn else simulator.law
@@ -259,13 +259,19 @@ def _check_counts(runs: int | None, is_slow: bool, success: float | None, replay
 
 
 def _declared_loop(
-    model: Plant | Problem, plant: Plant, policy: Any, learner: Learner | None, relearn: bool, seed: int
+    model: Plant | Problem,
+    plant: Plant,
+    policy: Any,
+    learner: Method | None,
+    relearn: bool,
+    seed: int,
+    requirements: Requirements,
 ) -> tuple[Simulator, tuple[Claim, ...]]:
     """The loop that sets the test, and what is claimed of its learning. For relearning it is LQR."""
     if not (learner and isinstance(model, Problem)):
         return Simulator.of(ClosedLoop.declared(plant, policy, "policy"), Rig(model)), ()
     if relearn:
         return Simulator.of(ClosedLoop(plant, lqr(model).policy), Rig(model)), ()
-    learning = learn(model, learner, seed)
+    learning = learn(model, learner, seed, requirements=requirements)
     loop = ClosedLoop(plant, learning.policy.express())
     return Simulator(loop, learning.task.rig, learning.policy.law), tuple(learning_claims(learning)[:1])

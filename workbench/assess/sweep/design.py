@@ -10,7 +10,7 @@ import sympy as sp
 from workbench.assess.sweep.criterion import Criterion
 from workbench.codegen import Law
 from workbench.errors import InputError
-from workbench.learn import Learner
+from workbench.learn import Method
 from workbench.model import ClosedLoop, Plant, Problem
 from workbench.model.expressions import exact_number
 from workbench.model.hardware import CheckedHardware
@@ -38,7 +38,7 @@ class SweepDesign:
 
     model: Plant | Problem
     law: Law | None
-    learner: Learner | None
+    learner: Method | None
     ranges: dict[sp.Symbol, tuple[float, float]]
     noise: tuple[float, ...]
     criterion: Criterion

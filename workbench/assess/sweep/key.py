@@ -15,7 +15,7 @@ import sympy as sp
 from workbench import __version__
 from workbench.assess.sweep.design import SweepDesign
 from workbench.codegen.firmware import runtime_of
-from workbench.learn import Learner
+from workbench.learn import Method
 from workbench.model import Plant, Problem
 from workbench.model.text import text
 
@@ -61,7 +61,7 @@ def _declaration(plant: Plant, problem: Problem | None) -> dict[str, Any]:
     }
 
 
-def _code(learner: Learner) -> list[bytes]:
+def _code(learner: Method) -> list[bytes]:
     """The code of a learner, which the user may have edited since the last sweep."""
     methods = [getattr(type(learner), name).__code__ for name in ("learn", "step") if hasattr(learner, name)]
     return [

@@ -2,9 +2,10 @@
 
 import numpy as np
 
-from workbench.learn import Learner, Learning, LearningError, learn
+from workbench.learn import Learning, LearningError, Method, learn
 from workbench.learn.task import Task, make_task
 from workbench.model import Problem
+from workbench.model.requirements import Requirements
 from workbench.stages import Stages
 from workbench.studies.logs import study_log
 
@@ -21,12 +22,14 @@ _ESCAPE = 100  # domains from rest, where a recording is stopped
 _MOST_OUTSIDE = 0.1  # share of the rows
 
 
-def relearned(problem: Problem, learner: Learner, noise: float, rng: np.random.Generator) -> tuple[Task, Learning]:
+def relearned(
+    problem: Problem, learner: Method, requirements: Requirements, noise: float, rng: np.random.Generator
+) -> tuple[Task, Learning]:
     """The problem's task, and what was learned for it. It raises LearningError unless learning converges."""
     task = make_task(problem)
     seed = int(rng.integers(2**31))
     if not noise:
-        learning = learn(problem, learner, seed)
+        learning = learn(problem, learner, seed, requirements=requirements)
         if learning.failure:
             raise LearningError(learning.failure)
         return task, learning

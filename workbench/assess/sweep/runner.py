@@ -115,7 +115,7 @@ class Runner:
         values = {p: decimal(value) for p, value in draw.parameters.items()}
         problem = varied(design.problem, values) if values else design.problem
         plant = problem.plant
-        task, learning = relearned(problem, design.learner, draw.noise, draw.rng.spawn(1)[0])
+        task, learning = relearned(problem, design.learner, design.requirements, draw.noise, draw.rng.spawn(1)[0])
         starts = self._starts(plant, draw)
         if design.deployed:
             loop = ClosedLoop(plant, learning.policy.express())
