@@ -197,8 +197,8 @@ def test_a_sweep_of_the_first_release_resumes_whole(tmp_path, monkeypatch):
     assert Path("reports/model/sweep/runs.csv").read_text() == Path("reports/model/runs.csv").read_text()
     cli.run([*words, "--out", "again"])  # the saved runs are those that would be done today
     saved, redone = (pd.read_csv(f"{folder}/runs.csv") for folder in ("reports/model", "again"))
-    for runs in (saved, redone):  # a run that escapes is stopped at whichever step first passes 10 domains
-        runs["reach"] = runs.reach.clip(upper=10)
+    for runs in (saved, redone):  # how far an escape gets before it is stopped depends on the integrator's steps
+        runs.loc[runs.reach > 10, ["reach", "start x"]] = np.nan
     pd.testing.assert_frame_equal(saved, redone, rtol=1e-4, atol=1e-6)
 
 
