@@ -13,7 +13,7 @@ import pytest
 import sympy as sp
 
 import workbench as wb
-from workbench.codegen import toolchain
+from workbench.codegen import Law, toolchain
 from workbench.experiment import Rig
 
 x, u, k = sp.symbols("x u k")
@@ -95,7 +95,7 @@ def test_no_compiler_is_said_once(monkeypatch, caplog, tmp_path):
     monkeypatch.setenv("CC", str(tmp_path / "missing"))
     run = decay()
     decay(2.0)
-    assert not Rig(run.plant).is_compiled(run._policy)
+    assert not Rig(run.plant).is_compiled(Law.of([x], [-1.5 * x]))
     assert caplog.text.count("No working C compiler") == 1
 
 
@@ -166,5 +166,5 @@ def test_other_compilers_and_vector_widths(command, monkeypatch):
     for limits in ({}, {u: (-5, 5)}):
         plant = wb.Plant({x: u}, [u], domain={x: (-1, 1)}, input_limits=limits)
         run = wb.simulate(plant, {u: -sp.sin(x)}, initial_states=starts, times=times)
-        assert Rig(plant).is_compiled(run._policy)
+        assert Rig(plant).is_compiled(Law.of([x], [-sp.sin(x)]))
         np.testing.assert_allclose(run.states[..., 0], expected, atol=1e-9)
