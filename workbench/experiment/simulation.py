@@ -1,6 +1,5 @@
 """Simulate a plant from a batch of starts, in the user's own units."""
 
-import importlib
 from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -116,8 +115,3 @@ def read_times(plant: Plant, times: Any) -> np.ndarray:
             raise InputError(f"The plant is discrete, so times must be whole steps of dt = {plant.dt:g} apart.")
         check_size(round(steps[-1]), MAX_VALUES, "steps to take", "Simulate a shorter time.")
     return grid
-
-
-def simulate(*args: Any, **kwargs: Any) -> Run:  # TRANSITION
-    """See studies.simulate."""
-    return importlib.import_module("workbench.studies.simulate").simulate(*args, **kwargs)  # type: ignore[no-any-return]

@@ -23,6 +23,9 @@ _ESTIMATOR_SPEEDS = tuple(10.0**power for power in range(-5, 5))
 _INTEGRAL_RATES = (1 / 16, 1 / 8, 1 / 4, 1 / 2, 1, 2)
 _SMOOTHING_RATES = (1 / 32, 1 / 16, 1 / 8, 1 / 4, 1 / 2, 1, np.inf)
 _FIRST_CHOICE = (5, 2, 3)  # the estimator as modelled, and a quarter of the policy's rate for the other two
+# A faster estimator must gain this much score for each decade. It passes on more of whatever was not declared, and
+# the errors that it amplifies widen the sets of a proof.
+_PRICE_OF_SPEED = 0.06
 
 # What the design aims for where nothing is required.
 _USUAL_STARTS = 0.2  # of the domain
@@ -69,7 +72,7 @@ def deploy(
     if hardware.setpoints:
         sizes[1:] = len(_INTEGRAL_RATES), len(_SMOOTHING_RATES)
     first = tuple(min(index, size - 1) for index, size in zip(_FIRST_CHOICE, sizes))
-    return candidates[best_choice(sizes, first, lambda choice: candidates.trial.score(candidates[choice]))]
+    return candidates[best_choice(sizes, first, candidates.score)]
 
 
 class _Candidates:
@@ -91,9 +94,9 @@ class _Candidates:
         usual_starts = unit.states(_USUAL_STARTS * np.array([unit.low, unit.high])).T
         settling_time = _USUAL_SETTLING / slowest_rate * (1 + bool(hardware.setpoints))
         starts = np.array(wanted.box(plant) or usual_starts, float)
-        self.trial = Trial.of(loop, starts, wanted.settling_time or settling_time, wanted.distances(plant))
+        self._trial = Trial.of(loop, starts, wanted.settling_time or settling_time, wanted.distances(plant))
 
-        visited = unit.points(self.trial.starts)
+        visited = unit.points(self._trial.starts)
         estimator = estimator_model(plant, hardware, gain, visited.min(0), visited.max(0), slowest_rate)
         self.estimator_gains = estimator.gains(_ESTIMATOR_SPEEDS)
 
@@ -101,6 +104,11 @@ class _Candidates:
         self._retuning = float(np.linalg.norm(gain - own_gain) / (np.linalg.norm(own_gain) or 1))
         feedback = tuple(map(sp.Add, unit.policy(unclipped(loop)), times(own_gain - gain, unit.z)))
         self._structure = Structure(loop, hardware, feedback, held, estimator, targets, to_come)
+
+    def score(self, choice: tuple[int, ...]) -> float:
+        """The lower, the more room the candidate leaves."""
+        has_filter = self.estimator_gains[choice[0]] is not None
+        return self._trial.score(self[choice]) + _PRICE_OF_SPEED * choice[0] * has_filter
 
     def __getitem__(self, choice: tuple[int, ...]) -> ClosedLoop:
         structure = self._structure
