@@ -12,8 +12,8 @@ import numpy as np
 
 from workbench.codegen.emit import instructions
 
-LONG_BATCH = 4096
-_BLOCK = 16384
+LONG_BATCH = 4096  # rows, from which numpy's overhead for each operation is repaid
+_BLOCK = 16384  # rows at a time, so that the columns stay in the processor's cache
 _OPERATIONS: dict[int, Callable[..., Any]] = {
     ca.OP_ADD: np.add,
     ca.OP_SUB: np.subtract,

@@ -89,25 +89,27 @@ class Source:
         out_at = offsets([function.nnz_out(k) for k in range(function.n_out())])
         shared = [name == SHARED for name in function.name_in()]
         nodes = function.instructions_sx()
-        held: dict[int, str] = {}  # CasADi's work slot -> the C expression that is in it now
+        slots: dict[int, str] = {}  # CasADi's work slot -> the C expression that is in it now
         lines = []
         for k, (code, reads, writes) in enumerate(instructions(function)):
             if code == ca.OP_INPUT:
-                held[writes[0]] = f"ALL(shared[{reads[1]}])" if shared[reads[0]] else inputs[in_at[reads[0]] + reads[1]]
+                slots[writes[0]] = (
+                    f"ALL(shared[{reads[1]}])" if shared[reads[0]] else inputs[in_at[reads[0]] + reads[1]]
+                )
             elif code == ca.OP_CONST:
-                held[writes[0]] = f"ALL({_literal(function.instruction_constant(k))})"
+                slots[writes[0]] = f"ALL({_literal(function.instruction_constant(k))})"
             elif code == ca.OP_OUTPUT:
-                lines.append(f"{outputs[out_at[writes[0]] + writes[1]]}={held[reads[0]]};")
+                lines.append(f"{outputs[out_at[writes[0]] + writes[1]]}={slots[reads[0]]};")
             elif code == ca.OP_CALL:
                 callee = nodes[k].which_function()
-                arguments = ",".join(held[slot] for slot in reads[: sum(lane_sizes(callee))])
+                arguments = ",".join(slots[slot] for slot in reads[: sum(lane_sizes(callee))])
                 lines.append(f"V r{k}[{len(writes)}]; {{V a[]={{{arguments}}}; {self.define(callee)}(a,r{k},shared);}}")
-                held |= {slot: f"r{k}[{j}]" for j, slot in enumerate(writes)}
+                slots |= {slot: f"r{k}[{j}]" for j, slot in enumerate(writes)}
             else:
-                operands = [held[slot] for slot in reads]
+                operands = [slots[slot] for slot in reads]
                 form = _FORMS.get(code) or f"{self._library(_CALLS[code], len(reads))}({','.join(['{}'] * len(reads))})"
                 lines.append(f"V a{k}={form.format(*operands)};")
-                held[writes[0]] = f"a{k}"
+                slots[writes[0]] = f"a{k}"
         return "\n".join(["{", *lines, "}"])
 
     def _library(self, name: str, arity: int) -> str:

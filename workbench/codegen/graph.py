@@ -16,8 +16,11 @@ from workbench.codegen.columns import LONG_BATCH, by_columns
 from workbench.codegen.kernel import SHARED, Kernel
 from workbench.model.expressions import substitute
 
+_MULTIPLIED_POWER = 256  # up to here repeated squaring is quicker than pow, and has a series at zero
+
 
 def _sinc(x: ca.SX) -> ca.SX:
+    """sin(x) / x, and near zero its series to degree 10, which is then exact to rounding and has derivatives."""
     small = ca.fabs(x) < 0.1
     series = reduce(lambda tail, k: 1 - tail * x**2 / (k * (k + 1)), (10, 8, 6, 4, 2), ca.SX(1))
     safe = ca.if_else(small, 1, x)
@@ -129,7 +132,7 @@ class Graph:
         return self._products[factors]
 
     def _power(self, base: sp.Expr, exponent: sp.Expr) -> ca.SX:
-        if exponent.is_Rational and exponent.q <= 2 and abs(exponent.p) <= 256:
+        if exponent.is_Rational and exponent.q <= 2 and abs(exponent.p) <= _MULTIPLIED_POWER:
             whole = self._whole_power(
                 base if exponent.q == 1 else sp.Pow(base, sp.S.Half, evaluate=False), abs(exponent.p)
             )

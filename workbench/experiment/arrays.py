@@ -29,7 +29,8 @@ def read_states(plant: Plant, states: Any, what: str) -> np.ndarray:
 
 def read_rows(rows: Any, symbols: Sequence[sp.Symbol], what: str) -> np.ndarray:
     """One row of values for these symbols, or several, as an array of shape (rows, symbols)."""
-    array, n = finite(rows, what), len(symbols)
+    array = finite(rows, what)
+    n = len(symbols)
     if array.ndim < 2:
         array = array.reshape(-1, 1) if n == 1 else array.reshape(1, -1)
     if array.shape[1:] != (n,):

@@ -16,7 +16,6 @@ import numpy as np
 import sympy as sp
 
 from workbench.model.expressions import parts
-from workbench.numerics.boxes import spread as spread
 
 _DIGITS = 120  # a second difference loses 60 of them to the step
 _STEP = "1e-30"  # far below the narrowest domain

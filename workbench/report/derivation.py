@@ -2,14 +2,13 @@
 
 from typing import Any
 
-import numpy as np
-import sympy as sp
-
 from workbench.model.names import listing
 from workbench.model.text import assignment, text
 from workbench.report.model import adjustment_blocks, dynamics_rows, shown
-from workbench.report.page import Block, Equations, Page, Section, Table, number
+from workbench.report.page import Block, Equations, Page, Section, Table, number, unused_name
 from workbench.studies.derive import Derivation
+
+_SHOWN_SYMMETRIES = 8  # they form a group, which can have a thousand members
 
 
 def derivation_page(result: Derivation) -> Page:
@@ -25,19 +24,21 @@ def derivation_page(result: Derivation) -> Page:
         *adjustment_blocks(plant, result.problem),
     ]
     names = "ABQRNPK" if result.N.any() else "ABQRPK"
-    matrices = Equations([(name, sp.Matrix(np.array(getattr(result, name)) + 0.0)) for name in names])
+    x, u = plant.x, plant.u
+    axes = {"A": (x, x), "B": (x, u), "Q": (x, x), "R": (u, u), "N": (x, u), "P": (x, x), "K": (u, x)}
+    matrices = [Table.of_matrix(unused_name(name, plant), getattr(result, name), *axes[name]) for name in names]
     sections = [
         Section("Dynamics", dynamics),
-        Section("Linearisation and LQR", [matrices, Equations(list(result.lqr_policy.items()))]),
+        Section("Linearisation and LQR", [*matrices, Equations(list(result.lqr_policy.items()))]),
         _bases(result),
         _equation(result),
         *_references(result),
     ]
-    return Page(result.name, "derivation", sections)
+    return Page(result.name, "derivation", sections, plant=plant)
 
 
 def _bases(result: Derivation) -> Section:
-    flips = "; ".join(f"({listing(states)})" for states in result.symmetries[:8])
+    flips = "; ".join(f"({listing(states)})" for states in result.symmetries[:_SHOWN_SYMMETRIES])
     blocks: list[Block] = [f"The problem is unchanged when these change sign about rest: {flips}."] if flips else []
     source = f"of degree {result.degree}" if result.degree else "as declared"
     rows: list[list[Any]] = [[function, *row] for function, row in zip(result.value_basis, result.gradients.tolist())]
@@ -49,10 +50,12 @@ def _bases(result: Derivation) -> Section:
 
 
 def _equation(result: Derivation) -> Section:
-    blocks: list[Block] = ["0 = min over u of H, with u within its limits.", Equations([("H", shown(result.hjb))])]
+    h = unused_name("H", result.problem.plant)
+    v = unused_name("V", result.problem.plant)
+    blocks: list[Block] = [f"0 = min over u of {h}, with u within its limits.", Equations([(h, shown(result.hjb))])]
     if result.greedy_policy:
         blocks += [
-            "V_x is the slope of V in x. Away from the limits, H is least at:",
+            f"V_x is the slope of the value {v} in x. Away from the limits, {h} is least at:",
             Equations([(u, shown(law)) for u, law in result.greedy_policy.items()]),
         ]
     return Section("HJB equation", blocks)
@@ -62,12 +65,12 @@ def _references(result: Derivation) -> list[Section]:
     problem = result.problem
     sections = []
     if result.check is not None:
-        rows = [("V", problem.exact_value), *(result.exact_policy or {}).items()]
+        rows = [(unused_name("V", problem.plant), problem.exact_value), *(result.exact_policy or {}).items()]
         sections.append(
             Section("Exact solution", [Equations(rows), f"{result.check.status.capitalize()}: {result.check.reason}"])
         )
     if series := result.series:
-        solution = Equations([("V", series.value), *series.policy.items()])
+        solution = Equations([(unused_name("V", problem.plant), series.value), *series.policy.items()])
         sections.append(Section(f"Series solution to degree {series.degree}", [solution, "It holds only near rest."]))
     if result.trajectories:
         costs = [

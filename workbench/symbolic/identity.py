@@ -12,6 +12,8 @@ import sympy as sp
 from workbench.model.expressions import parts, substitute
 
 _BUDGET = 1_500_000  # products of two terms, which is a few seconds
+_MOST_ANGLES = 8  # in a sum that is written out, since each one doubles the terms
+_MOST_POWER = 64  # a higher power is one more variable
 _Fraction = tuple[Any, Any]
 
 
@@ -34,7 +36,9 @@ def _plain_angles(expression: sp.Expr) -> sp.Expr:
     quotients |= {p: sp.sinh(*p.args) / sp.cosh(*p.args) for p in found if isinstance(p, sp.tanh)}
     expression = substitute(expression, quotients)
     angles = [p for p in parts(expression) if isinstance(p, sp.sin | sp.cos | sp.sinh | sp.cosh)]
-    small = [p for p in angles if sum(abs(term.as_coeff_Mul()[0].p) for term in sp.Add.make_args(*p.args)) <= 8]
+    small = [
+        p for p in angles if sum(abs(term.as_coeff_Mul()[0].p) for term in sp.Add.make_args(*p.args)) <= _MOST_ANGLES
+    ]
     return substitute(expression, {p: sp.expand_trig(p, deep=False) for p in small})
 
 
@@ -42,7 +46,7 @@ def _as_power(node: sp.Expr) -> tuple[sp.Expr, int]:
     """The node as a whole power of something simpler, such as x^(3/2) = sqrt(x)^3."""
     base, exponent = node.as_base_exp()
     count = exponent.as_coeff_Mul(rational=True)[0].p
-    return (node, 1) if node.is_Rational or abs(count) > 64 else (base ** (exponent / count), count)
+    return (node, 1) if node.is_Rational or abs(count) > _MOST_POWER else (base ** (exponent / count), count)
 
 
 class _Fractions:
