@@ -1,4 +1,4 @@
-"""Logs of plants under feedback and binary probing, simulated without the package."""
+"""Logs of plants under feedback and binary probing, simulated without the package, and ways to examine them."""
 
 import numpy as np
 import scipy.linalg
@@ -6,6 +6,10 @@ import scipy.signal
 import sympy as sp
 
 import workbench as wb
+from workbench.assess.log_claims import log_claims
+from workbench.learn.learner import choose
+from workbench.report.wording import worded
+from workbench.studies.logs import examine_log
 
 START = np.array([[-3.67, -5.81, -43.63, -9.66]])
 
@@ -70,3 +74,16 @@ def noisy(log, share, states, seed=0):
     result, measured = log.copy(), log[:, 1 : 1 + states]
     result[:, 1 : 1 + states] += share * measured.std(0) * np.random.default_rng(seed).normal(size=measured.shape)
     return result
+
+
+def examined(problem, data, **options):
+    """What the log shows, without the proofs."""
+    return examine_log(problem, data, choose(None, bool(problem.plant.dt)), **options)
+
+
+def claims_of(log, hardware=None):
+    return {claim.id: worded(claim) for claim in log_claims(log, hardware)}
+
+
+def said(log):
+    return " ".join(f"{claim.statement}. {claim.evidence} {claim.remedy}" for claim in claims_of(log).values())

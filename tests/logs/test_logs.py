@@ -10,18 +10,18 @@ from recordings import (
     cart_pole,
     cart_pole_log,
     cart_pole_matrices,
+    examined,
     linear_log,
     noisy,
     nonlinear_log,
     riccati,
+    said,
 )
 
 import workbench as wb
 from workbench.cli import run
-from workbench.learn.learner import choose
-from workbench.logs.log import read_log
-from workbench.studies.logs import study_log
-from workbench.studies.study import Stages
+from workbench.logs.glitches import without_glitches
+from workbench.logs.reading import read_log
 
 PROBLEM, LOG, (P, K) = cart_pole(), cart_pole_log(), riccati(*cart_pole_matrices())
 NAMES = ["t", "p", "v", "th", "w", "u"]
@@ -30,8 +30,7 @@ BOX = {x: (-1, 1), y: (-1, 1)}
 
 
 def studied(data, problem=PROBLEM):
-    """Learning and the model's check, without the proofs."""
-    return study_log(problem, data, None, choose(None, bool(problem.plant.dt)), 0, "test", Stages())
+    return examined(problem, data)
 
 
 def gain_error(study, gain=K):
@@ -44,7 +43,7 @@ def test_gain_and_noise(share, bound):
     assert gain_error(study) < bound
     assert list(study.noise.values()) == pytest.approx(share * LOG[:, 1:5].std(0), rel=0.1, abs=1e-6)
     assert not study.offsets
-    assert study.agreement.declared.explains
+    assert study.misfit.explains
 
 
 @pytest.mark.parametrize(("column", "offset"), [("u", 0.2), ("th", 0.01), ("v", -0.05)])
@@ -68,7 +67,7 @@ def test_noise_that_the_running_controller_fed_back_is_seen():
     log = linear_log(*cart_pole_matrices(), START, binary(15000, 1, 250) - noise @ START.T, 0.002)
     log[:, 1:5] += noise
     study = studied(log)
-    assert study.evidence.sketch.echo[2] == pytest.approx(-START[:, 2], rel=0.2)
+    assert study.prepared.model.noise.fed_back[2] == pytest.approx(-START[:, 2], rel=0.2)
     assert gain_error(study) < 5e-3
 
 
@@ -94,15 +93,15 @@ def test_error_bars_hold_where_a_small_bias_would_outweigh_the_scatter(rows, ste
     assert np.mean(misses(rows, step, noise, 4) <= 1) >= 0.9
 
 
-@pytest.mark.parametrize(("column", "rows", "size"), [(3, 1, 20), (4, 1, 0.5), (5, 1, 50), (1, 12, 1000), (5, 8, 30)])
+@pytest.mark.parametrize(("column", "rows", "size"), [(3, 1, 20), (4, 1, 0.5), (5, 1, 50), (3, 12, 20), (5, 8, 30)])
 def test_glitches_are_left_out_and_reported(column, rows, size):
     log = noisy(LOG, 0.01, 4)
     for start in (700, 2345, 5000):
         log[start : start + rows, column] += size * LOG[:, column].std()
     study = studied(log)
     assert gain_error(study) < 2e-3
-    assert study.agreement.declared.explains
-    assert "in 3 places, from data near t = 3." in study.notes[0]
+    assert study.misfit.explains
+    assert "in 3 places, from near t = 3." in study.notes[0]
 
 
 def test_a_far_excursion_is_no_glitch():
@@ -114,7 +113,9 @@ def test_a_far_excursion_is_no_glitch():
         rows.append([k / 10, *state, push - 5 * state[0] - 3 * state[1]])
         state = following(*rows[-1][1:])
     plant = wb.Plant(dict(zip(BOX, following(x, y, u))), [u], domain=BOX, dt=0.1)
-    assert not read_log(plant, noisy(np.array(rows), 0.003, 2)).notes
+    assert not without_glitches(
+        read_log(wb.Plant(**plant.arguments(domain={x: (-9, 9), y: (-9, 9)})), noisy(np.array(rows), 0.003, 2))
+    ).notes
 
 
 def slowly_logged(probe, every=20, **parameters):
@@ -128,24 +129,25 @@ SINES = np.sin(np.outer(2.5e-4 * np.arange(120_000), [0.7, 1.9, 4.3, 9.1, 13.7])
 @pytest.mark.parametrize("probe", [SINES, binary(120_000, 1, 2000), binary(120_000, 1, 1777)])
 def test_a_controller_faster_than_the_logger(probe):
     study = studied(noisy(slowly_logged(probe), 0.003, 4))
-    assert study.agreement.declared.explains
+    assert study.misfit.explains
     assert gain_error(study) < 5e-3
-    assert "sample rate" in study.notes[0]
-    assert studied(noisy(slowly_logged(probe, cart=1.3), 0.003, 4)).verdict == "refuted"
+    assert "sample rate" in said(study)
+    assert studied(noisy(slowly_logged(probe, cart=1.3), 0.003, 4)).misfit.contradicts
 
 
 @pytest.mark.parametrize(("hold", "every"), [(13, 100), (2000, 200), (1777, 300), (173, 100)])
 def test_a_logger_that_is_far_too_slow_refutes_nothing(hold, every):
     study = studied(slowly_logged(binary(400_000, 1, hold), every))
-    assert study.verdict == "undecided"
-    assert "sample rate" in " ".join(claim.evidence for claim in study.claims)
+    assert study.blame or not study.misfit.explains
+    assert not (study.misfit and study.misfit.contradicts)
+    assert "sample rate" in said(study)
 
 
 def test_disturbances_refute_nothing():
     pushes = binary(6000, 1, 7, 5)
     log = linear_log(*cart_pole_matrices(), START, binary(6000, 1, 100) + pushes, 0.005)
     log[:, 5:] -= pushes
-    misfit = studied(log).agreement.declared
+    misfit = studied(log).misfit
     assert not (misfit.explains or misfit.contradicts)
 
 
@@ -154,9 +156,9 @@ def test_the_learner_ignores_the_model_and_the_log_corrects_it():
     wrong, right = studied(log), studied(log, cart_pole(1.3, 0.4))
     assert pytest.approx(right.K, rel=1e-9) == wrong.K
     assert wrong.fitted_parameters == pytest.approx({"M": 1.3, "l": 0.4}, rel=3e-3)
-    assert wrong.agreement.refitted.explains
-    assert (wrong.verdict, right.agreement.declared.contradicts) == ("refuted", False)
-    assert studied(noisy(cart_pole_log(cart=1.03), 0.01, 4)).agreement.declared.contradicts
+    assert wrong.refitted.explains
+    assert (wrong.misfit.contradicts, right.misfit.contradicts) == (True, False)
+    assert studied(noisy(cart_pole_log(cart=1.03), 0.01, 4)).misfit.contradicts
 
 
 def test_gaps_uneven_times_and_several_runs():
@@ -169,8 +171,8 @@ def test_gaps_uneven_times_and_several_runs():
     uneven = nonlinear_log(lambda x, u: a @ x + b @ u, lambda x: -START @ x, binary(3000, 1, 80), times, 4)
     study = studied([pd.DataFrame(first, columns=NAMES), np.delete(second, slice(1000, 1450), 0), uneven])
     assert gain_error(study) < 1e-3
-    assert [note.split()[0] for note in study.record.notes] == ["Empty", "Jumps"]
-    assert "data[1], row 1001" in study.record.notes[1]
+    assert [note.split()[0] for note in study.recording.notes] == ["Empty", "Jumps"]
+    assert "data[1], row 1001" in study.recording.notes[1]
     assert gain_error(studied(uneven)) < 1e-6
 
 
@@ -204,7 +206,7 @@ def test_a_nonlinear_basis_under_noise():
     study = studied(noisy(QUARTIC, 0.01, 2), wb.Problem(plant, QUARTIC_COST))
     assert study.learning.chosen.features.bases.degree == 4
     visited = QUARTIC[:, 2:3]
-    assert study.controller(QUARTIC[:, 1:3]) == pytest.approx(-visited - 2 * visited**3, abs=0.03)
+    assert study.learning.policy(QUARTIC[:, 1:3]) == pytest.approx(-visited - 2 * visited**3, abs=0.03)
 
 
 def test_a_strongly_nonlinear_log_gives_the_optimal_gain():

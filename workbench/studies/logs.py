@@ -1,140 +1,147 @@
-"""Read a log, hold the declared model against it, and learn from it."""
+"""Read a log, and either learn from it and hold the declared model against it, or fit that model to it."""
 
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import replace
-from time import perf_counter
 from typing import Any
 
 import numpy as np
 
-from workbench.assess.performance import measure
-from workbench.assess.runs import ClosedLoop
+from workbench.assess.log import LogFindings
 from workbench.errors import InputError
-from workbench.learn import Learner, Learning
-from workbench.learn.logged.evidence import Evidence, Unusable, gather, widths
-from workbench.learn.logged.search import LogSearch
-from workbench.learn.task import make_task
+from workbench.export.deploy import check_deployable
+from workbench.learn import Iterative, Method
+from workbench.learn.logged import check_reads_logs, learn_from_log
 from workbench.logs.agreement import compare_model
-from workbench.logs.fitted import fitted_problem, relearned
-from workbench.logs.log import read_log
-from workbench.logs.slips import find_slip
-from workbench.model import Plant, Problem
-from workbench.model.unmodelled import UnmodelledProblem
-from workbench.studies.log_study import LogStudy, Weight
-from workbench.studies.study import Stages
-from workbench.symbolic.lqr import local_gain
+from workbench.logs.fit import fit_log
+from workbench.logs.fit.unknowns import chosen_parameters
+from workbench.logs.gain import check_gain, fitted_gain
+from workbench.logs.prepared import PreparedLog, prepare
+from workbench.logs.problems import fitted_problem, measured_hardware, measured_problem
+from workbench.logs.reading import read_log
+from workbench.logs.unusable import MOST_UNEXPLAINED, UnusableLog
+from workbench.model import Problem
+from workbench.model.hardware import CheckedHardware
+from workbench.stages import Stages
 
 
-def check_reads_logs(learner: Learner, plant: Plant) -> None:
-    """Refuse a learner that needs the rig."""
-    if learner.label != (fitting := "lspi" if plant.dt else "off-policy"):
-        raise InputError(f"{learner.label} cannot learn from a log with noise. Use the learner {fitting}.")
-
-
-def study_log(
-    declared: Problem | UnmodelledProblem,
+def examine_log(
+    problem: Problem,
     data: Any,
-    columns: Mapping[Any, str] | None,
-    learner: Learner,
-    seed: int,
-    name: str,
-    stage: Stages,
-) -> LogStudy:
-    """Read and learn. The declared model has one say in that: whether the inputs were held between rows."""
-    problem = declared if isinstance(declared, Problem) else declared.frame
-    check_reads_logs(learner, problem.plant)
+    learner: Method,
+    *,
+    modelled: bool = True,
+    columns: Mapping[Any, Any] | None = None,
+    fit: Any = False,
+    hardware: CheckedHardware | None = None,
+    seed: int = 0,
+    stage: Stages | None = None,
+) -> LogFindings:
+    """Unless the problem is `modelled`, its dynamics are only a stand-in. The other arguments are those of `verify`."""
+    plant = problem.plant
+    if fit is not False and not modelled:
+        raise InputError(
+            "The problem has no equations, so it has nothing to fit. Declare a wb.Plant, or leave out fit."
+        )
+    parameters = chosen_parameters(plant, True if fit is False else fit, hardware.disturbances if hardware else ())
+    iterative = check_reads_logs(learner, problem) if fit is False else None
+    stage = stage or Stages()
     with stage("reading the log"):
-        record = read_log(problem.plant, data, columns)
-    blank = LogStudy(name=name, problem=problem, record=record, settings={"seed": seed}, seconds=stage.seconds)
-    study = _on_any_windows(blank, declared is problem, learner, seed, stage)
-    if study.evidence and study.agreement and study.agreement.declared.needs_moving_inputs and not study.evidence.lead:
-        moving = record.under_continuous_feedback()
-        with suppress(Unusable), stage("comparing the model with the log"):
-            evidence = gather(problem.plant, moving, widths(problem.plant, moving, learner.window)[0])
-            if not compare_model(problem.plant, evidence).declared.explains:
-                return study
-        other = _on_any_windows(replace(blank, record=moving), True, learner, seed, stage)
-        return other if other.agreement and other.agreement.declared.explains else study
-    if study.agreement and study.agreement.declared.contradicts:
-        with stage("comparing the model with the log"):
-            slip = find_slip(problem, record, widths(problem.plant, record, learner.window)[0])
-        study = replace(study, agreement=replace(study.agreement, slip=slip))
-        if slip and study.unusable:
-            return replace(study, unusable=Unusable("format", f"It fits the declared model if {slip}."))
-    return study
-
-
-def _on_any_windows(blank: LogStudy, modelled: bool, learner: Learner, seed: int, stage: Stages) -> LogStudy:
-    """Where the log is too noisy or too quiet for the usual windows, try once more with longer ones."""
-    failures = []
-    for width in widths(blank.plant, blank.record, learner.window):
-        study = _learned(blank, modelled, width, learner, seed, stage)
-        if study.learning:
-            return study
-        failures.append(study)
-        if study.blame in ("offset", "basis"):
-            break
-    return failures[0]
-
-
-def _learned(study: LogStudy, modelled: bool, width: int, learner: Learner, seed: int, stage: Stages) -> LogStudy:
-    try:
-        with stage("learning"):
-            evidence = gather(study.plant, study.record, width)
-            study = replace(study, evidence=evidence)
-            if not modelled:
-                study = replace(study, problem=_stand_in(study.problem, evidence))
-        if modelled:
-            with stage("comparing the model with the log"):
-                study = replace(study, agreement=compare_model(study.plant, evidence))
-        with stage("learning"):
-            study = _with_controller(study, evidence, learner, seed)
-    except Unusable as error:
-        return replace(study, unusable=error, agreement=None if error.blame == "sample rate" else study.agreement)
-    if modelled or study.learning is None:
-        return study
-    with stage("testing the controller"):
-        learning = study.learning
-        loop = ClosedLoop(study.plant, learning.task.rig, learning.policy.express(), learning.policy.law)
-        return replace(study, performance=measure(loop, study.problem, np.random.default_rng([seed, 1])))
-
-
-def _stand_in(frame: Problem, evidence: Evidence) -> Problem:
-    try:
-        return fitted_problem(frame, evidence.sketch)
-    except InputError as error:
-        raise Unusable("excitation", f"Judging by the log: {error}") from None
-
-
-def _with_controller(study: LogStudy, evidence: Evidence, learner: Learner, seed: int) -> LogStudy:
-    began, problem, scale = perf_counter(), study.problem, study.plant.unit.scale
-    trusted = not (study.agreement and study.agreement.declared.contradicts)
-    search = LogSearch(problem, make_task(problem), evidence, learner, seed, trusted)
-    best = search.run()
-    last = best.attempt.last
-    learning = Learning(
-        learner=learner,
-        task=search.task,
-        policy=last.policy,
-        value=last.value,
-        failure=None,
-        attempts=tuple(search.attempts),
-        chosen=best.attempt,
-        starts=last.points[:0],
-        judged_by_start=False,
-        survey_seconds=0.0,
-        seconds=perf_counter() - began,
+        recording = read_log(plant, data, columns, every_state=fit is False)
+    found = LogFindings(
+        declared=plant, modelled=modelled, problem=problem, recording=recording, is_fitted=not iterative
     )
-    if again := relearned(problem, evidence.sketch, learning, learner, seed):
-        learning, last = again, again.shown.last
-        found = np.append(last.value.weights, last.policy.weights).tolist()
-        weights = tuple(Weight(label, weight, None) for label, weight in zip(again.shown.features.labels(), found))
-        gain = local_gain(study.plant, again.policy.express())
-        error = search.reference_error(gain)
-    else:
-        weights = tuple(Weight(label, *pair) for label, pair in search.weights(best).items())
-        gain, error = search.gains(best.attempt.features, last.policy.weights), search.gain_error(best)
-    return replace(
-        study, learning=learning, relearned=bool(again), weights=weights, K=gain / scale, K_error=error / scale
-    )
+    study = _LogStudy(found, parameters, hardware, stage)
+    try:
+        study.learn(iterative, seed) if iterative else study.fit()
+    except UnusableLog as error:
+        reason = UnusableLog("format", "oversized", {"columns": recording.oversized}) if recording.oversized else error
+        misfit = None if reason.blame == "sample rate" else study.found.misfit  # so slow a log refutes nothing
+        return replace(study.found, unusable=reason.claim, misfit=misfit)
+    return study.found
+
+
+class _LogStudy:
+    """`found` grows step by step, so that it is there to report when a step finds the log unusable."""
+
+    def __init__(
+        self, found: LogFindings, parameters: tuple[Any, ...], hardware: CheckedHardware | None, stage: Stages
+    ) -> None:
+        self.found = found
+        self._parameters = parameters
+        self._hardware = hardware
+        self._stage = stage
+
+    def _add(self, **findings: Any) -> None:
+        self.found = replace(self.found, **findings)
+
+    def fit(self) -> None:
+        """Fit the declared model, and declare it again at the fitted values."""
+        plant = self.found.declared
+        with self._stage("fitting the model to the log"):
+            fit = fit_log(plant, self.found.recording, self._parameters)
+            self._add(fit=fit)
+            unexplained = np.fmin(fit.seen.unexplained, fit.unseen.unexplained)
+            if unexplained.max() > MOST_UNEXPLAINED:
+                figures = {"column": list(fit.noise)[unexplained.argmax()], "share": float(unexplained.max())}
+                raise UnusableLog("model", "poor fit", figures)
+            if fit.parameters and len(fit.undetermined) == len(fit.parameters):
+                raise UnusableLog("excitation", "undetermined", {"parameters": fit.undetermined})
+            problem = fitted_problem(self.found.problem, fit)
+            hardware = None if self._hardware else measured_hardware(plant, fit)
+            try:
+                gain, error = fitted_gain(problem, fit)
+                if hardware:
+                    check_deployable(problem.plant, hardware)
+            except InputError as refusal:
+                raise UnusableLog("model", "refused", {"reason": str(refusal)}) from None
+            unit = problem.plant.unit
+            check_gain(plant.time, unit.linearisation, gain * unit.scale, error * unit.scale, (0, 0))
+            self._add(problem=problem, hardware=hardware, K=gain, K_error=error)
+
+    def learn(self, learner: Iterative, seed: int) -> None:
+        """Learn with no model. Any declared one is only held against the log."""
+        plant = self.found.declared
+        with self._stage("learning"):
+            prepared = self._accept(prepare(plant, self.found.recording, learner.window))
+        if self.found.modelled:
+            with self._stage("comparing the model with the log"):
+                prepared = self._compare(prepared, learner.window)
+        if self.found.recording.oversized and self.found.misfit and self.found.misfit.contradicts:
+            raise UnusableLog("format", "oversized")
+        with self._stage("learning"):
+            problem = measured_problem(self.found.problem, self.found.loads) if self.found.loads else self.found.problem
+            learned = learn_from_log(problem, prepared, learner, seed, self.found.modelled and plant.is_linear)
+            # Declared hardware gets firmware that is designed for its delay, and proved with it.
+            delay = (0.0, 0.0) if self._hardware else (max(prepared.delay.value, 0), prepared.delay.error)
+            scale = plant.unit.scale
+            check_gain(plant.time, learned.prepared.linearisation(), learned.K * scale, learned.K_error * scale, delay)
+        problem = problem if self.found.modelled else learned.problem
+        self._add(problem=problem, learned=learned, K=learned.K, K_error=learned.K_error)
+
+    def _accept(self, prepared: PreparedLog) -> PreparedLog:
+        scale = np.append(self.found.declared.unit.scale, np.ones(len(self.found.declared.u)))
+        offsets = {
+            name: float(f"{size:.6g}") for name, size in zip(prepared.names, prepared.clear_offsets * scale) if size
+        }
+        self._add(prepared=prepared, offsets=offsets)
+        return prepared
+
+    def _compare(self, prepared: PreparedLog, window: float | None) -> PreparedLog:
+        """A model that fails is fitted. That also shows whether the inputs were held, whatever values were declared."""
+        plant = self.found.declared
+        misfit = compare_model(plant, prepared)
+        if not misfit.explains and (self._parameters or misfit.needs_moving_inputs):
+            with suppress(UnusableLog, InputError):
+                fit = fit_log(plant, self.found.recording, self._parameters)
+                if fit.continuous_feedback:
+                    prepared = self._accept(prepare(plant, fit.log, window))
+                    misfit = compare_model(plant, prepared)
+                if fit.parameters and not misfit.explains:
+                    self._add(fit=fit)
+                    self._add(refitted=compare_model(plant, prepared, self.found.fitted_parameters))
+        if self.found.offsets and (as_recorded := compare_model(plant, prepared.as_recorded())).explains:
+            misfit = as_recorded  # the plant's curvature feigned them
+            self._add(offsets={})
+        self._add(misfit=misfit)
+        return prepared

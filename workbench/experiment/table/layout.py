@@ -20,14 +20,19 @@ _VALUE = re.compile(r"\W*(\d(?!/[a-z])|nan?$|null$|n/a$)", re.IGNORECASE)
 
 @dataclass(frozen=True)
 class Layout:
-    """The data begin after `skipped` lines. The header has `width` cells, and the first rows have up to `widest`."""
+    """The data begin after `skipped` lines. The first rows have up to `widest` cells."""
 
     separator: str
     decimal: str
     skipped: int
-    width: int
+    headings: tuple[str, ...]
     widest: int
     columns: list[Column | None]
+
+    @property
+    def width(self) -> int:
+        """How many cells the header has."""
+        return len(self.headings)
 
 
 def find_layout(file: TextIO, wanted: Wanted, source: str) -> Layout:
@@ -44,7 +49,7 @@ def find_layout(file: TextIO, wanted: Wanted, source: str) -> Layout:
         columns = [column and Column(column.index, column.unit or unit) for column, unit in zip(columns, units)]
         row += 1
     decimal = "." if separator == "," else _decimal_mark(chain([first], rows))
-    return Layout(separator, decimal, row + 1, len(headings), widest, columns)
+    return Layout(separator, decimal, row + 1, tuple(headings), widest, columns)
 
 
 def _find_header(lines: list[str], wanted: Wanted, source: str) -> tuple[int, str]:

@@ -30,6 +30,7 @@ class Table:
         names: of the time, and then of each column of `values`.
         rows: each row's number in the file, or its position in the arrays counting from 1.
         notes: what a reader of the results should know about how it was read.
+        headings: of all the source's columns.
     """
 
     source: str
@@ -38,6 +39,7 @@ class Table:
     values: np.ndarray
     rows: np.ndarray
     notes: tuple[str, ...]
+    headings: tuple[str, ...]
 
     def place(self, row: int, column: int = 0) -> str:
         """Such as `log.csv, row 12, column theta`, where column 0 is the time."""
@@ -113,12 +115,12 @@ def _parsed(cells: Cells, wanted: Wanted, label: str, step: float | None) -> tup
         )
     if 0 not in found:
         values[:, 0] = np.arange(count) * (step or 0)
-    notes = [f"{label} was read up to row {kept[-1] + cells.first_row}, where its numbers end."]
+    ending = f"{label} was read up to row {kept[-1] + cells.first_row}, where its numbers end."
+    notes = (ending,) if len(kept) < len(filled) else ()
     values = values[kept] if len(kept) < count else values
     names = tuple(wanted.names[k] for k in present)
-    table = Table(
-        label, names, values[:, 0], values[:, 1:], kept + cells.first_row, tuple(notes[: len(filled) - len(kept)])
-    )
+    rows = kept + cells.first_row
+    table = Table(label, names, values[:, 0], values[:, 1:], rows, notes, cells.headings)
     return table, present, clock is not None
 
 

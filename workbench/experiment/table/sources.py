@@ -40,6 +40,7 @@ class Cells:
 
     columns: list[pd.Series | None]
     units: list[str]
+    headings: tuple[str, ...]
     first_row: int = 1
     decimal: str = "."
     ends_mid_line: bool = False
@@ -75,12 +76,8 @@ def memory_cells(source: Any, wanted: Wanted, what: str) -> Cells:
     """From a data frame, a dict of arrays, or an array whose columns are in the wanted order."""
     import pandas as pd
 
-    if isinstance(source, Mapping):  # other entries, such as a sample rate, may have any shape
-        headings = [name_of(key) or str(key) for key in source]
-        used = {column.index for column in wanted.match(headings, what) if column}
-        source = {
-            heading: np.squeeze(entry) for k, (heading, entry) in enumerate(zip(headings, source.values())) if k in used
-        }
+    if isinstance(source, Mapping):
+        source = _series_only(source, wanted, what)
     try:
         frame = source if isinstance(source, pd.DataFrame) else pd.DataFrame(source)
     except (TypeError, ValueError) as error:
@@ -91,14 +88,25 @@ def memory_cells(source: Any, wanted: Wanted, what: str) -> Cells:
         names = wanted.names[1:] if lacks_time else wanted.names
         if frame.shape[1] != len(names):
             raise InputError(f"{what} has shape {frame.shape}, and needs a column for each of {listing(names)}.")
-        headings = [request.heading for request in wanted.requests]
-        frame = frame.set_axis(headings[-len(names) :], axis=1)
+        frame = frame.set_axis([request.heading for request in wanted.requests[-len(names) :]], axis=1)
     if frame.index.name is None and frame.index.dtype.kind in "mM":
         frame = frame.rename_axis("timestamp")
     if frame.index.name not in (None, *frame.columns):
         frame = frame.reset_index()
-    columns = wanted.match([name_of(heading) or str(heading) for heading in frame.columns], what)
-    return Cells([None if column is None else frame.iloc[:, column.index] for column in columns], _units(columns))
+    headings = [name_of(heading) or str(heading) for heading in frame.columns]
+    columns = wanted.match(headings, what)
+    cells = [None if column is None else frame.iloc[:, column.index] for column in columns]
+    return Cells(cells, _units(columns), tuple(headings))
+
+
+def _series_only(entries: Mapping[Any, Any], wanted: Wanted, what: str) -> dict[str, Any]:
+    """The wanted entries, and blanks for the others, since those may have any shape, as a sample rate does."""
+    named = {name_of(key) or str(key): entry for key, entry in entries.items()}
+    used = {column.index for column in wanted.match(list(named), what) if column}
+    return {
+        name: (np.ravel(entry) if np.ndim(entry) > 1 else entry) if k in used else np.nan
+        for k, (name, entry) in enumerate(named.items())
+    }
 
 
 def _units(columns: list[Column | None]) -> list[str]:
@@ -158,7 +166,7 @@ def _text_cells(file: TextIO, wanted: Wanted, path: str) -> Cells:
         file.readline()
     frame = pd.concat(_chunks(file, layout, path))
     columns = [None if column is None else frame[column.index] for column in layout.columns]
-    return Cells(columns, _units(layout.columns), layout.skipped + 1, layout.decimal, ending != "\n")
+    return Cells(columns, _units(layout.columns), layout.headings, layout.skipped + 1, layout.decimal, ending != "\n")
 
 
 def _chunks(file: TextIO, layout: Layout, path: str) -> Iterator[pd.DataFrame]:

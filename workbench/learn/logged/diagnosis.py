@@ -4,47 +4,47 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from workbench.learn.logged.evidence import Evidence, Unusable, check_probed
+from workbench.learn.logged.estimator import NoisyFit
+from workbench.learn.loop import Attempt
+from workbench.logs.prepared import PreparedLog, check_probed
+from workbench.logs.unusable import MOST_UNEXPLAINED, UnusableLog
+
+# Each is the level from which that cause is worth naming, once learning has failed.
+_WEAK_PROBING = 0.05  # of an input's spread
+_FAR_ASIDE = 3  # times a state's spread
+_COARSE = 0.5  # of the quickest time constant
+_POOR_BASIS = 3  # times the residual that noise or the polynomial model leaves, and at least `_LEAST_RESIDUAL`
+_LEAST_RESIDUAL = 0.01
+_LOUD_NOISE = 0.03  # of a state's spread
+_DISTURBED = 0.1  # of a state's motion
 
 
-def diagnose(evidence: Evidence, symptom: str, misfits: Sequence[tuple[float, float]] = ()) -> Unusable:
-    """Name the likeliest cause, plainest first. `misfits` pair each basis's residual with what noise would leave."""
-    sketch, n = evidence.sketch, len(evidence.sketch.noise)
-    points = evidence.samples[:, :n]
-    check_probed(evidence.samples, evidence.names, n, 0.05)
-    spread, symptom = points.std(0), symptom.split(". ")[0].rstrip(".") + "."
-    noise, aside = sketch.noise / spread, np.maximum(abs(points.mean(0)), abs(evidence.offsets[:n])) / spread
-    if aside.max() > 3:
-        return Unusable(
-            "offset",
-            f"{symptom} {evidence.names[aside.argmax()]} stays {aside.max():.0f} times its spread away from its "
-            "resting value. Zero the sensors, or declare the equilibrium around which the log was recorded.",
-        )
-    if evidence.coarseness > 0.5 or evidence.lead:
-        return Unusable(
-            "sample rate", f"{symptom} The plant or its inputs move too far between rows. Log five times as often."
-        )
-    misfit, expected = min(misfits, default=(0.0, 0.0))
-    if misfit > max(3 * expected, 3 * (sketch.misfit / sketch.motion).max(), 0.01):
-        return Unusable(
-            "basis",
-            f"{symptom} The best basis leaves {misfit:.0%} of the cost unexplained, where noise would leave "
-            f"{expected:.1%}. Give a richer value_basis and policy_basis, or record nearer to the equilibrium.",
-        )
-    if noise.max() > 0.03:
-        return Unusable(
-            "noise",
-            f"{symptom} The noise on {evidence.names[noise.argmax()]} is {noise.max():.0%} of its spread. Probe "
-            "harder, record for longer, or use a better sensor.",
-        )
-    if (unexplained := sketch.misfit / sketch.motion).max() > 0.1:
-        return Unusable(
-            "noise",
-            f"{symptom} Disturbances, or states that are not logged, make up {unexplained.max():.0%} of the motion "
-            f"of {evidence.names[unexplained.argmax()]}. Probe harder, record for longer, or log more states.",
-        )
-    return Unusable(
-        "excitation",
-        f"{symptom} Record for longer, under a signal with more frequencies, such as the one that "
-        "`workbench explore` designs.",
-    )
+def diagnose(prepared: PreparedLog, symptom: str, attempts: Sequence[Attempt] = ()) -> UnusableLog:
+    """Name the likeliest cause, plainest first."""
+    model = prepared.model
+    n = len(model.misfit)
+    points = prepared.rows[:, :n]
+    check_probed(prepared.rows, prepared.names, n, _WEAK_PROBING)
+    found = {"symptom": symptom.split(". ")[0].rstrip(".") + "."}
+
+    def worst(shares: np.ndarray) -> dict[str, str | float]:
+        return {**found, "column": prepared.names[shares.argmax()], "share": float(shares.max())}
+
+    aside = np.maximum(abs(points.mean(0)), abs(prepared.offsets[:n])) / points.std(0)
+    if aside.max() > _FAR_ASIDE:
+        return UnusableLog("offset", "aside", worst(aside))
+    if model.unexplained.max() > MOST_UNEXPLAINED:
+        return UnusableLog("noise", "disturbed", worst(model.unexplained))
+    if prepared.coarseness > _COARSE or prepared.lead:
+        return UnusableLog("sample rate", "coarse", found)
+    unexplained = model.misfit / model.motion
+    fits = [each.last.fit for each in attempts if each.iterations]
+    residual, expected = min(((f.residual, f.noise_residual) for f in fits if isinstance(f, NoisyFit)), default=(0, 0))
+    if residual > max(_POOR_BASIS * max(expected, unexplained.max()), _LEAST_RESIDUAL):
+        return UnusableLog("basis", "poor basis", {**found, "share": residual, "expected": expected})
+    noise = model.noise.sensors / points.std(0)
+    if noise.max() > _LOUD_NOISE:
+        return UnusableLog("noise", "noisy", worst(noise))
+    if unexplained.max() > _DISTURBED:
+        return UnusableLog("noise", "disturbed", worst(unexplained))
+    return UnusableLog("excitation", "faint", found)

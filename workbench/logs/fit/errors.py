@@ -1,0 +1,121 @@
+"""The fit to first order about one point: its error bars, and which unknowns the log determines.
+
+A bar has two parts. The scatter comes from sums over long blocks of the log, so it allows for correlated errors. The
+other is for what the model lacks, such as friction, which a longer log does not average out. The fit absorbs some of
+that unseen, and leaves the rest in prediction errors that the past can predict. The bar is how far an unknown could
+have been moved if the absorbed part is no more than `_ABSORBED` times the part that was left.
+"""
+
+import numpy as np
+import scipy
+
+from workbench.logs.fit.filter import Filtered
+from workbench.logs.fit.steps import Steps
+from workbench.logs.fit.unknowns import Unknowns
+
+HUBER = 3.0  # standard deviations, beyond which an error counts only linearly
+_BLOCKS = 32
+_ABSORBED = 1.3  # with it, the bars cover the truth under dry friction of up to a tenth of the drive
+_MEMORIES = (1, 4, 16)  # rows over which the past is averaged, as a model's error shows in the filter with some lag
+_TESTED_ROWS = 8000  # in which that error is looked for
+_ROWS_PER_FEATURE = 5
+_CHANCE = 3.0  # standard deviations of what the past explains by chance
+_INDEPENDENT = 1e-5  # of an unknown's effect: less than this apart from the earlier ones' effects is rounding
+_ROUNDING = 1e-6  # of an unknown's size: the least bar, for the error of integrating between rows
+_VAGUE = 0.5  # of a parameter: with a wider bar the log does not determine it
+_CLEAR_LOAD = 1.5  # bars: one of many loads would often pass a single bar by chance
+_SLIGHT_LOAD = 2e-3  # of its size
+
+
+class Linearised:
+    """The prediction errors and their slopes at `values`, from `Filter.sensitivities`, kept as small sums."""
+
+    def __init__(
+        self, unknowns: Unknowns, values: np.ndarray, table: np.ndarray, steps: Steps, filtered: Filtered
+    ) -> None:
+        self._unknowns = unknowns
+        self._values = values
+        table = table * np.sqrt(HUBER / np.maximum(abs(table[..., -1:]), HUBER))
+        blocks = [block.reshape(-1, table.shape[-1]) for block in np.array_split(table, _BLOCKS)]
+        self._sums = np.array([block.T @ block for block in blocks])
+        self._count = steps.seen.sum() * table.shape[1]
+        rows = np.flatnonzero(steps.seen)
+        features = _past(steps, filtered, values[unknowns.delay_index], rows)
+        tested = rows[:: 1 + len(rows) // _TESTED_ROWS]
+        frame = scipy.linalg.orth(features[:, : len(tested) // _ROWS_PER_FEATURE], 1e-9)
+        self._predictable = (frame.T @ table[tested].reshape(len(tested), -1)).reshape(-1, table.shape[-1])
+        self._tested_share = len(tested) / len(rows)
+
+    def independent(self) -> np.ndarray:
+        """Which unknowns have an effect that the earlier ones cannot make."""
+        information = self._sums.sum(0)[:-1, :-1]
+        sizes = np.sqrt(information.diagonal()) + 1e-300
+        left = information / np.outer(sizes, sizes)
+        found = np.zeros(len(sizes), bool)
+        for k in range(len(sizes)):
+            found[k] = left[k, k] > _INDEPENDENT**2
+            if found[k]:
+                left = left - np.outer(left[k], left[k]) / left[k, k]
+        return found
+
+    def solve(self, free: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The best values if only these are free, and their covariance scaled so that its diagonal is bars squared."""
+        unknowns = self._unknowns
+        move = np.append(unknowns.declared - self._values, 1)  # to the declared values, where the prior has no pull
+        index = np.flatnonzero(free)
+        total = self._sums.sum(0)
+        prior = np.diag(unknowns.prior[index] ** -2.0)
+        curvature = total[np.ix_(index, index)] + prior
+        scale = np.outer(*[curvature.diagonal() ** -0.5] * 2)
+        inverse = np.linalg.inv(curvature * scale) * scale
+        pull = np.zeros(len(index))
+        for _ in range(2):  # the second step mends the rounding of the first, which may be millions of bars long
+            step = -inverse @ (total[index] @ move + pull)
+            move[index] += step
+            pull += prior @ step
+        scores = self._sums[:, index] @ move
+        variance = max(move @ total @ move / self._count, 0)
+        blockwise = inverse @ (scores.T @ scores * _BLOCKS / (_BLOCKS - 1) + prior) @ inverse
+        scatter = blockwise * _widening(blockwise, variance * inverse)
+        chance = len(self._predictable) + _CHANCE * np.sqrt(2 * len(self._predictable))
+        systematic = max(np.sum((self._predictable @ move) ** 2) - chance * variance, 0) / self._tested_share
+        covariance = np.zeros((len(free), len(free)))
+        covariance[np.ix_(index, index)] = (
+            scipy.special.stdtrit(_BLOCKS - 1, 0.975) ** 2 * scatter
+            + _ABSORBED**2 * systematic * inverse
+            + np.diag((_ROUNDING * unknowns.sizes[index]) ** 2)
+        )
+        return self._values + move[:-1], covariance
+
+    def determined(self) -> np.ndarray:
+        """The unknowns to fit. The others are taken out one at a time, last first, as each may hide an earlier one."""
+        unknowns = self._unknowns
+        free = self.independent()
+        kind = np.sign(np.arange(len(free)) - unknowns.delay_index)
+        while True:
+            values, covariance = self.solve(free)
+            bars = np.sqrt(covariance.diagonal())
+            moved = abs(values - unknowns.declared)
+            vague = (bars > _VAGUE * np.maximum(abs(values), abs(unknowns.declared))) & (moved <= bars)
+            slight = moved <= np.maximum(_CLEAR_LOAD * bars, _SLIGHT_LOAD * unknowns.sizes)
+            doubtful = np.flatnonzero(free & np.where(kind < 0, vague, slight & (kind > 0)))
+            if not len(doubtful):
+                return free
+            free[doubtful[-1]] = False
+
+
+def _widening(covariance: np.ndarray, least: np.ndarray) -> np.ndarray:
+    """Factors that raise each variance to at least another's. Blocks understate it if few of them tell anything."""
+    factors = np.sqrt(np.maximum(least.diagonal() / covariance.diagonal(), 1))
+    return np.outer(factors, factors)
+
+
+def _past(steps: Steps, filtered: Filtered, delay: float, rows: np.ndarray) -> np.ndarray:
+    """Functions of what was known before some of these rows: the predicted states, their signs, and the inputs."""
+    states = filtered.states.reshape(-1, filtered.states.shape[-1])[rows]
+    inputs = steps.inputs(delay).reshape(steps.seen.size, -1)[rows - 1]
+    signals = np.hstack([np.sign(states), states, inputs, states**2, states * abs(states)]).T
+    stride = 1 + len(rows) // _TESTED_ROWS
+    averages = [scipy.signal.lfilter([1 / size], [1, 1 / size - 1], signals)[:, ::stride] for size in _MEMORIES]
+    features = np.vstack([np.ones(averages[0].shape[1]), *averages]).T
+    return np.asarray(features / (np.linalg.norm(features, axis=0) + 1e-300))

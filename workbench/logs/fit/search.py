@@ -1,0 +1,184 @@
+"""Minimise the prediction errors, in turn over the variances that set the filter's gains and over the unknowns."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+import scipy
+
+from workbench.logs.fit.errors import HUBER, Linearised
+from workbench.logs.fit.filter import Filter, Filtered, Variances
+from workbench.logs.fit.steps import Steps
+from workbench.logs.fit.unknowns import Unknowns
+from workbench.logs.fit.variances import likeliest_variances
+from workbench.logs.log import Log
+
+_ROUNDS = 12  # an exact log takes the most, as its variances fall by many decades
+_SETTLED = 0.02  # a round that lowers the cost by a smaller share would hardly change the gains
+_EVALUATIONS = 12  # in one round
+_EVERY_DELAY = 16  # steps up to which each is tried, and beyond which they are `_DELAY_RATIO` apart
+_DELAY_RATIO = 1.2
+_DELAY_ROUNDS = 2  # the first may be misled by parameters that are far off
+_CLEARLY_BETTER = 25  # a fall of the squared errors by five standard errors
+_NEAR = 3e-3  # of its size: after a shorter Gauss-Newton step, an unknown is off by only about the square of that
+
+
+@dataclass
+class Search:
+    """The state of a fit. The variances are always estimated on the `tuning` samples, which are few enough for that.
+
+    With a `slowness` above 1, the filter that weighs the errors doubts the sensors that many times more than they
+    deserve. It then corrects its state slowly, and the fit heeds slow motion more than quick.
+    """
+
+    model: Filter
+    unknowns: Unknowns
+    log: Log
+    substeps: int
+    tuning: np.ndarray
+    values: np.ndarray
+    variances: Variances
+    slowness: float = 1.0
+
+    @property
+    def delay(self) -> float:
+        """In the log's time."""
+        return float(self.values[self.unknowns.delay_index])
+
+    def steps(self, chosen: np.ndarray) -> Steps:
+        """These samples, without those so soon after a gap that the delayed input is not known."""
+        known = chosen & (self.log.ages >= self.delay - self.log.period / 4)
+        return Steps.of(self.log, known if known.sum() > chosen.sum() / 4 else chosen, self.substeps)
+
+    def start(self) -> None:
+        """From the declared values to a fit of everything on the `tuning` samples, at the best of all delays."""
+        free = self.linearised(self.tuning).independent()
+        for _ in range(_DELAY_ROUNDS):
+            self.tune()
+            self._scan_delays(free)
+            self._descend(self.steps(self.tuning), free)
+        self.converge(self.tuning, free)
+        self._try_continuous_feedback(free)
+
+    def tune(self) -> None:
+        """Estimate the variances for the present values."""
+        self.variances = likeliest_variances(self.model, self.steps(self.tuning), self.values, self.variances)
+
+    def converge(self, chosen: np.ndarray, free: np.ndarray) -> None:
+        """Fit the `free` unknowns to these samples."""
+        for _ in range(_ROUNDS):
+            self.tune()
+            if self._descend(self.steps(chosen), free) < _SETTLED:
+                return
+
+    def refit(self, chosen: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Fit only what these samples determine. It gives that choice, and the covariance from `Linearised.solve`."""
+        linearised = self.linearised(chosen)
+        free = linearised.determined()
+        values, covariance = linearised.solve(free)
+        values = np.clip(values, self.unknowns.low, self.unknowns.high)
+        moves = abs(values - self.values) / self.unknowns.sizes
+        if moves.max() < _NEAR:
+            self.values = values
+            return free, covariance
+        self.values = np.where(free, self.values, self.unknowns.declared)
+        self.converge(chosen, free)
+        return free, self.linearised(chosen).solve(free)[1]
+
+    def linearised(self, chosen: np.ndarray) -> Linearised:
+        """The fit to these samples, about the present values."""
+        steps = self.steps(chosen)
+        filtered = self._filtered(steps)
+        table = self.model.sensitivities(steps, self.values, filtered)
+        return Linearised(self.unknowns, self.values, table, steps, filtered)
+
+    def _filtered(self, steps: Steps) -> Filtered:
+        variances = replace(self.variances, sensors=self.slowness * self.variances.sensors)
+        filtered = self.model.run(steps, self.values, variances)
+        if self.slowness == 1:
+            return filtered
+        sizes = np.mean((filtered.errors**2 / filtered.variances)[steps.seen], axis=0)
+        return filtered._replace(variances=filtered.variances * (sizes + 1e-300))
+
+    def _descend(self, steps: Steps, free: np.ndarray) -> float:
+        """Robust least squares under the present gains. It gives the share by which the cost fell."""
+        if not free.any():
+            return 0.0
+        unknowns = self.unknowns
+        filtered = self._filtered(steps)
+        sizes = unknowns.sizes[free]
+        prior = np.diag(1 / unknowns.prior[free])
+        evaluated: dict[bytes, tuple[np.ndarray, np.ndarray]] = {}
+        costs = []
+
+        def evaluate(scaled: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+            if scaled.tobytes() not in evaluated:
+                values = self.values.copy()
+                values[free] = sizes * (scaled - 1) + self.values[free]
+                table = self.model.sensitivities(steps, values, filtered).reshape(-1, len(values) + 1)
+                errors = np.append(table[:, -1], prior @ (values - unknowns.declared)[free])
+                evaluated.clear()
+                evaluated[scaled.tobytes()] = errors, np.vstack([table[:, np.flatnonzero(free)], prior]) * sizes
+                costs.append(scipy.special.huber(HUBER, errors).sum())
+            return evaluated[scaled.tobytes()]
+
+        # Each unknown starts at 1, which makes the first trust region about its own size.
+        found = scipy.optimize.least_squares(
+            lambda scaled: evaluate(scaled)[0],
+            np.ones(len(sizes)),
+            lambda scaled: evaluate(scaled)[1].copy(),
+            bounds=[1 + (end - self.values)[free] / sizes for end in (unknowns.low, unknowns.high)],
+            loss="huber",
+            f_scale=HUBER,
+            ftol=0.1 / steps.seen.sum(),
+            max_nfev=_EVALUATIONS,
+        )
+        self.values = self.values.copy()
+        self.values[free] += sizes * (found.x - 1)
+        self.values = np.clip(self.values, unknowns.low, unknowns.high)
+        return float(1 - found.cost / (costs[0] + 1e-300))
+
+    def _least_errors(self, steps: Steps, values: np.ndarray, filtered: Filtered, free: np.ndarray) -> float:
+        """The sum of the squared errors that would be left after one Gauss-Newton step."""
+        table = self.model.sensitivities(steps, values, filtered).reshape(-1, len(values) + 1)
+        columns = np.append(np.flatnonzero(free), -1)
+        sums = (table.T @ table)[np.ix_(columns, columns)]
+        curvature = sums[:-1, :-1] + np.diag(self.unknowns.prior[free] ** -2.0)
+        scale = curvature.diagonal() ** -0.5
+        pull = scale * sums[:-1, -1]
+        return float(sums[-1, -1] - pull @ np.linalg.lstsq(curvature * np.outer(scale, scale), pull)[0])
+
+    def _scan_delays(self, free: np.ndarray) -> None:
+        """Descent alone would miss a delay that is longer than the inputs take to change."""
+        index = self.unknowns.delay_index
+        period = self.log.period
+        longest = self.unknowns.high[index] / period
+        sparse = _EVERY_DELAY * _DELAY_RATIO ** np.arange(np.log(max(longest / _EVERY_DELAY, 1)) / np.log(_DELAY_RATIO))
+        delays = np.append(self.delay, period * np.append(np.arange(min(_EVERY_DELAY, longest)), sparse.round()))
+        steps = Steps.of(self.log, self.tuning, self.substeps)
+        filtered = self._filtered(steps)
+        is_delay = np.arange(len(free)) == index
+        errors = np.array(
+            [
+                self._least_errors(steps, np.where(is_delay, delay, self.values), filtered, free & ~is_delay)
+                for delay in delays
+            ]
+        )
+        # The first that is as good as any, since a periodic signal fits as well a period later.
+        best = delays[np.argmax(errors <= errors.min() + _CLEARLY_BETTER)]
+        self.values = np.where(is_delay, min(best, self.unknowns.high[index]), self.values)
+
+    def _try_continuous_feedback(self, free: np.ndarray) -> None:
+        """Take the inputs to move steadily between their jumps, if the equations then fit clearly better."""
+        if self.log.discrete or self.slowness > 1:
+            return
+        index = self.unknowns.delay_index
+        steady = self.log.under_continuous_feedback()
+        steps = self.steps(self.tuning)
+        filtered = self._filtered(steps)
+        as_held = self._least_errors(steps, self.values, filtered, free)
+        values = self.values.copy()
+        values[index] = max(values[index], 0)
+        if self._least_errors(replace(steps, log=steady), values, filtered, free) < as_held - _CLEARLY_BETTER:
+            self.log = steady
+            self.values = values
+            self.converge(self.tuning, free)

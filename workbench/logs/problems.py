@@ -1,0 +1,83 @@
+"""The problems that a log gives rise to: on its polynomial model, and on the declared plant with what was measured."""
+
+import math
+from collections.abc import Mapping
+
+import sympy as sp
+
+from workbench.errors import InputError
+from workbench.logs.fit import ParameterFit
+from workbench.logs.polynomial import PolynomialModel
+from workbench.logs.unusable import UnusableLog
+from workbench.model import Plant, Problem
+from workbench.model.expressions import decimal, substitute
+from workbench.model.hardware import MAX_DELAY_PERIODS, Hardware
+from workbench.model.vary import varied
+
+
+def polynomial_problem(problem: Problem, model: PolynomialModel) -> Problem:
+    """The same cost, limits and bases with the polynomial model as the dynamics, at rest at the same equilibrium."""
+    plant = problem.plant
+    unit = plant.unit
+    variables = unit.z + unit.v
+    terms = [unit.from_unit(sp.Mul(*(variables[k] for k in term))) for term in model.terms[1:]]
+    rates = [
+        sp.Add(x if plant.dt else 0, *(decimal(float(f"{weight:.9g}")) * term for weight, term in zip(weights, terms)))
+        for x, weights in zip(plant.x, (model.weights[1:] * unit.scale).T)
+    ]
+    fitted = Plant(
+        dict(zip(plant.states, rates)),
+        plant.inputs,
+        domain=dict(zip(plant.x, plant.domain)),
+        dt=plant.dt,
+        equilibrium=dict(zip(plant.x + plant.u, plant.x_rest + plant.u_rest)),
+        input_limits=dict(zip(plant.u, plant.input_limits)),
+    )
+    return Problem(fitted, problem.written_cost, value_basis=problem.value_basis, policy_basis=problem.policy_basis)
+
+
+def measured_problem(
+    problem: Problem, values: Mapping[str, float], ranges: Mapping[str, tuple[float, float]] | None = None
+) -> Problem:
+    """The declared problem at other values. Each is a parameter's, or the load on the input or the state of that name.
+
+    A load becomes a parameter, which is added to its input or to its state's rate. The equilibrium moves to suit,
+    inputs first. A range that was declared is only ever widened.
+    """
+    plant = problem.plant.source or problem.plant
+    loads = {symbol: load_symbol(plant, symbol.name) for symbol in plant.x + plant.u if symbol.name in values}
+    symbols = {p.name: p for p in plant.parameters} | {symbol.name: load for symbol, load in loads.items()}
+    loaded_inputs = {u: u + loads[u] for u in plant.u if u in loads}
+    rates = [substitute(rate, loaded_inputs) + loads.get(x, 0) for x, rate in zip(plant.x, plant.rates)]
+    spans = dict(plant.parameter_ranges)
+    for name, pair in (ranges or {}).items():
+        ends = [*map(decimal, pair), *spans.get(symbols[name], ())]
+        spans[symbols[name]] = (min(ends), max(ends))
+    try:
+        return varied(
+            problem, {symbols[name]: decimal(value) for name, value in values.items()}, ranges=spans, rates=rates
+        )
+    except InputError as error:
+        raise UnusableLog("offset" if loads else "model", "refused", {"reason": str(error)}) from None
+
+
+def fitted_problem(problem: Problem, fit: ParameterFit) -> Problem:
+    """The declared problem at the fitted values, with their error bars as ranges."""
+    values = {each.name: each.fitted for each in fit.estimates}
+    return measured_problem(problem, values, {each.name: each.range for each in fit.estimates})
+
+
+def measured_hardware(plant: Plant, fit: ParameterFit) -> Hardware:
+    """A controller that runs once a row, with the log's delay and sensors. Under a long delay it runs slower."""
+    rows = max(fit.delay.value / fit.log.period, 0)
+    row = plant.dt or float(f"{fit.log.period:.4g}")
+    period = row if plant.dt else row * max(1, math.ceil(rows / MAX_DELAY_PERIODS))
+    return Hardware(float(f"{period:.9g}"), float(f"{round(rows, 2) * row:.9g}"), fit.sensor_errors)
+
+
+def load_symbol(plant: Plant, name: str) -> sp.Symbol:
+    """The parameter for the load on an input or a state, with a name that the plant does not use."""
+    label = f"load_{name}"
+    while label in plant.names.symbols:
+        label += "_"
+    return sp.Symbol(label, real=True)
