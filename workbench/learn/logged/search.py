@@ -1,0 +1,3 @@
+"""TRANSITION: use `learn_from_data`."""
+
+LogSearch = None
