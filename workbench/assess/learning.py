@@ -121,6 +121,7 @@ def learning_record(learning: Learning, exact: ExactSolution | None) -> dict[str
         "error": asdict(exact.errors(learning.value, learning.policy)) if exact else None,
         "attempts": [_attempt_record(attempt, attempt is learning.chosen) for attempt in learning.attempts],
         "iterations": [_iteration_record(iteration, exact) for iteration in iterations],
+        "network": learning.details.record() if learning.details else None,
     }
 
 

@@ -11,6 +11,7 @@ from workbench.learn.model_based import IAPI
 from workbench.learn.off_policy import OffPolicy, ValueIteration
 from workbench.learn.regression import LearningError, solve
 from workbench.learn.result import Learning
+from workbench.learn.trajectories.learner import FromTrajectories
 from workbench.learn.trial import Trial, Update
 
 __all__ = [
@@ -19,6 +20,7 @@ __all__ = [
     "LSPI",
     "DiscreteValueIteration",
     "ExplorizedPI",
+    "FromTrajectories",
     "Function",
     "IntegralLQR",
     "IntegralPI",

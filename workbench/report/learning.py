@@ -14,6 +14,7 @@ from workbench.model.text import text
 from workbench.report.charts import COLOURS, by_iteration, chart
 from workbench.report.explore_safety import supervision_blocks
 from workbench.report.model import span
+from workbench.report.network import training_blocks
 from workbench.report.page import Block, Section, Table, number, percentage
 from workbench.report.planes import planes
 
@@ -30,6 +31,7 @@ def learning_section(plant: Plant, learning: Learning) -> Section:
         f"The learner was {learner.label}. {knows} It used {number(learning.total_plant_seconds, 3)} s of plant time: "
         f"{number(learning.plant_seconds, 3)} s for its data, and the rest to place them and to judge policies.",
         *([_attempts(learning)] if attempt else []),
+        *(training_blocks(learning.details) if learning.details else []),
         *_hand_over(plant, learning.comparison),
     ]
     if not (attempt and attempt.iterations):
