@@ -22,6 +22,7 @@ from .learn import IAPI as IAPI
 from .learn import LSPI as LSPI
 from .learn import DiscreteValueIteration as DiscreteValueIteration
 from .learn import ExplorizedPI as ExplorizedPI
+from .learn import FromTrajectories as FromTrajectories
 from .learn import IntegralLQR as IntegralLQR
 from .learn import IntegralPI as IntegralPI
 from .learn import IntegralQ1 as IntegralQ1

@@ -78,7 +78,7 @@ def verify(
 
     Args:
         model: The model file. It defines `problem`, and may define `learner`, `requirements` and `hardware`.
-        learner: The learner's name. Default: the file's `learner`, else `off-policy`, or `lspi` in discrete time.
+        learner: The learner's name. Default: the file's `learner`, else `off-policy` or `lspi`, then `trajectories`.
         degree: Of the polynomial value basis. Default: the learner's, else the degree that does best.
         data: CSV, .xlsx, .parquet, .npz or .mat logs to learn from, in place of simulated experiments.
         column: `NAME=HEADING`, for each state, input or `t` whose column in the logs has another heading. Put
@@ -94,9 +94,11 @@ def verify(
     def method(file: Any) -> Any:
         from workbench.learn.learner import choose
 
+        if degree is None:
+            return file.learner(learner)
         problem = file.problem_or_unmodelled
         chosen = choose(file.learner(learner), bool(getattr(problem, "frame", problem).plant.dt))
-        return chosen if degree is None else replace(chosen, degree=degree)
+        return replace(chosen, degree=degree)
 
     return run_study(
         model,

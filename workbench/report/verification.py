@@ -12,6 +12,7 @@ from workbench.report.hardware import hardware_assumptions, hardware_sections
 from workbench.report.learning import learning_section, truth_section
 from workbench.report.logs import log_sections
 from workbench.report.model import model_assumptions, model_section, run_section
+from workbench.report.network import network_blocks
 from workbench.report.opening import box_table, highlights, summary
 from workbench.report.page import Block, Equations, Page, Section, Table, number, unused_name
 from workbench.report.performance import performance_section, residual_section
@@ -102,6 +103,9 @@ def _controller_section(result: Verification) -> Section:
     v, k, p, d = (unused_name(letter, plant) for letter in "VKPd")
     laws: list[tuple[Any, Any]] = list(zip(plant.u, result.loop.policy))
     blocks: list[Block] = [Equations(laws if value is None else [*laws, (f"value {v}", value)])]
+    if result.learning and result.learning.details:
+        blocks = network_blocks(result.learning.details.network)
+        value = None
     if plant.u:
         quadratic = "" if value is None else f" and {v} = {d}′{p}{d}"
         blocks.append(f"Near rest, with {d} the states' distance from it, the feedback is −{k}{d}{quadratic}:")

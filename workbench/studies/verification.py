@@ -116,7 +116,9 @@ class Verification(Result):
             "proved_starts": self.proved_starts and self.proved_starts.ranges,
             "bounded_starts": self.bounded_starts and self.bounded_starts.ranges,
             "exploration": self.safety.record() if self.safety else None,
-            "supervision": supervision_record(self.learning.shown, plant) if self.learning else None,
+            "supervision": supervision_record(self.learning.shown, plant)
+            if self.learning and self.learning.shown
+            else None,
             "P": self.P,
             "K": self.K,
             "model": model_record(plant, self.problem, self.loop),

@@ -9,18 +9,18 @@ import numpy as np
 import sympy as sp
 
 from workbench.assess.deployment import assess_deployment
+from workbench.assess.escalation import learn_and_measure
 from workbench.assess.exact import ExactSolution
 from workbench.assess.iterates import follow_iterates
 from workbench.assess.learning import learner_settings, learning_claims
-from workbench.assess.performance import measure
+from workbench.assess.performance import Performance, measure
 from workbench.assess.sample_period import sample_and_hold
 from workbench.assess.simulator import Simulator
 from workbench.certify.core import FEW_STATES
 from workbench.errors import InputError
 from workbench.experiment import Rig
-from workbench.experiment.laws import state_law
 from workbench.export.deploy import check_deployable, deploy
-from workbench.learn import Method, learn
+from workbench.learn import Method
 from workbench.learn.learner import choose
 from workbench.model import ClosedLoop, Plant, Problem
 from workbench.model.hardware import Hardware
@@ -56,7 +56,8 @@ def verify(
     Nothing is written until `result.write(folder)`.
 
     Args:
-        learner: a name, a class or an instance. Default: `off-policy`, or `lspi` for a discrete plant.
+        learner: a name, a class or an instance. Default: `off-policy`, or `lspi` for a discrete plant, and then
+            `trajectories` if that is measurably above the best trajectories or misses required starts.
         data: a recorded run to learn from, or a list of them: files, data frames, dicts of arrays or arrays.
         columns: name -> the heading of its column in the data, where they differ.
         hardware: the rig's period, delay, sensors, disturbances and set points. The proof is then about the firmware.
@@ -77,11 +78,17 @@ def verify(
             return log
     elif columns:
         raise InputError("Columns are named, and there is no log. Give one with --data, or data=...")
-    with stage("learning"):
-        learning = log.learning if log and log.learning else learn(problem, method, seed, requirements=requirements)
+    choice = None
+    if log and log.learning:
+        learning = log.learning
         simulator = Simulator(ClosedLoop(plant, learning.policy.express()), learning.task.rig, learning.policy.law)
-        value = learning.value.express()[0] if learning.value else None
-    result = study.examine(simulator, problem, value, is_learned=True)
+    else:
+        named = None if learner is None else method
+        choice = learn_and_measure(problem, named, seed, study.requirements, stage, is_ideal=not study.hardware)
+        learning, simulator = choice.winner.learning, choice.winner.simulator
+    value = learning.value.express()[0] if learning.value else None
+    guide = _reference_value(problem) if learning.details else value  # a network comes with no value function
+    result = study.examine(simulator, problem, guide, is_learned=True, performance=choice and choice.winner.performance)
     with stage("testing the controller"):
         exact = None if problem.exact_value is None else ExactSolution(problem)
         iterates = None if log else follow_iterates(learning, np.random.default_rng([seed, 2]))
@@ -90,18 +97,19 @@ def verify(
         with stage("proving a safe amplitude"):
             safety = verified_safety(problem, simulator.loop.policy, time_budget)
     modelled = [*result.claims, *(part.claim() for part in (exact, safety) if part)]
-    modelled += supervision_claims(learning.shown)
+    modelled += supervision_claims(learning.shown) if learning.shown else []
     claims = [*(_beside(log, modelled) if log else modelled), *learning_claims(learning, None if log else problem)]
+    claims += choice.claims if choice else ()
     return replace(
         result,
         claims=(*claims, *(iterates.claims() if iterates else ())),
-        inner_value=value,
+        inner_value=result.inner_value if value is None else value,
         safety=safety,
         log=log,
         learning=learning,
         iterates=iterates,
         exact=exact if exact and exact.check else None,
-        settings=result.settings | learner_settings(method),
+        settings=result.settings | learner_settings(learning.learner),
     )
 
 
@@ -172,6 +180,7 @@ class _Study:
         value: sp.Expr | None,
         is_learned: bool,
         lyapunov: sp.Expr | None = None,
+        performance: Performance | None = None,
     ) -> Verification:
         """Deploy the policy on any hardware, prove what holds, and test the rest. Only a learned policy is retuned."""
         stage, requirements = self.stage, self.requirements
@@ -183,8 +192,7 @@ class _Study:
         with stage("testing the controller"):
             box = requirements.box(ideal.plant)
             required = box and tuple(ideal.plant.unit.points(np.array(box, float).T))
-            law = state_law(ideal.plant, [value]) if is_learned and value is not None else None
-            performance = measure(ideal, problem, np.random.default_rng([self.seed, 1]), required, law)
+            performance = performance or measure(ideal, problem, np.random.default_rng([self.seed, 1]), required)
             sampling = sample_and_hold(ideal.loop, guarantees.region)
             deployment = assess_deployment(proved.loop, guarantees.settling, requirements) if self.hardware else None
         tested = [*performance.claims(), *sampling.claims(), *(deployment.claims() if deployment else ())]
