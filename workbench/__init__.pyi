@@ -22,7 +22,6 @@ from .learn import IAPI as IAPI
 from .learn import LSPI as LSPI
 from .learn import DiscreteValueIteration as DiscreteValueIteration
 from .learn import ExplorizedPI as ExplorizedPI
-from .learn import FromTrajectories as FromTrajectories
 from .learn import IntegralLQR as IntegralLQR
 from .learn import IntegralPI as IntegralPI
 from .learn import IntegralQ1 as IntegralQ1
@@ -35,6 +34,7 @@ from .learn import Transitions as Transitions
 from .learn import Trial as Trial
 from .learn import Update as Update
 from .learn import ValueIteration as ValueIteration
+from .learn.trajectories.learner import FromTrajectories as FromTrajectories
 from .model import Plant as Plant
 from .model import Problem as Problem
 from .model import t as t

@@ -26,7 +26,9 @@ def verification_page(result: Verification) -> Page:
     sections = [witness_section(witness) for witness in result.guarantees.witnesses]
     sections += _proof_sections(result)
     sections += hardware_sections(result.deployment) if result.deployment else []
-    sections += [model_section(result.plant, result.problem, result.description, result.loop)]
+    sections += (
+        [model_section(result.plant, result.problem, result.description, result.loop)] if result.has_model else []
+    )
     sections += [_controller_section(result)] if result.simulator else []
     sections += log_sections(result.log) if result.log else []
     sections += _evidence_sections(result)

@@ -28,12 +28,12 @@ from workbench.experiment import Rig
 from workbench.export.deploy import check_deployable, deploy
 from workbench.learn import Method, learn
 from workbench.learn.learner import choose
+from workbench.learn.logged import check_reads_logs
 from workbench.model import ClosedLoop, Plant, Problem
 from workbench.model.hardware import Hardware
 from workbench.model.requirements import Requirements
 from workbench.stages import Stages
 from workbench.studies.arguments import checked_requirements
-from workbench.studies.logs import check_reads_logs
 from workbench.studies.records import model_record, policy_record
 from workbench.studies.result import Result
 from workbench.symbolic.lqr import lqr
@@ -190,7 +190,7 @@ def sweep(
     pool.check_workers(workers, scheduler)
     method = choose(learner, bool(plant.dt)) if problem and policy is None else None
     if relearn and method and any(levels):
-        check_reads_logs(method, plant)
+        check_reads_logs(method, problem)
     stage = Stages()
     with stage("preparing the sweep"):
         simulator, learned = _declared_loop(model, plant, policy, method, relearn, seed, requirements)

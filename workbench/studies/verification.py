@@ -11,6 +11,7 @@ from workbench.assess.deployment import Deployment
 from workbench.assess.exact import ExactSolution
 from workbench.assess.iterates import Iterates
 from workbench.assess.learning import learning_record
+from workbench.assess.log import LogFindings
 from workbench.assess.performance import Performance
 from workbench.assess.sample_period import Sampling
 from workbench.assess.simulator import Simulator
@@ -24,7 +25,6 @@ from workbench.model.evaluate import Precise
 from workbench.model.requirements import Requirements
 from workbench.model.text import text
 from workbench.studies.guarantees import Guarantees
-from workbench.studies.log_study import LogStudy
 from workbench.studies.records import model_record, policy_record
 from workbench.studies.result import Result
 from workbench.studies.safety import Safety, supervision_record
@@ -54,10 +54,15 @@ class Verification(Result):
     sampling: Sampling = field(default_factory=Sampling)
     deployment: Deployment | None = None
     safety: Safety | None = None
-    log: LogStudy | None = None
+    log: LogFindings | None = None
     learning: Learning | None = None
     iterates: Iterates | None = None
     exact: ExactSolution | None = None
+
+    @property
+    def has_model(self) -> bool:
+        """Whether `plant` has equations. With none declared, a log gives them only along with a controller."""
+        return not self.log or self.log.modelled or self.simulator is not None
 
     @cached_property
     def policy(self) -> dict[Any, sp.Expr] | None:
@@ -121,10 +126,10 @@ class Verification(Result):
             else None,
             "P": self.P,
             "K": self.K,
-            "model": model_record(plant, self.problem, self.loop),
+            "model": model_record(plant, self.problem, self.loop) if self.has_model else None,
             "learning": learning_record(self.learning, self.exact) if self.learning else None,
             "iterates": asdict(self.iterates) if self.iterates else None,
-            "log": self.log.summary() if self.log else None,
+            "log": self.log.record() if self.log else None,
             "sample_period": self.sampling.period,
             "performance": self.performance and self.performance.record(plant),
             "hardware": self.deployment and self.deployment.findings(),

@@ -3,11 +3,10 @@
 import numpy as np
 
 from workbench.learn import Learning, LearningError, Method, learn
+from workbench.learn.logged import learn_from_data
 from workbench.learn.task import Task, make_task
 from workbench.model import Problem
 from workbench.model.requirements import Requirements
-from workbench.stages import Stages
-from workbench.studies.logs import study_log
 
 _RECORDINGS = 10  # each from rest, so that one that leaves the domain loses little of the log
 _ROWS = 2000  # of each
@@ -33,10 +32,7 @@ def relearned(
         if learning.failure:
             raise LearningError(learning.failure)
         return task, learning
-    study = study_log(problem, _record(problem, task, noise, rng), None, learner, seed, "log", Stages())
-    if study.learning is None:
-        raise LearningError(str(study.unusable))
-    return task, study.learning
+    return task, learn_from_data(problem, _record(problem, task, noise, rng), learner, seed).learning
 
 
 def _record(problem: Problem, task: Task, noise: float, rng: np.random.Generator) -> list[dict[str, np.ndarray]]:

@@ -7,7 +7,7 @@ from workbench.certify.extent import Extent
 from workbench.export.controller import C_FILES, Controller
 from workbench.report.opening import highlights
 from workbench.report.page import Page
-from workbench.report.results import Report
+from workbench.report.results import Report, reporting
 from workbench.report.wording.witness import witness_sentence
 from workbench.studies import verification
 from workbench.studies import verify as study
@@ -19,7 +19,8 @@ class Verification(Report, verification.Verification):
     """A controller and what is known about it. `policy`, `value` and `region` are in the user's symbols and units."""
 
     def highlights(self) -> list[str]:
-        return [*self._proved_box(), *highlights(self, self.claims)]
+        declarations = self.log.declarations.splitlines() if self.log else []
+        return [*self._proved_box(), *highlights(self, self.claims), *declarations]
 
     def _proved_box(self) -> list[str]:
         settling = self.settling
@@ -49,12 +50,5 @@ class Verification(Report, verification.Verification):
         return verification_page(self)
 
 
-def verify(*args, **kwargs):  # TRANSITION
-    """Learn, prove and test."""
-    found = study.verify(*args, **kwargs)
-    return Verification.of(found) if isinstance(found, verification.Verification) else found
-
-
-from workbench.report.results import reporting  # noqa: E402
-
+verify = reporting(Verification, study.verify)
 certify_controller = reporting(Verification, study.certify_controller)
