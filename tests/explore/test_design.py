@@ -10,12 +10,12 @@ import sympy as sp
 from examples import u, x, y
 
 import workbench as wb
+from workbench.assess.probing.experiment import Options, plan_experiment
 from workbench.explore.excitation import excitation
 from workbench.explore.noise import GainError, Triangles
 from workbench.explore.regressor import Spectrum
 from workbench.learn.equations import Equations
 from workbench.learn.recorders import Continuing
-from workbench.studies.explore.plan import make_plan
 
 A = np.array([[0, 1, 0, 0], [0, 0, -0.981, 0], [0, 0, 0, 1], [0, 0, 21.582, 0]])
 B = np.array([[0], [1], [0], [-2.0]])
@@ -84,26 +84,35 @@ def test_a_design_keeps_to_its_rate_and_bandwidth():
 
 @pytest.mark.parametrize("learner", [wb.OffPolicy(), wb.IntegralQ2(), wb.ExplorizedPI()])
 def test_the_regressor_is_the_learners_own(learner):
-    plan, signal = make_plan(bent(), learner, 4, 0.1, None, None, None), wb.Signal.binary_noise(0.5, 0.3, 4)
-    task, windows = plan.task, Continuing(plan.task, plan.start, signal, 0.1, 40).record(plan.task.start, 0)
-    equations, mu = Equations(task, plan.features, windows), task.start(windows.states)
+    experiment, signal = (
+        plan_experiment(bent(), learner, Options(duration=4, window=0.1)),
+        wb.Signal.binary_noise(0.5, 0.3, 4),
+    )
+    task, windows = (
+        experiment.task,
+        Continuing(experiment.task, experiment.start, signal, 0.1, 40).record(experiment.task.start, 0),
+    )
+    equations, mu = Equations(task, experiment.features, windows), task.start(windows.states)
     if isinstance(learner, wb.ExplorizedPI):
-        slopes = plan.features.slopes(windows.states, task.driven(windows.states, windows.inputs - mu))
+        slopes = experiment.features.slopes(windows.states, task.driven(windows.states, windows.inputs - mu))
         own = equations.value_columns - windows.integral @ slopes
     else:
-        own = np.hstack([equations.value_columns, equations.actor_columns(mu)])[:, -plan.regressor.size :]
-    (path,) = plan.bench.run(signal(plan.bench.step * np.arange(0.5, 200))[None])
-    assert np.allclose(plan.bench.rows(plan.regressor, path), own, atol=1e-3 * abs(own).max())
+        own = np.hstack([equations.value_columns, equations.actor_columns(mu)])[:, -experiment.regressor.size :]
+    (path,) = experiment.grid.run(signal(experiment.grid.step * np.arange(0.5, 200))[None])
+    assert np.allclose(experiment.grid.rows(experiment.regressor, path), own, atol=1e-3 * abs(own).max())
 
 
 @pytest.mark.parametrize("noise", [None, {x: 0.01, y: 0.002}])
 def test_the_adjoint_gives_the_gradient_of_the_gain_error(noise):
-    plan, rng = make_plan(bent(), wb.OffPolicy(), 6, 0.1, None, noise, None), np.random.default_rng(0)
-    bench, levels, move = plan.bench, np.repeat(rng.uniform(-1, 1, (20, 1)), 15, 0), rng.normal(size=(300, 1))
-    paths = bench.run(np.array([levels, levels + 1e-4 * move, levels - 1e-4 * move]))
-    here, more, less = (GainError(bench, plan.gain, Triangles(300, 5, bench.step), path) for path in paths)
+    experiment, rng = (
+        plan_experiment(bent(), wb.OffPolicy(), Options(duration=6, window=0.1, noise=noise)),
+        np.random.default_rng(0),
+    )
+    grid, levels, move = experiment.grid, np.repeat(rng.uniform(-1, 1, (20, 1)), 15, 0), rng.normal(size=(300, 1))
+    paths = grid.run(np.array([levels, levels + 1e-4 * move, levels - 1e-4 * move]))
+    here, more, less = (GainError(grid, experiment.gain, Triangles(300, 5, grid.step), path) for path in paths)
     slope = np.log(more.value / less.value) / 2e-4
-    assert np.vdot(bench.gradient(paths[0], here.slopes()), move) == pytest.approx(slope, rel=0.03)
+    assert np.vdot(grid.gradient(paths[0], here.slopes()), move) == pytest.approx(slope, rel=0.03)
 
 
 def test_small_singular_values_survive_wild_units():

@@ -15,19 +15,20 @@ from workbench.explore.loop import ProbedLoop
 from workbench.explore.peak import peak_bound
 from workbench.explore.safety import safe_set
 from workbench.explore.theorem import theorem_bound
+from workbench.model import ClosedLoop
 from workbench.symbolic.lqr import starting_policy
 
 k = sp.Symbol("k")
 
 
 def loop_of(problem):
-    return ProbedLoop(problem.plant, starting_policy(problem))
+    return ProbedLoop(ClosedLoop(problem.plant, starting_policy(problem)))
 
 
 def highest_level(plant, safe, amplitude, parameters):
     """The most that W / level reaches under the worst signal, from the boundary points where it rises fastest."""
     slope = sp.Matrix([safe.lyapunov]).jacobian(plant.x)
-    parts = [safe.lyapunov, slope, plant.f.subs(parameters), plant.g.subs(parameters), sp.Matrix(safe.policy)]
+    parts = [safe.lyapunov, slope, plant.f.subs(parameters), plant.g.subs(parameters), sp.Matrix(safe.loop.policy)]
     evaluate, limits = sp.lambdify([plant.x], parts, cse=True), np.array(plant.input_limits, float)
 
     def rates(_, state):

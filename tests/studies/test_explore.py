@@ -83,12 +83,12 @@ def test_with_no_proved_amplitude_nothing_is_designed(tmp_path):
 def test_the_command_designs_a_file_that_it_then_accepts(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     (tmp_path / "tank.py").write_text(MODEL)
-    signal, arguments = tmp_path / "reports/tank/signal.csv", ["explore", "tank.py", "--window", "0.2"]
+    signal, arguments = tmp_path / "reports/tank/explore/signal.csv", ["explore", "tank.py", "--window", "0.2"]
     assert run([*arguments, "--duration", "10"]) == 0
     first = signal.read_text()
     assert run([*arguments, "--duration", "10"]) == 0
     assert run([*arguments, "--signal", str(signal), "--noise", "x=0.5", "--start", "250"]) == 0
-    result = json.loads((tmp_path / "reports/tank/result.json").read_text())
+    result = json.loads((tmp_path / "reports/tank/explore/result.json").read_text())
     assert signal.read_text() == first and first.startswith("t,u\n")
     assert result["exploration"]["amplitude"] == pytest.approx(200 * np.sqrt(2), rel=0.01)
     assert result["settings"]["duration"] == 10 and result["noise"]["levels"] == {"x": 0.5}

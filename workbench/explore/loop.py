@@ -1,35 +1,44 @@
-"""A plant under the running policy, as numbers: z', or the next z, is F(z) + G(z) e while no input is at its limit."""
+"""A closed loop as numbers: z', or the next z, is F(z) + G(z) e while no input is at its limit.
 
-from collections.abc import Sequence
+That is exact for a plant that is affine in its inputs, and of first order in e for any other. It only guides searches.
+"""
+
 from functools import cached_property
 
 import numpy as np
 import sympy as sp
 
 from workbench.codegen import Law
-from workbench.model import Plant
-from workbench.model.expressions import substitute
-from workbench.model.modes import growth
+from workbench.model import ClosedLoop
+from workbench.model.expressions import substitute_all
 from workbench.model.unit import Linearisation
 from workbench.numerics.boxes import corners
 
 _MOST_CORNERS = 32
+_DIFFERENCE = 1e-6  # of the domain: central differences then leave errors near 1e-10, from rounding and curvature alike
+_LINEARITY_SAMPLES = 200
+_LINEARITY_TOLERANCE = 1e-8  # of the largest rate, which is well above the error of those differences
 
 
 class ProbedLoop:
-    """`policy` comes from `Plant.adopt_policy`. A point is z followed by the parameters that have a range.
+    """The state feedback of `closed` under a probing input e.
 
-    `cases` are rows of those parameters: their declared values first, and then corners of their ranges.
+    `cases` are rows of the parameters that have a range: their declared values first, and then corners of the ranges.
     """
 
-    def __init__(self, plant: Plant, policy: Sequence[sp.Expr]) -> None:
-        unit, ranges = plant.unit, plant.parameter_ranges
-        self.plant, self.policy, self.states, self.inputs = plant, tuple(policy), len(plant.x), len(plant.u)
-        fixed = {p: value for p, value in plant.parameters.items() if p not in ranges}
-        rows = zip(plant.g.tolist(), unit.scale)
-        self._gains = [substitute(unit.to_unit(entry), fixed) / sp.Rational(s) for row, s in rows for entry in row]
-        self._rates = unit.closed_loop(policy, ranged=True)
-        self._law = Law.of([*unit.z, *ranges], [*self._rates, *self._gains, *unit.policy(policy)])
+    def __init__(self, closed: ClosedLoop) -> None:
+        self.closed = closed
+        self.plant = plant = closed.plant
+        self.policy = closed.policy
+        self.states = len(plant.x)
+        self.inputs = len(plant.u)
+        unit = plant.unit
+        ranges = plant.parameter_ranges
+        known = {p: value for p, value in plant.parameters.items() if p not in ranges}
+        rows = zip(plant.input_jacobian.tolist(), unit.scale)
+        gains = [entry / sp.Rational(scale) for row, scale in rows for entry in row]
+        gains = substitute_all(substitute_all(gains, dict(zip(plant.u, self.policy))), unit.substitution | known)
+        self._law = Law.of([*unit.z, *ranges], [*closed.rates(ranged=True), *gains, *unit.policy(self.policy)])
         ends = np.array(list(ranges.values()), float).reshape(-1, 2).T
         declared = np.array([[plant.parameters[p] for p in ranges]], float)
         self.cases = np.vstack([declared, corners(*ends, _MOST_CORNERS)]) if ranges else declared
@@ -53,42 +62,44 @@ class ProbedLoop:
         return np.concatenate([np.broadcast_to(part, (*shape, part.shape[-1])) for part in (z, cases)], axis=-1)
 
     def _parts(self, table: np.ndarray, last: int | slice) -> list[np.ndarray]:
-        n, m = self.states, self.inputs
-        rates, gains, efforts = np.split(table, [n, n + n * m], axis=-2)
-        return [part[..., last] for part in (rates, gains.reshape(*table.shape[:-2], n, m, -1), efforts)]
+        rates, gains, efforts = np.split(table, [self.states, self.states * (1 + self.inputs)], axis=-2)
+        gains = gains.reshape(*table.shape[:-2], self.states, self.inputs, -1)
+        return [part[..., last] for part in (rates, gains, efforts)]
 
     @cached_property
     def linearisations(self) -> list[Linearisation]:
         """Of the closed loop at rest, for each case."""
-        return [
-            Linearisation(self._slope_at_rest(0, case), self(np.zeros(self.states), case)[1]) for case in self.cases
-        ]
+        rest = np.zeros(self.states)
+        return [Linearisation(self._slope_at_rest(0, case), self(rest, case)[1]) for case in self.cases]
 
     @cached_property
     def gain(self) -> np.ndarray:
-        """k such that the policy is -k z near rest."""
+        """k such that the policy is -k z near rest. Where the policy jumps there, it is merely very large."""
         return -self._slope_at_rest(2, self.cases[0])
 
     def _slope_at_rest(self, part: int, case: np.ndarray) -> np.ndarray:
-        steps = 1e-6 * np.eye(self.states)
-        return np.asarray((self(steps, case)[part] - self(-steps, case)[part]).T / 2e-6)
+        steps = _DIFFERENCE * np.eye(self.states)
+        return np.asarray((self(steps, case)[part] - self(-steps, case)[part]).T / (2 * _DIFFERENCE))
 
     @cached_property
     def decay(self) -> float:
-        """The rate at which the slowest mode dies out, in the worst case. It is not positive if one does not."""
-        poles = np.array([np.linalg.eigvals(np.nan_to_num(linear.a)) for linear in self.linearisations])
-        if dt := self.plant.dt:
-            return float(min(-growth(poles, dt).max(), 1 / dt) - 1e-9 / dt)
-        return float(-poles.real.max() - 1e-9 * abs(poles).max())
+        """The rate at which the slowest mode dies out, in the worst case. It is zero if one does not."""
+        time = self.closed.time
+        matrices = [linear.a for linear in self.linearisations]
+        if self.closed.is_unstable or not all(map(time.is_stable, matrices)):
+            return 0.0
+        slowest = -time.growth(np.linalg.eigvals(matrices)).max()
+        return float(min(slowest, 1 / time.dt if time.dt else np.inf))
 
     @cached_property
     def is_linear(self) -> bool:
         """Whether F is linear and G constant over the domain, to judge by samples."""
-        unit, linear = self.plant.unit, self.linearisations[0]
-        z = np.random.default_rng(0).uniform(unit.low, unit.high, (200, self.states))
+        unit = self.plant.unit
+        linear = self.linearisations[0]
+        z = np.random.default_rng(0).uniform(unit.low, unit.high, (_LINEARITY_SAMPLES, self.states))
         rates, gains, _ = self(z, self.cases[0])
         pairs = ((rates, z @ linear.a.T), (gains, linear.b))
-        return all(abs(true - model).max() <= 1e-8 * abs(true).max() for true, model in pairs)
+        return all(abs(true - model).max() <= _LINEARITY_TOLERANCE * abs(true).max() for true, model in pairs)
 
     def parameters(self, case: np.ndarray) -> dict[sp.Symbol, sp.Expr]:
         """A case as exact values of the inner symbols."""

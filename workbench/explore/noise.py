@@ -13,7 +13,7 @@ import numpy as np
 import scipy.linalg
 import scipy.sparse as sparse
 
-from workbench.explore.bench import Bench, Path, Slopes
+from workbench.explore.grid import GridModel, Path, Slopes
 from workbench.explore.regressor import Regressor, Spectrum
 from workbench.symbolic.lqr import Regulator
 
@@ -68,16 +68,16 @@ class Triangles:
 class GainError:
     """`value` is the root mean square of |K - K*| / |K*| for one path."""
 
-    def __init__(self, bench: Bench, model: GainModel, triangles: Triangles, path: Path) -> None:
-        self._bench, self._model, self._triangles, self._path = bench, model, triangles, path
-        linear, p = bench.loop.linearisations[0], model.optimum.p
+    def __init__(self, grid: GridModel, model: GainModel, triangles: Triangles, path: Path) -> None:
+        self._grid, self._model, self._triangles, self._path = grid, model, triangles, path
+        linear, p = grid.loop.linearisations[0], model.optimum.p
         self._by_state, self._by_level = -2 * (p @ linear.a + linear.a.T @ p), -2 * linear.b.T @ p
         self._first = 2 * path.states @ p
         self._second = path.states @ self._by_state + np.vstack([path.levels, path.levels[-1:]]) @ self._by_level
-        self._variances = model.sensors.deviations(path.states) ** 2 * (model.sensors.sample_time / bench.step)
-        self._probed = replace(path, levels=path.levels + bench.policy(path.means) + path.means @ model.optimum.k.T)
+        self._variances = model.sensors.deviations(path.states) ** 2 * (model.sensors.sample_time / grid.step)
+        self._probed = replace(path, levels=path.levels + grid.policy(path.means) + path.means @ model.optimum.k.T)
         self._root = self._covariance_root()
-        whitened = self._divided(triangles.weights @ bench.increments(model.regressor, self._probed), "N")
+        whitened = self._divided(triangles.weights @ grid.increments(model.regressor, self._probed), "N")
         self._spectrum = spectrum = Spectrum(whitened)
         self._shares = model.readout @ spectrum.right / spectrum.values
         self.value = float(np.linalg.norm(self._shares))
@@ -97,11 +97,11 @@ class GainError:
 
     def slopes(self) -> Slopes:
         """The gradient of log(value)."""
-        bench, model, spectrum, shares = self._bench, self._model, self._spectrum, self._shares / self.value
+        grid, model, spectrum, shares = self._grid, self._model, self._spectrum, self._shares / self.value
         influence = self._divided(spectrum.left @ shares.T, "T")
         by_rows = -influence @ (shares / spectrum.values) @ spectrum.right.T
-        found = bench.slopes(model.regressor, self._probed, self._triangles.weights.T @ by_rows)
-        found = replace(found, means=found.means + found.levels @ (model.optimum.k - bench.loop.gain))
+        found = grid.slopes(model.regressor, self._probed, self._triangles.weights.T @ by_rows)
+        found = replace(found, means=found.means + found.levels @ (model.optimum.k - grid.loop.gain))
         padded, count = np.vstack([influence, 0 * influence[:2]]), len(influence)
         by_bands = [(influence * padded[k : k + count]).sum(1) * (1 if k else 0.5) for k in range(3)]
         return found.plus(1, self._through_covariance((self._triangles.bands.T @ np.ravel(by_bands)).reshape(3, -1)))

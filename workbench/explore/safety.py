@@ -7,11 +7,11 @@ import numpy as np
 import sympy as sp
 
 from workbench import progress
-from workbench.certify import certify_amplitude
+from workbench.certify.amplitude import prove_amplitude
 from workbench.explore.boundary import Boundary
 from workbench.explore.ellipsoid import Ellipsoids
 from workbench.explore.loop import ProbedLoop
-from workbench.model import Plant
+from workbench.model import ClosedLoop
 from workbench.model.expressions import decimal
 
 _RESHAPED_STATES = 6  # with more, the prover cannot follow a set that is fitted closely to nonlinear terms
@@ -20,19 +20,19 @@ _ATTEMPTS = 5
 
 @dataclass(frozen=True, repr=False, eq=False)
 class SafeSet:
-    """Under `policy`, no signal of Euclidean norm up to `amplitude` drives the state out of {lyapunov <= level}.
+    """In `loop`, no signal of Euclidean norm up to `amplitude` drives the state out of {lyapunov <= level}.
 
     The set lies in the domain, no input reaches past its limits in it, and this holds over the parameter ranges.
 
     Attributes:
-        policy, lyapunov: exact inner expressions.
+        lyapunov: an exact inner expression.
         form: the matrix of `lyapunov` in unit coordinates.
         amplitude: what is proved, or 0.0 when nothing is.
         sampled: the largest amplitude that samples allowed on any set that was tried. It is tested, not proved.
         reason: why the amplitude is zero or well short of `sampled`. Empty otherwise.
     """
 
-    policy: tuple[sp.Expr, ...]
+    loop: ClosedLoop
     lyapunov: sp.Expr = sp.S.Zero
     form: np.ndarray = field(default_factory=lambda: np.zeros((0, 0)))
     level: float = 0.0
@@ -46,11 +46,13 @@ class SafeSet:
             return np.zeros(z.shape[:-1], bool)
         return np.asarray((z @ self.form * z).sum(-1) + 1e-12 * (abs(z) @ abs(self.form) * abs(z)).sum(-1) < self.level)
 
-    def share(self, plant: Plant) -> float:
+    @property
+    def share(self) -> float:
         """The set's volume over the domain's."""
         n = len(self.form)
+        unit = self.loop.plant.unit
         ball = (np.pi * self.level) ** (n / 2) / math.gamma(n / 2 + 1)
-        return float(ball / np.sqrt(np.linalg.det(self.form)) / np.prod(plant.unit.high - plant.unit.low))
+        return float(ball / np.sqrt(np.linalg.det(self.form)) / np.prod(unit.high - unit.low))
 
     def __repr__(self) -> str:
         return f"SafeSet(amplitude={self.amplitude:.6g}{f', reason={self.reason!r}' if self.reason else ''})"
@@ -58,9 +60,9 @@ class SafeSet:
 
 def safe_set(loop: ProbedLoop, time_budget: float, start: np.ndarray | None = None) -> SafeSet:
     """The proofs share `time_budget` seconds. The set holds `start`, in unit coordinates, if one that does is found."""
-    if loop.decay <= 0:
+    if not loop.decay:
         within = " for every parameter value in range" if len(loop.cases) > 1 else ""
-        return SafeSet(loop.policy, reason=f"The linearised loop is not stable{within}.")
+        return SafeSet(loop.closed, reason=f"The linearised loop is not stable{within}.")
     progress.report("choosing an invariant set")
     start = np.zeros(loop.states) if start is None else start
     boundary = Boundary(loop, start)
@@ -72,7 +74,7 @@ def safe_set(loop: ProbedLoop, time_budget: float, start: np.ndarray | None = No
 
 def reproved(loop: ProbedLoop, earlier: SafeSet, time_budget: float) -> SafeSet:
     """What another policy's set bears under this loop."""
-    if loop.decay <= 0:
+    if not loop.decay:
         return safe_set(loop, time_budget)
     return _prove(loop, np.linalg.cholesky(np.linalg.inv(earlier.form / earlier.level)), time_budget, earlier.sampled)
 
@@ -93,7 +95,7 @@ def _candidates(loop: ProbedLoop, boundary: Boundary, start: np.ndarray) -> list
 
 def _proved(loop: ProbedLoop, boundary: Boundary, queue: list[tuple[np.ndarray, float]], seconds: float) -> SafeSet:
     """Where the proof falls short of the samples, a smaller set is tried, on which the nonlinear terms count less."""
-    best = SafeSet(loop.policy, reason="No ellipsoid was found that the loop stays in, even with no probing.")
+    best = SafeSet(loop.closed, reason="No ellipsoid was found that the loop stays in, even with no probing.")
     sampled = queue[0][1] if queue else 0.0
     for attempt in range(_ATTEMPTS):
         if not queue or best.amplitude > 0.85 * queue[0][1]:
@@ -113,6 +115,5 @@ def _prove(loop: ProbedLoop, factor: np.ndarray, seconds: float, sampled: float)
     terms = (decimal(form[i, j]) * (1 + int(i < j)) * z[i] * z[j] for i, j in zip(*np.triu_indices(len(z))))
     lyapunov = plant.unit.from_unit(sp.Add(*terms))
     tolerance = 2e-3 if loop.is_linear else 1e-2
-    policy = dict(zip(plant.u, loop.policy))
-    proof = certify_amplitude(plant, lyapunov, 1.0, policy, time_budget=seconds, tolerance=tolerance)
-    return SafeSet(loop.policy, lyapunov, form, proof.level, proof.amplitude, sampled, proof.reason)
+    proof = prove_amplitude(loop.closed, lyapunov, 1.0, time_budget=seconds, tolerance=tolerance)
+    return SafeSet(loop.closed, lyapunov, form, proof.level, proof.amplitude, sampled, proof.reason)

@@ -31,11 +31,15 @@ class TheoremBound:
 
 def theorem_bound(problem: Problem, loop: ProbedLoop) -> TheoremBound:
     """V is the problem's exact value, or else LQR's where that solves the HJB equation."""
-    plant, unit, optimum = problem.plant, problem.plant.unit, lqr(problem)
+    plant = problem.plant
+    unit = plant.unit
     if plant.dt:
         return TheoremBound(None, "The theorem is about continuous plants.")
     if plant.parameter_ranges:
         return TheoremBound(None, "The theorem is about one plant, and this model has parameter ranges.")
+    if not (plant.is_affine and problem.input_cost.is_quadratic):
+        return TheoremBound(None, "The theorem needs dynamics that are affine in the inputs, and an input cost u'Ru.")
+    optimum = lqr(problem)
     value = optimum.value if problem.exact_value is None else problem.exact_value
     if not (_is_improvement(problem, loop, value, optimum.k) and check_solution(problem, value)):
         return TheoremBound(None, "The policy is not known to be the improvement of an exact value function.")
@@ -44,7 +48,7 @@ def theorem_bound(problem: Problem, loop: ProbedLoop) -> TheoremBound:
         least, edge = _exactly(problem, optimum.p, loop.gain)
     else:
         least, edge = _sampled(problem, law, cost)
-    bound = float(np.sqrt(max(least, 0) / np.linalg.eigvalsh(problem.r)[-1]))
+    bound = float(np.sqrt(max(least, 0) / np.linalg.eigvalsh(problem.input_cost.r)[-1]))
     efforts = loop(edge, loop.cases[0])[2]
     if ((efforts + bound >= unit.input_high) | (efforts - bound <= unit.input_low)).any():
         return TheoremBound(None, "The theorem allows no clipping, and an input reaches its limit on the value's set.")

@@ -21,7 +21,7 @@ from workbench.learn.recorders import Continuing, Decision, Stretch
 from workbench.learn.regression import LearningError
 from workbench.learn.task import Task
 from workbench.learn.windows import Windows
-from workbench.model import Plant
+from workbench.model import ClosedLoop, Plant
 from workbench.numerics.boxes import spread
 
 Certifier = Callable[[Function, SafeSet | None], SafeSet]
@@ -45,11 +45,13 @@ def certifier(plant: Plant, start: np.ndarray) -> Certifier:
         expressions, running = plant.clipped(policy.express()), policy(points).clip(unit.input_low, unit.input_high)
         size = abs(running).max(0)
         if not (abs(inputs(expressions) - running) <= 1e-7 * size).all():
-            return SafeSet(expressions, reason="The policy that would run differs from its expression.")
-        loop = ProbedLoop(plant, expressions)
+            return SafeSet(
+                ClosedLoop(plant, expressions), reason="The policy that would run differs from its expression."
+            )
+        loop = ProbedLoop(ClosedLoop(plant, expressions))
         if earlier is None:
             return first.setdefault(policy, safe_set(loop, _TIME_BUDGET, start))
-        if (abs(inputs(earlier.policy) - running) <= _SMALL_STEP * size).all():
+        if (abs(inputs(earlier.loop.policy) - running) <= _SMALL_STEP * size).all():
             kept = reproved(loop, earlier, _TIME_BUDGET / 2)
             if kept.amplitude >= 0.95 * earlier.amplitude:
                 return kept

@@ -5,16 +5,18 @@ from typing import Any
 import numpy as np
 from matplotlib.axes import Axes
 
+from workbench.assess.probing.assessment import Assessment
+from workbench.assess.probing.experiment import Experiment
+from workbench.assess.probing.noise import LOGS, NoiseEffect
+from workbench.assess.probing.richness import Recording
 from workbench.explore.design import DRAWS, Design
 from workbench.model.names import listing
 from workbench.report.charts import COLOURS, chart
 from workbench.report.explore_safety import safety_section
 from workbench.report.model import model_assumptions, model_section, run_section, span
 from workbench.report.page import Block, Page, Section, Table, number, percentage
-from workbench.studies.explore.noise import LOGS, NoiseEffect
-from workbench.studies.explore.plan import Plan
-from workbench.studies.explore.result import Assessment, Exploration
-from workbench.studies.explore.richness import Recording
+from workbench.report.wording import worded
+from workbench.studies.explore import Exploration
 
 _CHARTED = 4
 _CONDITIONS = {
@@ -27,41 +29,46 @@ _CONDITIONS = {
 
 def exploration_page(result: Exploration) -> Page:
     """The verdict and claims, then the signal, its safety, its richness and the model."""
-    plan, found, plant = result.plan, result.assessment, result.plan.loop.plant
+    experiment, found, plant = result.experiment, result.assessment, result.experiment.loop.plant
     shown = found and (found.excursion or (found.recording and found.recording.trace))
-    sections = [_signal_section(plan, found, result)] if found else []
-    sections += [_design_section(plan, result.design)] if result.design else []
+    sections = [_signal_section(experiment, found, result)] if found else []
+    sections += [_design_section(experiment, result.design)] if result.design else []
     sections.append(safety_section(result.safety, shown.states if shown else None))
     if found:
-        sections.append(_richness_section(plan, found))
-        sections += [_noise_section(plan, found.noise)] if found.noise else []
-    sections += [model_section(plant, plan.problem, result.description), run_section(result.settings, result.seconds)]
+        sections.append(_richness_section(experiment, found))
+        sections += [_noise_section(experiment, found.noise)] if found.noise else []
+    sections += [
+        model_section(plant, experiment.problem, result.description),
+        run_section(experiment.settings(), result.seconds),
+    ]
     assumptions = [
         *model_assumptions(plant),
         "The signal is added to the initial policy, and all of it makes one recording for the learner.",
     ]
     step = "Add the signal to the initial policy on the rig, record a log, and run workbench verify --data LOG.csv."
-    opening = (result.verdict, _summary(result), result.claims, assumptions)
+    opening = (result.verdict, _summary(result), list(map(worded, result.claims)), assumptions)
     return Page(result.name, "exploration report", sections, *opening, next_steps=[step] * (opening[0] == "verified"))
 
 
 def _summary(result: Exploration) -> str:
     if failing := [claim for claim in result.claims if claim.required and not claim.holds]:
         worst = min(failing, key=lambda claim: claim.status != "refuted")
-        return f"A required claim is {worst.status}: “{worst.statement}”."
+        return f"A required claim is {worst.status}: “{worded(worst).statement}”."
     subject = "The signal in signal.csv" if result.design else "The signal"
-    safe = "proved safe" + " on the step model" * result.plan.problem.plant.approximate
-    return f"{subject} is {safe}, and in simulation it determines every weight of {result.plan.learner.label}."
+    return (
+        f"{subject} is proved safe, and in simulation it determines every weight of {result.experiment.learner.label}."
+    )
 
 
-def _signal_section(plan: Plan, found: Assessment, result: Exploration) -> Section:
-    plant, unit, measured = plan.loop.plant, plan.loop.plant.unit, found.excitation
+def _signal_section(experiment: Experiment, found: Assessment, result: Exploration) -> Section:
+    plant, unit, measured = experiment.loop.plant, experiment.loop.plant.unit, found.excitation
     blocks: list[Block] = [
-        f"It lasts {number(plan.duration)} s, which is {plan.windows} {'steps' if plant.dt else 'windows'} of "
-        f"{number(plan.window)} s. Its norm reaches {number(measured.peak)}, and 99% of its energy lies below "
+        f"It lasts {number(experiment.duration)} s, "
+        f"which is {experiment.windows} {'steps' if plant.dt else 'windows'} of "
+        f"{number(experiment.window)} s. Its norm reaches {number(measured.peak)}, and 99% of its energy lies below "
         f"{number(measured.bandwidth, 3)} Hz."
     ]
-    times = np.linspace(0, plan.duration, 6001)[:-1]
+    times = np.linspace(0, experiment.duration, 6001)[:-1]
     values = found.signal(times)
     for j, u in enumerate(plant.u[:_CHARTED]):
         with chart(blocks, f"The probing that is added to {u}.", "time (s)", u.name) as axes:
@@ -83,7 +90,7 @@ def _signal_section(plan: Plan, found: Assessment, result: Exploration) -> Secti
     return Section("Signal", blocks)
 
 
-def _design_section(plan: Plan, design: Design) -> Section:
+def _design_section(experiment: Experiment, design: Design) -> Section:
     rows = [design.standing, *sorted(design.usual, key=lambda row: -row.smallest)]
     blocks: list[Block] = [
         f"signal.csv has a row every {number(design.row_step)} s. Each level is held until the next row, and the last "
@@ -110,15 +117,15 @@ def _bars(axes: Axes, names: list[str], values: list[float]) -> None:
     axes.invert_yaxis()
 
 
-def _richness_section(plan: Plan, found: Assessment) -> Section:
-    inputs, recording = np.array([u.name for u in plan.loop.plant.u]), found.recording
+def _richness_section(experiment: Experiment, found: Assessment) -> Section:
+    inputs, recording = np.array([u.name for u in experiment.loop.plant.u]), found.recording
     rows: list[list[Any]] = []
     for key, (name, matrix, user) in _CONDITIONS.items():
         bounds = found.excitation.conditions[key]
         outcome = "holds" if bounds.holds else f"fails in {listing(inputs[bounds.missing])}"
         rows.append([name, matrix, user, bounds.low, bounds.high, outcome])
-    if plan.learner.discrete:  # the paper's conditions are about continuous learners
-        return Section("Richness", _recording_blocks(plan, recording) if recording else ["There are no data."])
+    if experiment.learner.discrete:  # the paper's conditions are about continuous learners
+        return Section("Richness", _recording_blocks(experiment, recording) if recording else ["There are no data."])
     if recording:
         outcome = "fails" if recording.rank.undetermined else "holds"
         matrix = "the sum of each regressor row times its transpose"
@@ -128,7 +135,7 @@ def _richness_section(plan: Plan, found: Assessment) -> Section:
     )
     blocks: list[Block] = [Table(["Condition", "Matrix", "Needed by", "Least", "Greatest", "Outcome"], rows, caption)]
     if recording:
-        blocks += _recording_blocks(plan, recording)
+        blocks += _recording_blocks(experiment, recording)
     return Section("Richness", blocks)
 
 
@@ -136,14 +143,14 @@ def _basis(degree: int | None) -> str:
     return f"the basis of degree {degree}" if degree else "the declared basis"
 
 
-def _recording_blocks(plan: Plan, recording: Recording) -> list[Block]:
-    plant, rank, states = plan.loop.plant, recording.rank, recording.trace.states
-    basis = _basis(plan.features.bases.degree)
+def _recording_blocks(experiment: Experiment, recording: Recording) -> list[Block]:
+    plant, rank, states = experiment.loop.plant, recording.rank, recording.trace.states
+    basis = _basis(experiment.features.bases.degree)
     finding = f"Its condition number is {number(rank.condition, 3)} once the columns are scaled."
     if rank.undetermined:
         finding = f"It leaves these undetermined: {listing(rank.undetermined)}."
     blocks: list[Block] = [
-        f"On {basis}, the regressor of {plan.learner.label} has {len(rank.values)} weights. {finding}"
+        f"On {basis}, the regressor of {experiment.learner.label} has {len(rank.values)} weights. {finding}"
     ]
     ends = zip(plant.x, plant.unit.states(states.min(0)), plant.unit.states(states.max(0)), recording.coverage)
     rows = [[x, span(low, high), percentage(share)] for x, low, high, share in ends]
@@ -151,9 +158,11 @@ def _recording_blocks(plan: Plan, recording: Recording) -> list[Block]:
     return [*blocks, Table(["State", "Range", "Share of the domain"], rows, caption)]
 
 
-def _noise_section(plan: Plan, noise: NoiseEffect) -> Section:
-    levels = listing(f"{number(level, 3)} on {x}" for x, level in zip(plan.loop.plant.x, noise.levels))
-    share = f", which is {number(100 * plan.sensors.share)}% of each state's spread" * (plan.sensors.levels is None)
+def _noise_section(experiment: Experiment, noise: NoiseEffect) -> Section:
+    levels = listing(f"{number(level, 3)} on {x}" for x, level in zip(experiment.loop.plant.x, noise.levels))
+    share = f", which is {number(100 * experiment.sensors.share)}% of each state's spread" * (
+        experiment.sensors.levels is None
+    )
     rows = [(f"Predicted to first order, on {_basis(noise.degree)}", noise.predicted)]
     if np.isfinite(noise.scatter):
         rows.append((f"Scatter over {LOGS} simulated logs", noise.scatter))

@@ -3,6 +3,7 @@
 import numpy as np
 from matplotlib.axes import Axes
 
+from workbench.assess.probing.amplitude import Safety
 from workbench.explore.safety import SafeSet
 from workbench.learn.loop import Attempt
 from workbench.learn.recorders import Stretch
@@ -10,7 +11,7 @@ from workbench.model import Plant
 from workbench.report.charts import COLOURS, DASHES, by_iteration, chart
 from workbench.report.page import Block, Equations, Section, Table, number, percentage
 from workbench.report.planes import Plane, planes
-from workbench.studies.safety import Safety
+from workbench.report.wording.probing import shown_amplitude
 
 UNSUPERVISED = (
     "No supervisor kept this run inside a proved region: as in the paper, the same signal is applied throughout."
@@ -19,15 +20,15 @@ UNSUPERVISED = (
 
 def safety_section(safety: Safety, states: np.ndarray | None = None) -> Section:
     """With `states` in unit coordinates, the set is drawn around that trajectory."""
-    plant, safe, theorem = safety.plant, safety.safe, safety.theorem
-    blocks: list[Block] = [f"No amplitude is proved under {safety.whose}. {safe.reason}"]
+    plant, safe, theorem = safety.safe.loop.plant, safety.safe, safety.theorem
+    blocks: list[Block] = [f"No amplitude is proved under the {safety.whose} policy. {safe.reason}"]
     if safe.amplitude:
         blocks = [
-            f"Under {safety.whose}, no signal of Euclidean norm up to {safety.shown_amplitude} drives the state "
-            f"out of W ≤ {number(safe.level, 6)}. That set lies in the domain, and in it no input is clipped.",
-            Equations([*zip(plant.u, safe.policy), ("W", safe.lyapunov)]),
+            f"Under the {safety.whose} policy, no signal of Euclidean norm up to {shown_amplitude(safe.amplitude)} "
+            f"drives the state out of W ≤ {number(safe.level, 6)}. "
+            "That set lies in the domain, and in it no input is clipped.",
+            Equations([*zip(plant.u, safe.loop.policy), ("W", safe.lyapunov)]),
         ]
-    blocks += ["That is proved of the step model, and not of the sampled plant itself."] * plant.approximate
     bound = "gives no bound here" if theorem.value is None else f"allows {number(theorem.value)}"
     blocks.append(f"Theorem 2 of Lee, Park and Choi {bound}. {theorem.reason}")
     if states is not None and len(plant.x) > 1:
@@ -79,7 +80,7 @@ def supervision_blocks(plant: Plant, attempt: Attempt) -> list[Block]:
                 axes.plot(*_shadow(plane, decisions[k].safe), dash, color=colour, label=f"iteration {k + 1}")
             _frame(axes, plane, "")
     rows = [
-        [k, d.safe.amplitude, percentage(d.safe.share(plant)), d.held, "applied" if d.applied else d.reason]
+        [k, d.safe.amplitude, percentage(d.safe.share), d.held, "applied" if d.applied else d.reason]
         for k, d in enumerate(decisions, 1)
     ]
     header = ["Iteration", "Amplitude", "Set's share of the domain", "Held (s)", "Policy"]

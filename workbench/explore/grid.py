@@ -34,7 +34,7 @@ class Slopes:
         return Slopes(*(ours + weight * theirs for ours, theirs in pairs))
 
 
-class Bench:
+class GridModel:
     """The nominal plant under `policy` from `start`, in unit coordinates. A window has `per_window` steps.
 
     For a discrete plant a window is one step, an integral is a sum, and a step's mean state is its first.
