@@ -74,7 +74,7 @@ def test_a_start_outside_the_proved_set_is_never_called_safe():
 def test_with_no_proved_amplitude_nothing_is_designed(tmp_path):
     ranges = {"parameters": {k: 1}, "parameter_ranges": {k: (1, 4)}}
     result = wb.design_signal(scalar(k * x + u, plant=ranges, initial_policy={u: -3 * x}))
-    (tmp_path / "signal.csv").write_text("from an earlier run")
+    wb.design_signal(scalar(u), duration=2, window=0.1).write(tmp_path)
     result.write(tmp_path)
     assert result.verdict == "undecided" and result.signal is None and result.to_dict()["exploration"] is None
     assert not (tmp_path / "signal.csv").exists()

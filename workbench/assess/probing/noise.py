@@ -13,8 +13,7 @@ from workbench.explore.grid import GridModel
 from workbench.explore.noise import GainError, Triangles
 from workbench.learn import LearningError, OffPolicy
 from workbench.learn.functions import Features
-from workbench.learn.logged.evidence import gather, widths
-from workbench.learn.logged.search import LogSearch
+from workbench.learn.logged import learn_from_data
 from workbench.learn.probing import Columns
 from workbench.logs.log import Log
 from workbench.model.limits import check_size
@@ -95,9 +94,7 @@ def simulated(experiment: Experiment, signal: Signal, effect: NoiseEffect, seed:
         try:
             gain, features = _learned(experiment, replace(log, states=log.states + noise), degree, seed)
         except LearningError as error:
-            return replace(
-                effect, failure=f"Simulated log {count} of {LOGS} gave none. {str(error).rpartition('. ')[0]}."
-            )
+            return replace(effect, failure=f"Simulated log {count} of {LOGS} gave none. {error}")
         gains.append(gain / scale)
         degree = features.bases.degree
     if degree != experiment.features.bases.degree and 2 * features.size < experiment.windows:
@@ -126,14 +123,5 @@ def _clean_log(experiment: Experiment, signal: Signal) -> Log:
 
 def _learned(experiment: Experiment, log: Log, degree: int | None, seed: int) -> tuple[np.ndarray, Features]:
     """The gain at rest in unit coordinates, and the basis that gave it."""
-    plant, failures = experiment.loop.plant, []
-    for width in widths(plant, log):
-        try:
-            search = LogSearch(
-                experiment.problem, experiment.task, gather(plant, log, width), OffPolicy(degree=degree), seed, True
-            )
-            attempt = search.run().attempt
-            return search.gains(attempt.features, attempt.last.policy.weights), attempt.features
-        except LearningError as error:
-            failures.append(error)
-    raise failures[0]
+    learned = learn_from_data(experiment.problem, log, OffPolicy(degree=degree), seed)
+    return learned.K * experiment.loop.plant.unit.scale, learned.learning.shown.features
