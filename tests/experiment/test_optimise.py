@@ -1,8 +1,13 @@
+import signal
+import threading
+
 import numpy as np
 import pytest
 import sympy as sp
+from examples import model
 
 import workbench as wb
+from workbench.experiment.optimal.planner import Planner
 
 x, y, u = sp.symbols("x y u")
 BOX = {x: (-1.2, 1.2), y: (-1.2, 1.2)}
@@ -46,3 +51,39 @@ def test_a_failing_policy_still_gets_a_reference_and_a_hopeless_start_gets_none(
     (lost,) = wb.optimise_trajectories(weak, [1])
     assert (lost.cost, lost.converged) == (np.inf, False)
     assert capfd.readouterr() == ("", "")
+
+
+def test_keeps_inside_the_domain_when_asked():
+    plant = wb.Plant({x: y, y: u}, [u], domain={x: (-6, 6), y: (-1, 1)})
+    problem = wb.Problem(plant, x**2 + y**2 + u**2)
+    (free,) = wb.optimise_trajectories(problem, [5, 0])
+    (confined,) = wb.optimise_trajectories(problem, [5, 0], inside_domain=True)
+    assert free.cost == pytest.approx(25 * np.sqrt(3), rel=1e-4)
+    assert confined.cost == pytest.approx(53.2355, rel=2e-4)
+    assert abs(confined.states[:, 1]).max() == pytest.approx(1, abs=1e-3)
+    assert confined.policy_cost == np.inf
+
+
+def test_random_guesses_find_a_swing_up_that_no_fixed_gain_can_replay():
+    (found,) = wb.optimise_trajectories(model("cart_pole_swing_up").problem, [0, 0, np.pi, 0])
+    assert found.converged
+    assert found.cost == pytest.approx(18.235, rel=5e-4)
+    assert found.policy_cost == np.inf
+
+
+def test_a_guess_that_coasts_escapes_the_local_optimum_of_lorenz():
+    z = sp.Symbol("z")
+    rates = {x: 10 * (y - x) + u, y: x * (28 - z) - y, z: x * y - 8 * z / 3}
+    plant = wb.Plant(rates, [u], domain={x: (-30, 30), y: (-30, 30), z: (-50, 50)})
+    found = Planner(wb.Problem(plant, x**2 + y**2 + z**2 + u**2)).search(plant.unit.points(np.full(3, 10.0)), None)
+    assert found.best.cost < 885  # of coasting for 0.3228 s and then LQR; the series solution tends to 6908
+
+
+def test_ctrl_c_is_not_swallowed():
+    problem = wb.random_problem(3, 2, seed=1, degree=4)
+    planner = Planner(problem)
+    start = np.array([0.8, -0.5, 0.6])
+    guess = planner.path(planner.search(start, None).best)
+    threading.Timer(0.05, signal.raise_signal, [signal.SIGINT]).start()
+    with pytest.raises(KeyboardInterrupt):
+        [planner.improve(start, guess) for _ in range(500)]

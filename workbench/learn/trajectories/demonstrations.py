@@ -61,17 +61,18 @@ class Demonstrator:
         progress.report("optimising neighbouring trajectories")
         paths = list(anchors)
         for start in starts:
-            paths += self._alike(start, _nearest(paths, start))
+            paths += self.alike(start, _nearest(paths, start))
         trunks = list(paths)
         for _ in range(_NEIGHBOURS - len(starts)):
             if deadline.passed():
                 break
             guess = _remainder(trunks[rng.integers(len(trunks))], rng.uniform(0, _ARC))
             start = guess.states[0] + _NUDGE * abs(guess.states).max() * rng.normal(size=len(self._unit.z))
-            paths += self._alike(np.clip(start, ROOM * self._unit.low, ROOM * self._unit.high), guess)
+            paths += self.alike(np.clip(start, ROOM * self._unit.low, ROOM * self._unit.high), guess)
         return paths
 
-    def _alike(self, start: np.ndarray, guess: Path) -> list[Path]:
+    def alike(self, start: np.ndarray, guess: Path) -> list[Path]:
+        """The best path from a start near a guess's, unless it goes another way."""
         path = self._near(start, guess)
         allowed = _SAME_KIND * max(np.linalg.norm(start - guess.states[0]), _NUDGE * abs(guess.states).max())
         return [path] if path and directed_hausdorff(path.states, guess.states)[0] <= allowed else []

@@ -1,0 +1,61 @@
+import json
+
+import numpy as np
+import pytest
+import sympy as sp
+from examples import scalar
+
+import workbench as wb
+from workbench.assess.escalation import learn_and_measure
+from workbench.report.wording import worded
+from workbench.stages import Stages
+
+x, y, u = sp.symbols("x y u")
+SPEED_LIMIT = wb.Problem(wb.Plant({x: y, y: u}, [u], domain={x: (-6, 6), y: (-1, 1)}), x**2 + y**2 + u**2)
+FAR = wb.Requirements(starts={x: (-5, 5)})
+
+
+def chosen(problem, learner=None, requirements=None):
+    return learn_and_measure(problem, learner, 0, requirements or wb.Requirements(), Stages(), is_ideal=True)
+
+
+def test_an_easy_plant_runs_one_learner_and_claims_no_optimality():
+    choice = chosen(SPEED_LIMIT)
+    assert choice.runner_up is None
+    assert "off-policy, which saw runs of the plant and no equations" in worded(choice.claims[0]).statement
+    (claim,) = map(worded, choice.winner.performance.claims())
+    assert claim.figures["excess"] < 1e-4
+    assert "From 3 sample starts" in claim.statement
+    assert "local search" in claim.statement
+    assert "does not show optimality" in claim.evidence
+
+
+def test_missed_required_starts_bring_in_the_network():
+    choice = chosen(SPEED_LIMIT, requirements=FAR)
+    performance = choice.winner.performance
+    assert choice.claims[0].figures["went_on_because"] == "missed"
+    assert "trajectories, which used the declared model" in worded(choice.claims[0]).statement
+    assert performance.missed == 0
+    assert [path.cost for path in performance.best] == pytest.approx([53.2355] * 2, rel=2e-4)
+    assert 0 < performance.excess < 0.03
+    assert np.isinf(performance.costs["LQR"]).all()
+
+
+def test_a_named_learner_runs_alone():
+    choice = chosen(SPEED_LIMIT, wb.OffPolicy(degree=2), FAR)
+    assert (choice.runner_up, choice.claims) == (None, ())
+    assert choice.winner.performance.missed > 0.4
+    assert choice.winner.performance.claims()[0].status == "undecided"
+
+
+def test_a_network_is_reported_by_its_layers_and_exported(tmp_path):
+    result = wb.verify(scalar(u + u**3, x**2 + x**4 / 2 + u**2 + 3 * u**4 / 2))
+    assert result.verdict == "verified"
+    result.write(tmp_path)
+    record = json.loads((tmp_path / "result.json").read_text())
+    layers = {name: np.array(layer) for name, layer in record["learning"]["network"]["layers"].items()}
+    hidden = np.tanh(layers["gates"] @ [0.7] + layers["biases"]) * (layers["lines"] @ [0.7])
+    expected = (hidden @ layers["outer"] - layers["gain"] @ [0.7])[0]
+    assert float(sp.sympify(record["policy"]["u"]).subs(x, 0.7)) == pytest.approx(expected, abs=1e-9)
+    assert "The output layer" in (tmp_path / "report.html").read_text(encoding="utf-8")
+    assert "tanh" in (tmp_path / "controller.c").read_text()
