@@ -81,6 +81,7 @@ class Collocation:
         """The times of the nodes, of shape (intervals, nodes)."""
         return np.asarray(edges[:-1, None] + np.diff(edges)[:, None] * self.nodes)
 
+    @interruptible()
     def solve(self, start: np.ndarray, edges: np.ndarray, guess: Path, low: np.ndarray, high: np.ndarray) -> Solution:
         """The local optimum near a guess, between bounds on the states that are shaped like `Solution.states`."""
         times = self.node_times(edges)
@@ -90,15 +91,14 @@ class Collocation:
             return np.concatenate([states, scaled], axis=2).ravel()
 
         solver = self._solver(len(times))
-        with interruptible():
-            found = solver(
-                x0=unknowns(guess.states_at(times), guess.inputs_at(times - (self._problem.plant.dt or 0))),
-                p=np.concatenate([start, np.diff(edges), [guess.cost]]),
-                lbx=unknowns(low, self._unit.input_low),
-                ubx=unknowns(high, self._unit.input_high),
-                lbg=0,
-                ubg=0,
-            )
+        found = solver(
+            x0=unknowns(guess.states_at(times), guess.inputs_at(times - (self._problem.plant.dt or 0))),
+            p=np.concatenate([start, np.diff(edges), [guess.cost]]),
+            lbx=unknowns(low, self._unit.input_low),
+            ubx=unknowns(high, self._unit.input_high),
+            lbg=0,
+            ubg=0,
+        )
         states, inputs = np.split(found["x"].full().reshape(*times.shape, -1), [len(start)], axis=2)
         cost = float(found["f"]) * guess.cost
         return Solution(start, edges, self.nodes, states, inputs * self._input_size, cost, solver.stats()["success"])

@@ -33,9 +33,17 @@ class NetworkRecord:
 
     def record(self) -> dict[str, Any]:
         """For result.json. The layers are in the user's units."""
-        rounds = [{"units": each.network.units, **vars(each)} for each in self.rounds]
-        for entry in rounds:
-            entry["chosen"] = entry.pop("network") is self.network
+        rounds = [
+            {
+                "units": each.network.units,
+                "fitted": each.fitted,
+                "excess": each.excess,
+                "missed": each.missed,
+                "lost": each.lost,
+                "chosen": each.network is self.network,
+            }
+            for each in self.rounds
+        ]
         return {"layers": self.network.layers()._asdict(), "trajectories": self.trajectories, "rounds": rounds}
 
 

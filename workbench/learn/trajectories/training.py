@@ -19,11 +19,13 @@ from workbench.model import Problem
 from workbench.symbolic.lqr import lqr
 
 _GOAL = 0.004  # the excess over the anchors that ends training; starts between them may do twice as badly
-_LOCAL = (1.0, 0.05)  # an excess that descent alone will not remove: before the first descent, and after one
+_STUCK_AT_FIRST = 1.0  # an excess of LQR's that descent alone is unlikely to remove
+_STUCK = 0.05  # and one that descent has left
 _WORTH_A_ROUND = 0.8  # a wider network must leave at most this share of the excess
 _TRAINING_RUNS = 480
 _CHECKING_RUNS = 1024
 _DOMAIN_SHARE = 0.15  # of the objective, when there are required starts
+_PADDING_SHARE = 0.3  # of the required starts' weight, for the box with its padding
 _FAILURES = 32  # that join the training starts after a round, and together weigh:
 _FAILURE_SHARE = 0.05
 _FIRMNESS = 300  # of the penalty at first: runs then overshoot `ROOM` by about 1%
@@ -31,6 +33,7 @@ _FIRMER = 5  # the factor, after a round in which a required run came too near t
 _TOO_NEAR = 0.99
 _TUBE_STARTS = 12
 _SWITCHES = 50
+_TRIES = 4  # fits with sharp gates, of which the best in closed loop is kept, as luck places the gates
 _USUAL_MOTION = 4  # time constants of LQR's slowest mode, until a run has been measured
 
 
@@ -43,6 +46,8 @@ class Round:
         missed: the required starts that it did not bring to rest clear of the domain's edge.
         lost: the others that only the starting policy brings to rest.
         excess: the most by which it costs more than an anchor trajectory, as a share.
+        grazes: whether a required run came to rest, but too near the edge.
+        failures: the first few starts that it missed or lost.
     """
 
     network: Network
@@ -50,6 +55,8 @@ class Round:
     missed: int
     lost: int
     excess: float
+    grazes: bool
+    failures: Starts
 
     def is_better_than(self, other: "Round") -> bool:
         """Required starts come first, then cost until it meets the goal, then the starts that a hand-over can save."""
@@ -98,7 +105,8 @@ class Training:
         def drawn(within: UnitBox, count: int) -> Starts:
             return required_starts(self.simulation, within, self._anchors, count, self._rng)
 
-        required = drawn(box, _TRAINING_RUNS // 6) + drawn(padded(self.simulation, box), _TRAINING_RUNS // 3)
+        required = drawn(box, _TRAINING_RUNS // 6).weighing(1 - _PADDING_SHARE)
+        required += drawn(padded(self.simulation, box), _TRAINING_RUNS // 4).weighing(_PADDING_SHARE)
         others = self._training[np.arange(len(self._training.points))[: _TRAINING_RUNS * 2 // 3]]
         self._training = required.weighing(1 - _DOMAIN_SHARE) + others.weighing(_DOMAIN_SHARE)
         self._checking += drawn(box, _CHECKING_RUNS // 4)
@@ -109,27 +117,36 @@ class Training:
         return len(self._tube or self._anchors)
 
     def rounds(self, widths: list[int]) -> list[Round]:
-        """One for each width, until the goal is met or a wider network no longer pays."""
-        network = self._regulator().widened(widths[0], self._rng)
-        latest, failures = self._checked(network, fitted=False)
+        """One for each width, each from the best so far, until the goal is met or a wider network no longer pays."""
+        best = self._checked(self._regulator().widened(widths[0], self._rng), fitted=False)
         rounds: list[Round] = []
         for width in widths:
-            is_stuck = latest.excess > _LOCAL[bool(rounds)]
-            is_too_smooth = is_stuck and latest.fitted
-            network = latest.network.widened(width, self._rng, self._switches() if is_too_smooth else None)
-            fitted = bool(self._anchors) and (is_stuck or len(failures.points) > 0)
-            if fitted:
-                network = self._fitted(network, is_too_smooth)
-            network = Descent(self.simulation, self._training, self._firmness, self._rng).improved(network)
-            latest, failures = self._checked(network, fitted)
-            paid = not rounds or latest.is_better_than(best_round(rounds))
+            latest = self._trained(best, width, is_first=not rounds)
             rounds.append(latest)
-            if not (latest.missed or latest.lost) and latest.excess <= (_GOAL if paid else _LOCAL[1]):
+            paid = len(rounds) == 1 or latest.is_better_than(best)
+            was_on_goal = len(rounds) > 1 and not best.missed and best.excess <= _GOAL
+            best = best_round(rounds)
+            is_close = not best.missed and best.excess <= (_GOAL if paid else _STUCK)
+            # Lost starts get one round of their own, as a hand-over can save the rest.
+            if (is_close and (was_on_goal or not best.lost)) or deadline.passed():
                 break
-            if deadline.passed():
-                break
-            self._training += failures.weighing(_FAILURE_SHARE)
+            self._training += latest.failures.weighing(_FAILURE_SHARE)
         return rounds
+
+    def _trained(self, earlier: Round, width: int, is_first: bool) -> Round:
+        """Descent is local, so a network that fails somewhere, or is far above the anchors, is fitted first."""
+        is_stuck = earlier.excess > (_STUCK_AT_FIRST if is_first else _STUCK)
+        is_too_smooth = is_stuck and earlier.fitted
+        fitted = bool(self._anchors and (is_stuck or earlier.missed or earlier.lost))
+        switches = self._switches() if is_too_smooth else None
+        tries = [earlier.network.widened(width, self._rng, switches) for _ in range(_TRIES if is_too_smooth else 1)]
+        if fitted:
+            tries = [self._fitted(network, is_too_smooth) for network in tries]
+        if earlier.grazes and not is_first:
+            self._firmness *= _FIRMER
+        descent = Descent(self.simulation, self._training, self._firmness, self._rng)
+        network = min(tries, key=lambda network: descent.model(network)[0])
+        return self._checked(descent.improved(network), fitted)
 
     def _switches(self) -> np.ndarray:
         """Points of the anchors, as dense as their inputs are quick to change."""
@@ -150,15 +167,12 @@ class Training:
         stroke = np.minimum(np.hypot(asked, borne / 2), unit.input_high - unit.input_low)
         return Network.regulator(problem.plant, gain, stroke)
 
-    def _checked(self, network: Network, fitted: bool) -> tuple[Round, Starts]:
-        """Also the first few starts that failed. The penalty gets firmer if a run that settles came near the edge."""
+    def _checked(self, network: Network, fitted: bool) -> Round:
         starts = self._checking
         runs = self.simulation.run(network.law(), starts.points, starts.variants)
         settled = runs.costs < LOST * starts.usual_costs
         allowed = np.maximum(_TOO_NEAR, self._problem.plant.unit.reach(starts.points))
         too_near = starts.required & settled & (runs.reach > allowed)
-        if too_near.any() and network.weights[:, -1].any():
-            self._firmness *= _FIRMER
         missed = starts.required & ~settled | too_near
         lost = ~starts.required & ~settled
         excess = 0.0
@@ -166,7 +180,7 @@ class Training:
             costs = self.simulation.run(network.law(), np.array([path.states[0] for path in self._anchors])).costs
             excess = float((costs / [path.cost for path in self._anchors]).max() - 1)
         failed = np.concatenate([np.flatnonzero(missed)[:_FAILURES], np.flatnonzero(lost)[:_FAILURES]])
-        return Round(network, fitted, int(missed.sum()), int(lost.sum()), excess), starts[failed]
+        return Round(network, fitted, int(missed.sum()), int(lost.sum()), excess, bool(too_near.any()), starts[failed])
 
     def _fitted(self, network: Network, closely: bool) -> Network:
         """Imitate the tube and, from each other start, the cheaper of the network's run and the starting policy's."""
