@@ -134,7 +134,8 @@ def whole_verify(name, folder):
     cache = Path(folder, "cache")
     imports = statistics.median(run_python(IMPORTS, folder, cache).wall for _ in range(3))
     usage = run_python(["-m", "workbench", "verify", str(CASES[name][0])], folder, cache)
-    return f"| {name} | {'verified' if usage.status == 0 else 'not verified'} | {usage.wall:.1f} | {usage.wall / imports:.0f} |"
+    verdict = "not verified" if usage.status else "verified"
+    return f"| {name} | {verdict} | {usage.wall:.1f} | {usage.wall / imports:.0f} |"
 
 
 def main():

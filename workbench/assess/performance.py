@@ -120,7 +120,6 @@ def measure(
     problem: Problem | None,
     rng: np.random.Generator,
     required: UnitBox | None = None,
-    value: Law | None = None,  # TRANSITION
 ) -> Performance:
     """Run the controller, the starting policy and LQR from the same fresh starts, and from any `required` box."""
     plant = simulator.plant

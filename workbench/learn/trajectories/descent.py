@@ -72,7 +72,7 @@ class Descent:
         return mean, derivatives
 
     def _edges(self, states: np.ndarray) -> np.ndarray:
-        return np.where(states > 0, self._unit.high, self._unit.low)
+        return np.asarray(np.where(states > 0, self._unit.high, self._unit.low))
 
     def _trespass(self, states: np.ndarray) -> np.ndarray:
         """How far each state is beyond `ROOM`, as a share of the way to the domain's edge."""

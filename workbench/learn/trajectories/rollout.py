@@ -67,7 +67,8 @@ class Simulation:
         declared = np.array([[plant.parameters[name] for name in plant.parameter_ranges]], float)
         if not declared.size:
             return declared
-        ends = corners(*np.array(list(plant.parameter_ranges.values()), float).T, _PARAMETER_CORNERS)
+        low, high = np.array(list(plant.parameter_ranges.values()), float).T
+        ends = corners(low, high, _PARAMETER_CORNERS)
         drift = self.motion(np.hstack([np.zeros((len(ends), len(plant.x + plant.u))), ends]))
         return np.vstack([declared, ends[abs(drift).max(1) < _STILL]])
 
