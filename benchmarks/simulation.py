@@ -8,6 +8,8 @@ nobody's compilation counts. workbench runs at its default tolerance. Each peer 
 meets the error, and heyoka the fastest of three batch widths. The slow peers run a few starts, and their time is
 scaled to 1000. The error is the largest over all starts that ran, against DOP853 at its tightest tolerance. Peak
 memory is the whole process's, imports included.
+
+A last table runs each loop with input limits that a fifth of the starts reach, beside its smooth twin.
 """
 
 import argparse
@@ -20,11 +22,14 @@ import tempfile
 import time
 from concurrent.futures import ProcessPoolExecutor
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 
 import numpy as np
 from _loops import LOOPS
 from _peers import PEERS, scipy_stacked
+
+import workbench as wb
 
 STARTS, DURATION, ERROR = 1000, 10.0, 1e-9
 TOLERANCES = 10.0 ** -np.arange(7, 14)
@@ -68,6 +73,23 @@ def measure(name: str, tool: str, times: np.ndarray, reference: Path) -> Row:
     return replace(best, milliseconds=1e3 * best.milliseconds * STARTS / len(starts))
 
 
+def with_limits(name: str) -> tuple[float, float]:
+    """Milliseconds for the smooth loop and for its twin with input limits, at 401 outputs."""
+    loop = LOOPS[name]
+    options = {
+        "initial_states": loop.starts(STARTS),
+        "times": np.linspace(0, DURATION, 401),
+        "exploration": loop.probing,
+    }
+    peaks = abs(wb.simulate(loop.plant, loop.policy, **options).inputs).max(1)
+    limits = {u: (-limit, limit) for u, limit in zip(loop.plant.inputs, np.quantile(peaks, 0.8, axis=0))}
+    limited = wb.Plant(**loop.plant.arguments(input_limits=limits))
+    smooth, clipped = (
+        least_time(partial(wb.simulate, plant, loop.policy, **options)) for plant in (loop.plant, limited)
+    )
+    return 1e3 * smooth, 1e3 * clipped
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--loops", nargs="+", choices=list(LOOPS), default=list(LOOPS))
@@ -93,6 +115,10 @@ def main() -> None:
                     for row in rows
                 ]
                 print(f"| {name}{'*' * LOOPS[name].tuned} | {len(LOOPS[name].x)} | {' | '.join(cells)} |", flush=True)
+        print("\n| Loop | Smooth | With input limits | Ratio |\n|---|---|---|---|")
+        for name in options.loops:
+            smooth, clipped = fresh.submit(with_limits, name).result()
+            print(f"| {name} | {smooth:.1f} ms | {clipped:.1f} ms | {clipped / smooth:.1f} |", flush=True)
 
 
 if __name__ == "__main__":

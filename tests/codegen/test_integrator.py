@@ -87,6 +87,15 @@ def test_running_integrals_are_accurate_at_any_size(weight):
     assert not used(integrator)
 
 
+@pytest.mark.parametrize("gap", [1e-3, 1e-9])
+@pytest.mark.parametrize("tolerance", [1e-7, 1e-10])
+def test_a_running_integral_that_starts_next_to_a_singularity(gap, tolerance):
+    integrator = Integrator(system(lambda t, x, _, gap: [1, (x + gap) * ca.log(x + gap)], 2, checked=1, held=1))
+    total = run(integrator, [[0]], [0, 1], gap, tolerance=tolerance).final[0, 1]
+    ends = np.array([gap, 1 + gap])
+    assert total == pytest.approx(np.diff(ends**2 * (np.log(ends) / 2 - 1 / 4))[0], rel=10 * tolerance)
+
+
 @pytest.mark.parametrize(
     ("rate", "final"),
     [

@@ -15,18 +15,11 @@ _SLIVER = 1e-7  # of a full step
 _MOST_SLIVERS = 12  # in a row. More mean a sliding mode, or noise about a surface
 
 
-def surface_limits(columns: Sequence[int]) -> str:
-    """C that keeps `h` within the reach of each surface's own series, which the states' error does not see."""
-    return f"""{_each(columns)}
-        V own={{0}}; for (int k=2;k>=0;k--) own=own*h*h+c[k][g]*c[k][g];
-        for (long long k=order-2;k<order;k++) {{
-            V reach=ROOT(TOLERANCE*own,c[k][g]*c[k][g],k); h=PICK((own>0.0)&(reach<h),reach,h); }} }}"""
-
-
 def first_crossing(columns: Sequence[int], most_order: int) -> str:
     """C that shortens `h`, and sets `switched` in each lane whose step then ends just past a surface."""
+    listed = ",".join(map(str, columns))
     return f"""const V past=FLOOR+{_OVERSHOOT}*tolerance*h; const long long n=order-1;
-        {_each(columns)}
+        for (int at=0;at<{len(columns)};at++) {{ const int g=(const int[]){{{listed}}}[at];
             V swing={{0}}; for (long long k=n;k>0;k--) swing=(swing+ABS(c[k][g]))*h;
             M near=busy&(swing>=ABS(c[0][g]))&(swing>0.0);
             if (!ANY(near)) continue;
@@ -39,11 +32,6 @@ def first_crossing(columns: Sequence[int], most_order: int) -> str:
         }}
         slivers=PICK(switched&(h<{_SLIVER}*STEP),slivers+1.0,ALL(0.0));
         STATUS=PICK(slivers>{_MOST_SLIVERS}.0,ALL({Status.NAN:d}),STATUS); busy&=STATUS==0.0;"""
-
-
-def _each(columns: Sequence[int]) -> str:
-    listed = ",".join(map(str, columns))
-    return f"for (int at=0;at<{len(columns)};at++) {{ const int g=(const int[]){{{listed}}}[at];"
 
 
 def _isolate(most_order: int) -> str:

@@ -26,15 +26,28 @@ _STRIDE = 3  # domains, or times its distance from rest, that the first terms ma
 # The argument of a function with flat tails may move by this much, plus a share of its distance from zero.
 _TAIL_STRIDE = 2
 _TAIL_SHARE = 0.4
+_LEADING_TERMS = 5  # that give a node's size, since a cost may start with the fourth power of time
 _INTEGRAL_SHARE = 0.03  # of the tolerance, since the errors of an integral add up and never decay
 _SIDE_BY_SIDE = 12  # sums in one loop, as many as leave registers for their operands
 
 # (a/b)^(1/2k), from 0 to 6% too small: a double's bits, read as an integer, are nearly its logarithm.
 _MACROS = """
-#define ROOT(a,b,k) (0.94*(V)((((M)(a)-(M)(b))>>20)*((1<<19)/(k))+(M)ALL(1.0)))
+#define ROOT(a,b,k) (0.94*(V)((((M)(a)-(M)(b))>>20)*(long long)((1<<19)*inverse[k])+(M)ALL(1.0)))
 #define ABS(a) ((V)((M)(a)&0x7fffffffffffffffLL))
 #define LIMIT(longest) { V most=longest; h=PICK(most<h,most,h); }
 """
+
+
+def _own_limit(column: int, last: str, share: float) -> str:
+    """C that keeps the `last` term of a node within a share of the tolerance, relative to the largest of its first.
+
+    A node with no value, as in a branch that is not in use, sets no limit. One that overflows ends the series.
+    """
+    return f"""{{ V tail=c[{last}][{column}]*c[{last}][{column}], reach={{0}};
+        for (int k=0;k<{_LEADING_TERMS};k++) {{
+            V root=ROOT({share**2}*TOLERANCE*c[k][{column}]*c[k][{column}],tail,{last}-k);
+            reach=PICK(root>reach,root,reach); }}
+        last=PICK(tail==__builtin_inf(),tail,last); h=PICK((tail>0.0)&(reach<h),reach,h); }}"""
 
 
 class Taylor:
@@ -162,14 +175,12 @@ class Taylor:
         for i in (self._column[node] for node in self._series.watched):
             stride = f"{_TAIL_STRIDE**2}.0+{_TAIL_SHARE**2}*c[0][{i}]*c[0][{i}]"
             lines += [f"LIMIT(ROOT({stride},c[{k}][{i}]*c[{k}][{i}],{k}));" for k in (1, 2)]
-        for i in range(self._system.checked, self._size):  # an integral's error is relative to its own size
-            lines += [
-                f"{{ V own={{0}}; for (int k=4;k>=0;k--) own=own*h*h+c[k][{i}]*c[k][{i}];",
-                f"LIMIT(ROOT({_INTEGRAL_SHARE**2}*TOLERANCE*own,c[order][{i}]*c[order][{i}],order)); }}",
-            ]
+        for i in range(self._system.checked, self._size):
+            lines.append(_own_limit(i, "order", _INTEGRAL_SHARE))
+        # The states' error does not see the series of a surface either.
+        lines += [_own_limit(i, last, 1) for i in self._surfaces for last in ("order-2", "order-1")]
         crossing = ""
         if self._surfaces:
-            lines.append(crossings.surface_limits(self._surfaces))
             # Past a jump the slope is no longer that of the series, so that step goes unchecked.
             crossing = f"""h=PICK(goal-TIME<h,goal-TIME+FLOOR,h); M switched={{0}};
                 {crossings.first_crossing(self._surfaces, _MAX_ORDER)}
