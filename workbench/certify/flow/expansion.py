@@ -24,7 +24,7 @@ import scipy.sparse
 
 from workbench.certify.flow.functions import Function, Parabola
 from workbench.certify.flow.graph import NOISE, PRODUCT, Form, Graph
-from workbench.certify.flow.sets import FLOOR, SLACK
+from workbench.certify.flow.sets import FLOOR, SLACK, row_sums
 from workbench.codegen import Kernel
 
 # A function is fitted as if each variable were uncertain by this much more, so that rounding cannot spoil its slope.
@@ -117,6 +117,14 @@ class Expansion:
         """Where each form's linear part is l +- `rest` with |l| <= `reach`, and `sizes` bounds |z| + |z - point|."""
         return Remainders(*self._second(linear.form_values, linear.fits, reach, rest, sizes))
 
+    def generators(self, linear: Linearisation, remainders: Remainders) -> np.ndarray:
+        """Columns whose sums, with factors in [-1, 1], hold the unknown part of gains w.
+
+        Errors that reach only one output are parallel, so they share a column.
+        """
+        columns = linear.gains * remainders.radii[:, None]
+        return np.concatenate([columns[..., self._mixed], row_sums(abs(columns) * self._alone)[..., None] * self._axes], 2)
+
     def _first_pass(self) -> ca.Function:
         count = self.variables
         point = ca.SX.sym("point", count)
@@ -156,6 +164,11 @@ class Expansion:
             fits.append(ca.horzcat(level, left_slope, curvature))
         forms, outputs = (_columns(matrix, values.numel()) for matrix in (self._forms, self._outputs))
         gains = ca.jacobian(outputs @ responses, own)
+        reaches = np.array(ca.DM(gains.sparsity(), 1).full(), bool).reshape(self.outputs, -1)
+        self._mixed = np.flatnonzero(reaches.sum(0) > 1)
+        self._alone = reaches & (reaches.sum(0) == 1)
+        self._axes = np.eye(self.outputs)[:, self._alone.any(1)]
+        self.columns = len(self._mixed) + self._axes.shape[1]
         results = [outputs @ values, outputs @ gradients, gains, forms @ values, forms @ gradients]
         return _function([point, ca.vec(spread)], [*results, ca.vertcat(ca.SX(0, 3), *fits)])
 

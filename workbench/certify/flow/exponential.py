@@ -6,10 +6,11 @@ mode costs a few more doublings, and never a shorter step.
 
 import itertools
 import math
+from typing import NamedTuple
 
 import numpy as np
 
-from workbench.certify.flow.sets import SLACK, around, diagonal, times, transposed
+from workbench.certify.flow.sets import SLACK, around, diagonal, row_sums, times, transposed
 
 # The largest |A| times a part's length. A forcing's direction is blurred by a quarter of this share.
 _SHORT = 1 / 32
@@ -32,6 +33,14 @@ _FIRST_HALF = np.array([[8, 0, 0, 0], [0, 4, 0, 0], [0, -2, 2, 0], [0, 1, -2, 1]
 _SECOND_HALF = np.array([[0, 0, 0, 0], [0, 4, 0, 0], [0, 2, 2, 0], [0, 1, 2, 1]]) / 8
 
 
+class Driven(NamedTuple):
+    """A zonotope, plus a box of these half-widths, plus an ellipsoid."""
+
+    generators: np.ndarray
+    box: np.ndarray
+    ellipsoids: np.ndarray
+
+
 class Exponential:
     """With the time in the step as t from -1 to 1, and norms that are the largest sum along a row:
 
@@ -44,7 +53,7 @@ class Exponential:
     def __init__(self, matrices: np.ndarray, steps: np.ndarray) -> None:
         lanes, size, _ = matrices.shape
         self._steps = steps
-        norms = abs(matrices).sum(2).max(1) * steps
+        norms = _norms(matrices) * steps
         is_known = norms < _SHORT * 2.0**_MOST_DOUBLINGS
         doublings = max(math.frexp(norms[is_known].max(initial=0.0) / _SHORT)[1], 0)
         self._part = matrices * (steps / 2**doublings)[:, None, None]
@@ -68,26 +77,37 @@ class Exponential:
         self.moments = levels[-1, 1:4] * steps[:, None, None]
         self.gain = (levels[-1, 4] + self.error[:, None, None]) * steps[:, None, None]
 
-    def driven(self, generators: np.ndarray, box: np.ndarray, metric: np.ndarray) -> np.ndarray:
-        """Ellipsoids that hold the state at the end, from zero, under any forcing in the set of `sets.around`.
+    def rounding(self, forcing: np.ndarray) -> np.ndarray:
+        """A bound on the error of a moment times a forcing of at most this size, as computed."""
+        return np.asarray((self.error * self._steps * forcing.max(1))[:, None] + SLACK * times(self.gain, forcing))
 
-        Over one part the forcing acts as its mean does half-way through, up to a small box. The parts' ellipsoids
-        are summed with equal weights, which doubling does exactly.
+    def driven(self, generators: np.ndarray, box: np.ndarray, metric: np.ndarray) -> Driven:
+        """Where the state can be at the end, from zero, under a forcing that moves at will in a zonotope plus a box.
+
+        Over one part, the forcing acts as its mean w_j does half-way through, up to a small box. The state is then h
+        times the mean of T^j w_j, for the part's transition T. With F the mean of the T^j, that is h F times the mean
+        of the w_j, which is in the zonotope again, plus a swing. If the ellipsoid W holds each w_j, then by Cauchy
+        and Schwarz the swing lies in h^2 times the mean of (T^j - F) W (T^j - F)', which is that of T^j W T^j' less
+        F W F'.
         """
         size = box.shape[1]
-        extent = abs(generators).sum(2) + box
-        rounding = (self._part_norms**2 / 2 + self.error + SLACK) * extent.max(1)
-        blur = times(abs(self._part), extent / 4 + box / 2) + rounding[:, None]
-        ellipsoids = around(generators + self._part @ generators / 2, box + blur, metric)
-        trace = diagonal(ellipsoids).sum(1)
-        for transition in self._transitions:
-            ellipsoids = (ellipsoids + transition @ ellipsoids @ transposed(transition)) / 2
-        rounded = (len(self._transitions) + 1) * size * (size + 4) * 2.0**-50 * self._growth**2 * trace
-        inexact = size * (self.error * extent.max(1)) ** 2
-        # The transitions' errors add a ball of radius sqrt(inexact), given the share `error` of the weights.
-        ellipsoids *= (1 + self.error)[:, None, None]
-        diagonal(ellipsoids)[...] += (2 * rounded + 2 * inexact / self.error)[:, None]
-        return np.asarray(ellipsoids * (self._steps**2 * (1 + SLACK))[:, None, None])
+        extent = row_sums(abs(generators)) + box
+        largest = extent.max(1)
+        blur = times(abs(self._part), extent / 4 + box / 2) + ((self._part_norms**2 / 2 + SLACK) * largest)[:, None]
+        generators = generators + self._part @ generators / 2
+        box = box + blur
+        forcing = around(generators, box, metric)
+        squares = forcing
+        mean = np.eye(size)
+        for transition, flipped in zip(self._transitions, np.ascontiguousarray(transposed(self._transitions))):
+            squares = (squares + transition @ squares @ flipped) / 2
+            mean = (mean + transition @ mean) / 2
+        swing = squares - mean @ forcing @ transposed(mean)
+        rounded = (len(self._transitions) + 2) * size * (size + 4) * 2.0**-49 * self._growth**2
+        diagonal(swing)[...] += (rounded * diagonal(forcing).sum(1))[:, None]
+        steps = self._steps[:, None, None]
+        box = times(abs(mean), box) * (1 + SLACK) + (3 * self.error * largest)[:, None]
+        return Driven(mean @ generators * steps, box * steps[:, 0], swing * (steps**2 * (1 + SLACK)))
 
 
 def _powers(matrices: np.ndarray) -> np.ndarray:
@@ -101,4 +121,4 @@ def _powers(matrices: np.ndarray) -> np.ndarray:
 
 
 def _norms(matrices: np.ndarray) -> np.ndarray:
-    return np.asarray((abs(matrices) @ np.ones(matrices.shape[-1])).max(-1))
+    return np.asarray(row_sums(abs(matrices)).max(-1))

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from workbench.certify.flow.sets import FLOOR, SLACK, Basis, Sets, around, length
+from workbench.certify.flow.sets import FLOOR, SLACK, Basis, Errors, Sets, around, lengths
 from workbench.certify.flow.stepper import Ready, Stepper
 from workbench.certify.flow.steps import Step, Tolerance, flow, jump
 
@@ -57,7 +57,7 @@ class Pieces:
 
     Attributes:
         box, centre, radius: which box it is a piece of, and its range of the shares. Halving keeps these exact.
-        terms, errors: its set now.
+        terms, generators, ellipsoids: its set now.
         stage, cycles, remaining: the stage that is next, the cycles done, and the share of the stage that is left.
         step, velocity: guesses for the next step.
         lap_end, lap_terms, lap_errors: when the lap ends, and the set as it was when the lap began.
@@ -72,7 +72,8 @@ class Pieces:
     cuts: np.ndarray
     fate: np.ndarray
     terms: np.ndarray
-    errors: np.ndarray
+    generators: np.ndarray
+    ellipsoids: np.ndarray
     blame: np.ndarray
     time: np.ndarray
     stage: np.ndarray
@@ -98,7 +99,7 @@ class Pieces:
         return Pieces(*(np.concatenate([getattr(self, f.name), getattr(other, f.name)]) for f in fields(self)))
 
     def sets(self, basis: Basis, index: np.ndarray) -> Sets:
-        return Sets(basis, self.terms[index], self.errors[index])
+        return Sets(basis, self.terms[index], Errors(self.generators[index], self.ellipsoids[index]))
 
 
 class Seed(NamedTuple):
@@ -126,9 +127,9 @@ def started(stepper: Stepper, boxes: list[Starts], seeds: list[Seed], first_name
     terms[:, rows, 1 + np.arange(basis.shares)] = widths * radius
     rounding = np.full((count, system.states), FLOOR)
     rounding[:, :plant_states] += SLACK * (abs(middle) + half)
-    sets = Sets(basis, terms, around(np.zeros((count, system.states, 0)), rounding, stepper.metric))
-    if ball.any():
-        sets = Sets(basis, terms, sets.errors + ball[:, None, None] ** 2 * stepper.ball)
+    generators = np.zeros((count, system.states, stepper.columns))
+    ellipsoids = around(generators[..., :0], rounding, stepper.metric) + ball[:, None, None] ** 2 * stepper.ball
+    sets = Sets(basis, terms, Errors(generators, ellipsoids))
     if stepper.start:
         sets = jump(stepper.start.expansion, sets, stepper.metric, stepper.start.stage.error).sets
     watched = len(system.watched)
@@ -140,7 +141,8 @@ def started(stepper: Stepper, boxes: list[Starts], seeds: list[Seed], first_name
         cuts=cuts,
         fate=np.zeros(count, int),
         terms=sets.terms,
-        errors=sets.errors,
+        generators=sets.errors.generators,
+        ellipsoids=sets.errors.ellipsoids,
         blame=np.zeros((count, basis.shares)),
         time=np.zeros(count),
         stage=np.zeros(count, int),
@@ -150,7 +152,7 @@ def started(stepper: Stepper, boxes: list[Starts], seeds: list[Seed], first_name
         velocity=np.zeros((count, stepper.cycle[-1].expansion.outputs)),
         lap_end=np.full(count, stepper.lap),
         lap_terms=sets.terms.copy(),
-        lap_errors=sets.errors.copy(),
+        lap_errors=ellipsoids.copy(),
         anchored=np.where(ball > 0, 0, -1),
         target=target,
         tail_low=np.full((count, watched), np.inf),
@@ -172,9 +174,9 @@ def attempt(stepper: Stepper, ready: Ready, pieces: Pieces, index: np.ndarray, d
     """Step the pieces at `index` through a stage, or through as much of a flow as is accurate."""
     sets = pieces.sets(stepper.basis, index)
     states = sets.terms[:, : sets.states, : stepper.basis.shares + 1]
-    lengths = np.sqrt(abs(np.einsum("lik,lik->lk", ready.metric @ states, states)))
-    sizes = lengths[:, 1:].sum(1) + length(sets.errors, ready.metric)
-    sizes += _POINT_SIZE * lengths[:, 0] / 2.0 ** pieces.cuts[index] + FLOOR
+    parts = lengths(states, ready.metric)
+    sizes = parts[:, 1:].sum(1) + sets.errors.size(ready.metric)
+    sizes += _POINT_SIZE * parts[:, 0] / 2.0 ** pieces.cuts[index] + FLOOR
     remaining = pieces.remaining[index]
     if not ready.stage.is_flow:
         return Attempt(index, jump(ready.expansion, sets, ready.metric, ready.stage.error), durations, remaining, sizes)
@@ -208,7 +210,8 @@ def take(stepper: Stepper, ready: Ready, pieces: Pieces, tried: Attempt, shorten
     pieces.fate[index[stuck]] = Fate.UNBOUNDED
     done = index[taken]
     pieces.terms[done] = step.sets.terms[taken]
-    pieces.errors[done] = step.sets.errors[taken]
+    pieces.generators[done] = step.sets.errors.generators[taken]
+    pieces.ellipsoids[done] = step.sets.errors.ellipsoids[taken]
     pieces.blame[done] += (step.blame / sizes[:, None])[taken]
     pieces.time[done] += seconds[taken]
     pieces.remaining[done] -= fractions[taken]

@@ -8,7 +8,7 @@ has nearly stopped changing forgets where it started, and is widened a little. I
 import numpy as np
 
 from workbench.certify.flow.pieces import Pieces
-from workbench.certify.flow.sets import SLACK, around, diagonal, length, summed, support
+from workbench.certify.flow.sets import SLACK, Errors, around, diagonal, length, summed
 from workbench.certify.flow.stepper import Stepper
 
 _SHRINKS = 0.999  # returning strictly inside also shows that a homogeneous system decays
@@ -28,7 +28,7 @@ def end_lap(stepper: Stepper, pieces: Pieces, index: np.ndarray, required: np.nd
     metric = stepper.metric
     states = stepper.system.states
     terms = pieces.terms[index]
-    errors = pieces.errors[index]
+    errors = pieces.sets(basis, index).errors.merged()
     drift = _enclosing(stepper, terms[:, :states], pieces.lap_terms[index, :states] * _lasting(stepper))
     anchored = pieces.anchored[index]
     returned = (anchored >= 0) & _holds(_SHRINKS * pieces.lap_errors[index], summed(errors, drift, metric))
@@ -43,7 +43,7 @@ def end_lap(stepper: Stepper, pieces: Pieces, index: np.ndarray, required: np.nd
     def reach(terms: np.ndarray, errors: np.ndarray) -> np.ndarray:
         watched = stepper.watched_slopes @ terms
         watched[..., 0] += stepper.watched_values
-        return basis.magnitude(watched) + support(stepper.watched_slopes[:, :states], errors)
+        return basis.magnitude(watched) + Errors(errors[..., :0], errors).support(stepper.watched_slopes[:, :states])
 
     now = reach(terms, errors)
     band = np.where(now < required, np.minimum(_BAND_GROWTH * now, (now + required) / 2), _BAND_GROWTH * now)
@@ -55,13 +55,14 @@ def end_lap(stepper: Stepper, pieces: Pieces, index: np.ndarray, required: np.nd
     anchoring = is_ready & ~waits & ~returned
     fresh = index[anchoring]
     pieces.terms[fresh] = lasting[anchoring]
-    pieces.errors[fresh] = anchors[anchoring]
+    pieces.generators[fresh] = 0.0
+    pieces.ellipsoids[fresh] = anchors[anchoring]
     pieces.tail_low[fresh] = np.inf
     pieces.tail_high[fresh] = -np.inf
     pieces.anchored[index] = np.where(waits, anchored + 1, np.where(anchoring, 0, -1))
     renewed = index[~waits]
     pieces.lap_terms[renewed] = pieces.terms[renewed]
-    pieces.lap_errors[renewed] = pieces.errors[renewed]
+    pieces.lap_errors[renewed] = np.where(anchoring[:, None, None], anchors, errors)[~waits]
     pieces.lap_end[index] = pieces.time[index] + stepper.lap
     return np.asarray(returned)
 

@@ -1,15 +1,17 @@
-"""Many sets at once. Each is a Taylor model of second order, whose remainder is an ellipsoid.
+"""Many sets at once. Each is a Taylor model of second order, whose remainder is a zonotope plus an ellipsoid.
 
-    z = polynomial(s) + e,   every |s_i| <= 1,   a'e <= sqrt(a' E a) for every direction a
+    z = polynomial(s) + G r + e,   every |s_i| <= 1 and |r_k| <= 1,   a'e <= sqrt(a' E a) for every direction a
 
-The shares s say where a run started in its box and which values its parameters have. An ellipsoid maps exactly under a
-linear map, so errors do not wrap as boxes would. The first axis of every array runs over the sets.
+The shares s say where a run started in its box and which values its parameters have. Both parts of the remainder map
+exactly under a linear map, so errors do not wrap as boxes would. The longest errors are kept as columns of G, where
+adding them loses nothing, and the ellipsoid takes in the rest. The first axis of every array runs over the sets.
 """
 
 from __future__ import annotations
 
 from dataclasses import dataclass
 from functools import cache
+from typing import NamedTuple
 
 import numpy as np
 
@@ -29,18 +31,15 @@ class Basis:
         self.left, self.right = np.triu_indices(shares + 1)
         self.size = len(self.left)
         self.linear = slice(1, shares + 1)
-        is_square = self.left == self.right
-        self.mean = np.where(is_square, 0.5, 0.0)
-        self.spread = 1 - self.mean
+        self._halves = np.where(self.left == self.right, 0.5, 1.0)
+        self.mean = 1 - self._halves
         self.mean[0] = 1.0
-        self.spread[0] = 0.0
+        self.spread = 1 - self.mean
         self.quadratic_spread = np.where(self.left > 0, self.spread, 0.0)
-        self.is_square = is_square
 
     def collect(self, products: np.ndarray) -> np.ndarray:
         """The coefficients of y' products y."""
-        both = products[..., self.left, self.right] + products[..., self.right, self.left]
-        return np.asarray(both * np.where(self.is_square, 0.5, 1.0))
+        return np.asarray((products[..., self.left, self.right] + products[..., self.right, self.left]) * self._halves)
 
     def magnitude(self, terms: np.ndarray) -> np.ndarray:
         """A bound on the size of polynomials."""
@@ -50,20 +49,71 @@ class Basis:
 basis_of = cache(Basis)
 
 
+class Errors(NamedTuple):
+    """The remainders: G of shape (sets, states, columns) and E of shape (sets, states, states)."""
+
+    generators: np.ndarray
+    ellipsoids: np.ndarray
+
+    def extents(self) -> np.ndarray:
+        """How far each reaches along each state."""
+        return np.asarray(row_sums(abs(self.generators)) + half_widths(self.ellipsoids))
+
+    def support(self, directions: np.ndarray) -> np.ndarray:
+        """The largest a'(G r + e) for each row a. Rounding leaves it short by at most ROOT_SLACK |a| . extents."""
+        squares = np.einsum("...ij,...ij->...i", directions @ self.ellipsoids, directions)
+        return np.asarray(row_sums(abs(directions @ self.generators)) + np.sqrt(abs(squares)))
+
+    def image(self, matrices: np.ndarray) -> Errors:
+        """Under linear maps M. The caller counts the generators' rounding, which is at most SLACK |M| extents."""
+        mapped = matrices @ self.ellipsoids @ np.ascontiguousarray(transposed(matrices))
+        squares = times(abs(matrices), half_widths(self.ellipsoids)) ** 2
+        return Errors(matrices @ self.generators, _padded(mapped, squares))
+
+    def size(self, metric: np.ndarray) -> np.ndarray:
+        """A bound on the norm in a metric."""
+        return np.asarray(lengths(self.generators, metric).sum(1) + length(self.ellipsoids, metric))
+
+    def plus(self, generators: np.ndarray, box: np.ndarray, metric: np.ndarray) -> Errors:
+        """With more errors, and as many columns as before: the shortest go into the ellipsoid, with the box."""
+        sets, _, kept = self.generators.shape
+        extra = generators.shape[2]
+        everything = np.concatenate([self.generators, generators], axis=2)
+        shortest = np.argpartition(lengths(everything, metric), extra, axis=1)[:, :extra]
+        rows = np.arange(sets)[:, None]
+        ellipsoids = summed(self.ellipsoids, around(transposed(everything[rows, :, shortest]), box, metric), metric)
+        # New columns that stay move into the places that old ones leave, in order.
+        leaves = np.zeros((sets, kept + extra), bool)
+        leaves[rows, shortest] = True
+        owners, places = np.nonzero(leaves[:, :kept])
+        everything[owners, :, places] = generators[owners, :, np.nonzero(~leaves[:, kept:])[1]]
+        return Errors(everything[..., :kept], ellipsoids)
+
+    def merged(self) -> np.ndarray:
+        """One ellipsoid for each, weighted so that no state's range grows by much more than another's."""
+        squares = (self.extents() + FLOOR) ** -2
+        weights = np.sqrt((squares[:, None] @ self.generators**2)[:, 0]) + FLOOR
+        weight = np.sqrt((squares * diagonal(self.ellipsoids)).sum(1)) + FLOOR
+        total = (self.generators / weights[:, None]) @ transposed(self.generators)
+        total += (self.ellipsoids + transposed(self.ellipsoids)) / (2 * weight[:, None, None])
+        total *= ((weights.sum(1) + weight) * (1 + SLACK))[:, None, None]
+        return _padded(total, diagonal(total).copy(), weights.shape[1])
+
+
 @dataclass(frozen=True)
 class Sets:
-    """`terms` (sets, variables, monomials) and `errors` E (sets, states, states).
+    """`terms` has the shape (sets, variables, monomials).
 
     The variables are the states and then the constants, such as parameters, which have no error.
     """
 
     basis: Basis
     terms: np.ndarray
-    errors: np.ndarray
+    errors: Errors
 
     @property
     def states(self) -> int:
-        return self.errors.shape[-1]
+        return self.errors.ellipsoids.shape[-1]
 
     @property
     def centre(self) -> np.ndarray:
@@ -72,10 +122,11 @@ class Sets:
     @property
     def radius(self) -> np.ndarray:
         """How far each state is from the centre at most, but for rounding."""
-        return np.asarray(abs(self.terms[:, : self.states]) @ self.basis.spread + half_widths(self.errors))
+        return np.asarray(abs(self.terms[:, : self.states]) @ self.basis.spread + self.errors.extents())
 
-    def __getitem__(self, index: np.ndarray) -> Sets:
-        return Sets(self.basis, self.terms[index], self.errors[index])
+    @property
+    def is_finite(self) -> np.ndarray:
+        return np.asarray(np.isfinite(sum(part.sum((1, 2)) for part in (self.terms, *self.errors))))
 
 
 def transposed(matrices: np.ndarray) -> np.ndarray:
@@ -87,6 +138,11 @@ def times(matrices: np.ndarray, vectors: np.ndarray) -> np.ndarray:
     return np.asarray((matrices @ vectors[..., None])[..., 0])
 
 
+def row_sums(matrices: np.ndarray) -> np.ndarray:
+    """As a product, since numpy sums slowly along a short axis."""
+    return np.asarray(matrices @ np.ones(matrices.shape[-1]))
+
+
 def diagonal(matrices: np.ndarray) -> np.ndarray:
     """The diagonals, as a view that can be written to."""
     return np.asarray(np.einsum("...ii->...i", matrices))
@@ -96,15 +152,14 @@ def half_widths(ellipsoids: np.ndarray) -> np.ndarray:
     return np.asarray(np.sqrt(diagonal(ellipsoids)))
 
 
-def support(directions: np.ndarray, ellipsoids: np.ndarray) -> np.ndarray:
-    """sqrt(a' E a) for each row a. Rounding leaves it short by at most ROOT_SLACK |a| . half_widths(E)."""
-    return np.asarray(np.sqrt(abs(np.einsum("...ij,...ij->...i", directions @ ellipsoids, directions))))
+def lengths(generators: np.ndarray, metric: np.ndarray) -> np.ndarray:
+    """sqrt(g' P g) for each column g."""
+    return np.asarray(np.sqrt(abs(np.einsum("...ik,...ik->...k", metric @ generators, generators))))
 
 
-def image(matrices: np.ndarray, ellipsoids: np.ndarray) -> np.ndarray:
-    """Ellipsoids that hold M E M'."""
-    mapped = matrices @ ellipsoids @ transposed(matrices)
-    return _padded(mapped, times(abs(matrices), half_widths(ellipsoids)) ** 2)
+def length(ellipsoids: np.ndarray, metric: np.ndarray) -> np.ndarray:
+    """sqrt(trace(P E)), which no point of the ellipsoid exceeds in the norm of P."""
+    return np.asarray(np.sqrt(abs(ellipsoids.reshape(len(ellipsoids), -1) @ metric.ravel())))
 
 
 def around(generators: np.ndarray, box: np.ndarray, metric: np.ndarray) -> np.ndarray:
@@ -113,17 +168,12 @@ def around(generators: np.ndarray, box: np.ndarray, metric: np.ndarray) -> np.nd
     By Cauchy and Schwarz, (sum w_k) (sum g_k g_k' / w_k) does so for any positive weights. The lengths of the
     generators in the metric P make trace(P E) least.
     """
-    lengths = np.sqrt(abs(np.einsum("...ik,...ik->...k", metric @ generators, generators))) + FLOOR
-    side_lengths = box * np.sqrt(np.diag(metric)) + FLOOR
-    ellipsoids = (generators / lengths[:, None]) @ transposed(generators)
-    diagonal(ellipsoids)[...] += box**2 / side_lengths
-    ellipsoids *= ((lengths.sum(1) + side_lengths.sum(1)) * (1 + SLACK))[:, None, None]
+    weights = lengths(generators, metric) + FLOOR
+    side_weights = box * np.sqrt(metric.diagonal()) + FLOOR
+    ellipsoids = (generators / weights[:, None]) @ transposed(generators)
+    diagonal(ellipsoids)[...] += box**2 / side_weights
+    ellipsoids *= ((weights.sum(1) + side_weights.sum(1)) * (1 + SLACK))[:, None, None]
     return _padded(ellipsoids, diagonal(ellipsoids).copy(), generators.shape[-1])
-
-
-def length(ellipsoids: np.ndarray, metric: np.ndarray) -> np.ndarray:
-    """sqrt(trace(P E)), which no point of the ellipsoid exceeds in the norm of P."""
-    return np.asarray(np.sqrt(abs(ellipsoids.reshape(len(ellipsoids), -1) @ metric.ravel())))
 
 
 def summed(first: np.ndarray, second: np.ndarray, metric: np.ndarray) -> np.ndarray:
@@ -136,6 +186,6 @@ def summed(first: np.ndarray, second: np.ndarray, metric: np.ndarray) -> np.ndar
 def _padded(ellipsoids: np.ndarray, squares: np.ndarray, summands: int = 0) -> np.ndarray:
     """Cover errors of up to r s_i s_j in the entries, where `squares` holds s^2: n r diag(s^2) outweighs them."""
     size = ellipsoids.shape[-1]
-    rounding = (summands + 4 * size + 128) * 2.0**-52
+    rounding = (summands + 4 * size + 16) * 2.0**-52
     diagonal(ellipsoids)[...] += size * rounding * squares + FLOOR**2
     return ellipsoids

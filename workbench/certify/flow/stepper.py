@@ -16,6 +16,9 @@ from workbench.model.time_base import Continuous, Discrete, TimeBase
 # The metric is a Lyapunov function that falls at this share of the slowest mode's rate. Nearer to 1 it weighs errors
 # by how long they last, and its level sets get thinner.
 _DECAY_SHARE = 0.7
+import os
+_COLUMNS_A_STATE = int(os.environ.get('COL',16))
+_MOST_COLUMNS = 400
 _LAP = 1.5  # time constants between two looks at whether a set has returned into itself
 
 
@@ -54,6 +57,7 @@ class Stepper:
         self.start = system.start and Ready(system.start, self._expand(system.start), self.metric)
         self.rate = max(self.rate, 1 / duration)
         self.lap = _LAP / self.rate
+        self.columns = max(min(_COLUMNS_A_STATE * system.states, _MOST_COLUMNS), 1) if any(e.columns for e in expansions) else 1
         inverse = np.linalg.inv(self.metric)
         self.ball = (inverse + inverse.T) / 2
         self.watched_slopes, self.watched_values = self._watched(expansions[0])

@@ -15,17 +15,16 @@ from workbench.certify.flow.sets import (
     SLACK,
     Basis,
     Sets,
-    around,
-    half_widths,
-    image,
+    lengths,
+    row_sums,
     summed,
-    support,
     times,
     transposed,
 )
 
 _ENCLOSURE_ROUNDS = 4  # after so many guesses at how far the nonlinear terms push, a shorter step does better
-_ENCLOSURE_MARGIN = 1.25
+_FIRST_GUESS = 1.6  # times the push at an instant, as the remainders over a whole step are larger
+_NEXT_GUESS = 1.25  # times the push that the last guess gave
 
 
 class Step(NamedTuple):
@@ -53,22 +52,22 @@ def jump(expansion: Expansion, sets: Sets, metric: np.ndarray, error: np.ndarray
     linear = expansion.linearise(point, _spreads(sets))
     forms = linear.form_slopes @ offsets
     factors = np.concatenate([(forms @ basis.mean)[..., None], forms[..., basis.linear]], axis=2)
-    widths = _in_all_variables(half_widths(sets.errors), expansion.variables)
-    rest = abs(forms) @ basis.quadratic_spread + support(linear.form_slopes[..., :states], sets.errors)
+    widths = _extended(sets.errors.extents(), expansion.variables)
+    rest = abs(forms) @ basis.quadratic_spread + sets.errors.support(linear.form_slopes[..., :states])
     rest += times(abs(linear.form_slopes), ROOT_SLACK * widths)
-    sizes = abs(point) + abs(offsets).sum(2) + widths
-    remainders = expansion.remainders(linear, abs(factors).sum(2), rest, sizes)
+    sizes = abs(point) + row_sums(abs(offsets)) + widths
+    remainders = expansion.remainders(linear, row_sums(abs(factors)), rest, sizes)
 
     terms = sets.terms.copy()
     terms[:, :states] = linear.slopes @ offsets + basis.collect(_products(expansion, linear, remainders, factors))
     terms[:, :states, 0] += linear.values
-    generators = linear.gains * remainders.radii[:, None]
-    added = around(generators, remainders.rounding + error, metric)
-    errors = summed(image(linear.slopes[..., :states], sets.errors), added, metric)
+    generators = expansion.generators(linear, remainders)
+    errors = sets.errors.image(linear.slopes[..., :states]).plus(generators, remainders.rounding + error, metric)
+    following = Sets(basis, terms, errors)
     low, high = _watched(expansion, linear, remainders, factors, rest)
-    blame = _blame(expansion, basis, _lengths(generators, metric), factors, rest)
-    valid = np.isfinite(terms.sum((1, 2)) + errors.sum((1, 2)) + (high - low).sum(1))
-    return Step(Sets(basis, terms, errors), low, high, valid, blame, np.zeros(len(point)))
+    blame = _blame(expansion, basis, lengths(linear.gains, metric) * remainders.radii, factors, rest)
+    valid = following.is_finite & np.isfinite(row_sums(high - low))
+    return Step(following, low, high, valid, blame, np.zeros(len(point)))
 
 
 @dataclass(frozen=True)
@@ -82,7 +81,7 @@ class Tolerance:
     """
 
     drift: np.ndarray
-    share: float
+    share: np.ndarray
     bulge: float
 
 
@@ -112,35 +111,31 @@ def flow(
     terms[:, :moving, 0] += times(bend, products[..., -1, -1])
 
     own_metric = metric[:moving, :moving]
-    generators = linear.gains * remainders.radii[:, None]
-    added = np.zeros_like(sets.errors)
-    inexact = (chord.exponential.error + SLACK * chord.exponential.gain.sum(2).max(1) / steps) * abs(products).sum(
-        (2, 3)
-    ).max(1)
-    added[:, :moving, :moving] = chord.exponential.driven(generators, remainders.rounding, own_metric)
-    rounding = around(
-        np.zeros((*added.shape[:2], 0)), chord.rounding[:, : sets.states] + (inexact * steps)[:, None], metric
-    )
-    errors = summed(chord.errors, summed(added, rounding, metric), metric)
+    driven = chord.exponential.driven(expansion.generators(linear, remainders), remainders.rounding, own_metric)
+    box = chord.rounding[:, : sets.states]
+    box[:, :moving] += driven.box + chord.exponential.rounding(row_sums(abs(products).reshape(len(steps), moving, -1)))
+    errors = chord.errors.plus(_extended(driven.generators, sets.states), box, metric)
+    swing = _extended(transposed(_extended(driven.ellipsoids, sets.states)), sets.states)
+    following = Sets(basis, terms, errors._replace(ellipsoids=summed(errors.ellipsoids, swing, metric)))
 
     low, high = _watched(expansion, linear, remainders, chord.factors, rest)
-    harms = _lengths(linear.gains, own_metric)
-    least = (harms * chord.instant.radii).sum(1)
-    excess = (harms * remainders.radii).sum(1) - least
+    harms = lengths(linear.gains, own_metric)
+    least = row_sums(harms * chord.instant.radii)
+    excess = row_sums(harms * remainders.radii) - least
     coarseness = np.maximum(excess / (tolerance.share * least + tolerance.drift), chord.bulge / tolerance.bulge)
     blame = _blame(expansion, basis, harms * remainders.radii * steps[:, None], chord.factors, rest)
-    valid = enclosed & np.isfinite(terms.sum((1, 2)) + errors.sum((1, 2)) + (high - low).sum(1) + coarseness)
-    return Step(Sets(basis, terms, errors), low, high, valid, blame, coarseness)
+    valid = enclosed & following.is_finite & np.isfinite(row_sums(high - low) + coarseness)
+    return Step(following, low, high, valid, blame, coarseness)
 
 
 class _Chord:
     """The straight line from each point of a set to where the linear part alone takes it.
 
-    With the time t from -1 to 1, z - point = middle(s) + t change(s) / 2 + a mix of the two ellipsoids + a box.
+    With the time t from -1 to 1, z - point = middle(s) + t change(s) / 2 + a mix of the two remainders + a box.
 
     Attributes:
         factors: each form's linear part on the chord, over (1, s, t).
-        errors: the ellipsoid at the end.
+        errors: the remainder at the end.
         rounding: a box that holds the error of the end as computed.
         bulge: the box's size beside the state's.
         instant: the remainders at the middle of the step, as if it took no time.
@@ -158,58 +153,54 @@ class _Chord:
         self.exponential = exponential = Exponential(matrix, steps)
 
         middle = _offsets(sets, point)
-        widths = _in_all_variables(half_widths(sets.errors), expansion.variables)
-        sizes = abs(point) + abs(middle).sum(2) + widths
+        widths = _extended(sets.errors.extents(), expansion.variables)
+        sizes = abs(point) + row_sums(abs(middle)) + widths
         rates = linear.slopes @ middle
         rates[..., 0] += linear.values
         self.change = exponential.moments[0] @ rates
         middle[:, :moving] += self.change / 2
-        transition = np.tile(np.eye(states), (len(point), 1, 1))
-        transition[:, :moving] += exponential.moments[0] @ linear.slopes[..., :states]
-        self.errors = image(transition, sets.errors)
+        transition = np.eye(states) + _extended(exponential.moments[0] @ linear.slopes[..., :states], states)
+        self.errors = sets.errors.image(transition)
 
         speeds = abs(linear.values) + times(abs(linear.slopes), sizes)
         self.rounding = SLACK * sizes + FLOOR
-        self.rounding[:, :moving] += (exponential.error * steps * speeds.max(1))[:, None]
-        self.rounding[:, :moving] += SLACK * times(exponential.gain, speeds)
+        self.rounding[:, :moving] += exponential.rounding(speeds)
         # A curve is within h/4 times the integral of |x''| of its chord, and x'' follows the linear flow too.
-        acceleration = basis.magnitude(matrix @ rates) + support(matrix @ linear.slopes[..., :states], sets.errors)
+        acceleration = basis.magnitude(matrix @ rates) + sets.errors.support(matrix @ linear.slopes[..., :states])
         acceleration += times(abs(matrix), SLACK * speeds + ROOT_SLACK * times(abs(linear.slopes), widths))
-        curved = times(exponential.gain, acceleration) * (steps / 4)[:, None]
+        widths[:, :states] = np.maximum(widths[:, :states], self.errors.extents())
+        box = self.rounding + ROOT_SLACK * widths
+        box[:, :moving] += times(exponential.gain, acceleration) * (steps / 4)[:, None]
 
         forms = linear.form_slopes @ middle
         sweeps = linear.form_slopes[..., :moving] @ self.change / 2
         parts = [(forms @ basis.mean)[..., None], forms[..., basis.linear], (sweeps @ basis.mean)[..., None]]
         self.factors = np.concatenate(parts, axis=2)
         directions = linear.form_slopes[..., :states]
-        widths[:, :states] = np.maximum(widths[:, :states], half_widths(self.errors))
         self._slope_sizes = abs(linear.form_slopes)
         instant_rest = abs(forms) @ basis.quadratic_spread
-        instant_rest += np.maximum(support(directions, sets.errors), support(directions, self.errors))
-        box = self.rounding + ROOT_SLACK * widths
-        box[:, :moving] += curved
+        instant_rest += np.maximum(sets.errors.support(directions), self.errors.support(directions))
         self._rest = instant_rest + abs(sweeps) @ basis.spread + times(self._slope_sizes, box)
         self._sizes = sizes + widths + box
-        self._sizes[:, :moving] += abs(self.change).sum(2)
-        self.instant = expansion.remainders(linear, abs(forms[..., basis.linear]).sum(2), instant_rest, self._sizes)
-        extent = self._sizes[:, :moving] / 2
-        self.bulge = (box[:, :moving] / (extent + extent.max(1, keepdims=True) / 10)).max(1)
+        self._sizes[:, :moving] += row_sums(abs(self.change))
+        self.instant = expansion.remainders(linear, row_sums(abs(forms[..., basis.linear])), instant_rest, self._sizes)
+        extent = sizes[:, :moving]
+        self.bulge = (box[:, :moving] / (extent + extent.max(1, keepdims=True) / 4)).max(1)
 
     def enclose(self) -> tuple[Remainders, np.ndarray, np.ndarray]:
         """The remainders over the whole step, the rest of each form, and for which sets they are proved."""
         moving = self._expansion.outputs
-        reach = abs(self.factors).sum(2)
-        push = times(self.exponential.gain, self.instant.nonlinear)
-        guess = 2 * push + FLOOR  # the remainders over a step are larger than at an instant
-        for remaining in reversed(range(_ENCLOSURE_ROUNDS)):
+        reach = row_sums(abs(self.factors))
+        guess = _FIRST_GUESS * times(self.exponential.gain, self.instant.nonlinear) + FLOOR
+        for _ in range(_ENCLOSURE_ROUNDS):
             rest = self._rest + times(self._slope_sizes[..., :moving], guess)
-            sizes = self._sizes + _in_all_variables(guess, self._expansion.variables)
+            sizes = self._sizes + _extended(guess, self._expansion.variables)
             remainders = self._expansion.remainders(self._linear, reach, rest, sizes)
             push = times(self.exponential.gain, remainders.nonlinear) * (1 + SLACK)
             enclosed = (push < guess).all(1)
-            if not remaining or (enclosed | ~np.isfinite(push).all(1)).all():
+            if (enclosed | ~np.isfinite(push).all(1)).all():
                 break
-            guess = np.where(enclosed[:, None], guess, np.maximum(guess, _ENCLOSURE_MARGIN * push))
+            guess = np.where(enclosed[:, None], guess, np.maximum(guess, _NEXT_GUESS * push))
         return remainders, rest, enclosed
 
 
@@ -219,18 +210,23 @@ def _offsets(sets: Sets, point: np.ndarray) -> np.ndarray:
     return offsets
 
 
-def _in_all_variables(values: np.ndarray, variables: int) -> np.ndarray:
-    """Zero for the variables that are left out at the end."""
-    padded = np.zeros((len(values), variables))
-    padded[:, : values.shape[1]] = values
-    return padded
+def _extended(values: np.ndarray, rows: int) -> np.ndarray:
+    """With rows of zeros for the variables that are left out at the end."""
+    if values.shape[1] == rows:
+        return values
+    extended = np.zeros((len(values), rows, *values.shape[2:]))
+    extended[:, : values.shape[1]] = values
+    return extended
 
 
 def _spreads(sets: Sets, movement: np.ndarray | None = None) -> np.ndarray:
-    """Each set's ellipsoid, linear terms and movement in half a step, side by side. They only guide the fits."""
-    variables = sets.terms.shape[1]
-    spreads = np.zeros((len(sets.terms), variables, variables + sets.basis.shares + 1))
-    spreads[:, : sets.states, : sets.states] = sets.errors
+    """About as wide as each set: an ellipsoid, the linear terms and the movement in half a step. They guide the fits."""
+    count, variables, _ = sets.terms.shape
+    generators, ellipsoids = sets.errors
+    spreads = np.zeros((count, variables, variables + sets.basis.shares + 1))
+    # A sum of k like columns is sqrt(k) times as wide as the root of their squares, and about a quarter of them count.
+    columns = generators @ transposed(generators) * (generators.shape[2] / 4)
+    spreads[:, : sets.states, : sets.states] = ellipsoids + columns
     spreads[..., variables:-1] = sets.terms[..., sets.basis.linear]
     if movement is not None:
         spreads[:, : movement.shape[1], -1] = movement
@@ -239,10 +235,10 @@ def _spreads(sets: Sets, movement: np.ndarray | None = None) -> np.ndarray:
 
 def _products(expansion: Expansion, linear: Linearisation, remainders: Remainders, factors: np.ndarray) -> np.ndarray:
     """The known part of gains w, as a matrix for each output that is a quadratic form in the factors' variables."""
-    lanes, _, size = factors.shape
-    left = transposed(factors[:, expansion.left] * remainders.curvatures[..., None])
-    weighted = (linear.gains[:, :, None] * left[:, None]).reshape(lanes, expansion.outputs * size, -1)
-    products = (weighted @ factors[:, expansion.right]).reshape(lanes, expansion.outputs, size, size)
+    count, _, size = factors.shape
+    left = factors[:, expansion.left] * remainders.curvatures[..., None]
+    outer = np.einsum("lki,lkj->lkij", left, factors[:, expansion.right]).reshape(count, -1, size * size)
+    products = (linear.gains @ outer).reshape(count, expansion.outputs, size, size)
     products[..., 0, 0] += times(linear.gains, remainders.offsets)
     return np.asarray(products)
 
@@ -252,15 +248,11 @@ def _watched(
 ) -> tuple[np.ndarray, np.ndarray]:
     rows = expansion.watched
     middle = linear.form_values[:, rows] + factors[:, rows, 0]
-    radius = abs(factors[:, rows, 1:]).sum(2) + rest[:, rows] + remainders.form_extras[:, rows]
+    radius = row_sums(abs(factors[:, rows, 1:])) + rest[:, rows] + remainders.form_extras[:, rows]
     return middle - radius, middle + radius
-
-
-def _lengths(generators: np.ndarray, metric: np.ndarray) -> np.ndarray:
-    return np.asarray(np.sqrt(abs(np.einsum("lik,lik->lk", metric @ generators, generators))))
 
 
 def _blame(expansion: Expansion, basis: Basis, harms: np.ndarray, factors: np.ndarray, rest: np.ndarray) -> np.ndarray:
     """Each operation's error is put down to the shares, by how much of its arguments' ranges each one makes."""
-    portions = abs(factors[..., basis.linear]) / (abs(factors).sum(2) + rest + FLOOR)[..., None]
+    portions = abs(factors[..., basis.linear]) / (row_sums(abs(factors)) + rest + FLOOR)[..., None]
     return np.asarray((harms[:, None] @ (portions[:, expansion.left] + portions[:, expansion.right]))[:, 0])
