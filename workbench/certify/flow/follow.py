@@ -12,9 +12,10 @@ from workbench.certify.budget import Budget
 from workbench.certify.flow.history import History, Steps, may_pass
 from workbench.certify.flow.pieces import Attempt, Fate, Seed, Starts, attempt, started, take
 from workbench.certify.flow.returns import end_lap
-from workbench.certify.flow.stepper import Ready, Stepper
+from workbench.certify.flow.stepper import Stepper
+from workbench.certify.flow.steps import Ready
 
-_BATCH = 192  # pieces that step together. With more, the arrays fall out of the processor's cache
+_BATCH = 48  # pieces that step together. With more, the arrays fall out of the processor's cache
 _FEW = 16  # while so few pieces run, a step costs no more with twice as many, so a failed piece is cut twice
 _ROWS_A_LAP = 24  # of the bounds over time
 _MOST_CUTS = 12  # for each share, on average

@@ -9,8 +9,8 @@ from typing import NamedTuple
 import numpy as np
 
 from workbench.certify.flow.sets import FLOOR, SLACK, Basis, Errors, Sets, around, lengths
-from workbench.certify.flow.stepper import Ready, Stepper
-from workbench.certify.flow.steps import Step, Tolerance, flow, jump
+from workbench.certify.flow.stepper import Stepper
+from workbench.certify.flow.steps import Ready, Step, Tolerance, flow, jump
 
 _FIRST_STEP = 0.02  # of a lap
 _LONGEST_STEP = 0.5
@@ -19,7 +19,8 @@ _STEP_CHANGE = (0.25, 2.0)  # the most that a step shrinks and grows by
 _TOO_COARSE = 4.0  # a step that costs this many times the accuracy that is wanted is taken again
 # A step may add errors of this share of a set's size in each time constant, or of those that it would add anyway.
 _DRIFT = 0.02
-_ERROR_SHARE = 0.4
+_ERROR_SHARE = 0.3
+_LEAST_ERROR_SHARE = 0.12  # a piece that had to be cut takes finer steps, down to this
 _BULGE = 0.08
 # A set that starts as a point is held to errors of this share of its distance from rest, halved with each cut.
 _POINT_SIZE = 1e-2
@@ -131,7 +132,7 @@ def started(stepper: Stepper, boxes: list[Starts], seeds: list[Seed], first_name
     ellipsoids = around(generators[..., :0], rounding, stepper.metric) + ball[:, None, None] ** 2 * stepper.ball
     sets = Sets(basis, terms, Errors(generators, ellipsoids))
     if stepper.start:
-        sets = jump(stepper.start.expansion, sets, stepper.metric, stepper.start.stage.error).sets
+        sets = jump(stepper.start, sets).sets
     watched = len(system.watched)
     return Pieces(
         name=first_name + np.arange(count),
@@ -179,15 +180,16 @@ def attempt(stepper: Stepper, ready: Ready, pieces: Pieces, index: np.ndarray, d
     sizes += _POINT_SIZE * parts[:, 0] / 2.0 ** pieces.cuts[index] + FLOOR
     remaining = pieces.remaining[index]
     if not ready.stage.is_flow:
-        return Attempt(index, jump(ready.expansion, sets, ready.metric, ready.stage.error), durations, remaining, sizes)
+        return Attempt(index, jump(ready, sets), durations, remaining, sizes)
     seconds = pieces.step[index]
     fractions = np.zeros(len(index))
     if np.isfinite(durations[0]):
         steps_left = np.ceil(remaining * durations / seconds)
         fractions = np.ceil(remaining / steps_left * _FRACTIONS) / _FRACTIONS
         seconds = fractions * durations
-    tolerance = Tolerance(_DRIFT * stepper.rate * sizes, _ERROR_SHARE, _BULGE)
-    step = flow(ready.expansion, sets, seconds, pieces.velocity[index], ready.metric, tolerance)
+    shares = np.maximum(_ERROR_SHARE / (1 + pieces.cuts[index]), _LEAST_ERROR_SHARE)
+    tolerance = Tolerance(_DRIFT * stepper.rate * sizes, shares, _BULGE)
+    step = flow(ready, sets, seconds, pieces.velocity[index], tolerance)
     return Attempt(index, step, seconds, fractions, sizes)
 
 

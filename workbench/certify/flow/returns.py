@@ -12,9 +12,9 @@ from workbench.certify.flow.sets import SLACK, Errors, around, diagonal, length,
 from workbench.certify.flow.stepper import Stepper
 
 _SHRINKS = 0.999  # returning strictly inside also shows that a homogeneous system decays
-_WIDENING = 1.04  # of the errors, so that a set that is still growing towards its limit stays inside
+_WIDENING = 1.08  # of the errors, so that a set that is still growing towards its limit stays inside
 _LEAST_BALL = 0.003  # of the errors' size: it gives the anchor some width in every direction
-_BAND_GROWTH = 1.12  # what the anchor may cost in accuracy, where disturbances or ranges leave a band
+_BAND_GROWTH = 1.2  # what the anchor may cost in accuracy, where disturbances or ranges leave a band
 _TARGET_SHARE = 0.7  # of the target accuracy, which leaves room for the anchor's bounds to swing out
 _PATIENCE = 3  # laps to wait for a return, before anchoring afresh
 

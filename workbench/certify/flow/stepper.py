@@ -3,31 +3,24 @@
 from __future__ import annotations
 
 import math
-from typing import NamedTuple
 
 import numpy as np
 import scipy.linalg
 
 from workbench.certify.flow.expansion import Expansion
 from workbench.certify.flow.sets import basis_of
+from workbench.certify.flow.steps import Ready
 from workbench.certify.flow.system import Stage, System
 from workbench.model.time_base import Continuous, Discrete, TimeBase
 
 # The metric is a Lyapunov function that falls at this share of the slowest mode's rate. Nearer to 1 it weighs errors
 # by how long they last, and its level sets get thinner.
-_DECAY_SHARE = 0.7
+_DECAY_SHARE = 0.85
 import os
 _COLUMNS_A_STATE = int(os.environ.get('COL',16))
 _MOST_COLUMNS = 400
+_LEAST_COUPLING = 0.1  # of the slowest mode's rate
 _LAP = 1.5  # time constants between two looks at whether a set has returned into itself
-
-
-class Ready(NamedTuple):
-    """A stage with its expansion. Errors that it adds are weighed in `metric`."""
-
-    stage: Stage
-    expansion: Expansion
-    metric: np.ndarray
 
 
 class Stepper:
@@ -53,8 +46,8 @@ class Stepper:
         for matrix in matrices[:0:-1]:
             # The floor keeps a weight on states that the rest of the cycle overwrites.
             metrics.insert(0, matrix.T @ metrics[0] @ matrix + 1e-6 * np.diag(np.diag(self.metric)))
-        self.cycle = [Ready(*parts) for parts in zip(system.cycle, expansions, metrics)]
-        self.start = system.start and Ready(system.start, self._expand(system.start), self.metric)
+        self.cycle = [Ready(*parts) for parts in zip(system.cycle, expansions, metrics, map(self._balance, expansions))]
+        self.start = system.start and Ready(system.start, self._expand(system.start), self.metric, np.ones(0))
         self.rate = max(self.rate, 1 / duration)
         self.lap = _LAP / self.rate
         self.columns = max(min(_COLUMNS_A_STATE * system.states, _MOST_COLUMNS), 1) if any(e.columns for e in expansions) else 1
@@ -86,6 +79,12 @@ class Stepper:
         )
         is_stretch = stage.is_flow and math.isfinite(stage.duration)
         return np.asarray(scipy.linalg.expm(matrix * stage.duration)) if is_stretch else matrix
+
+    def _balance(self, expansion: Expansion) -> np.ndarray:
+        slopes = np.nan_to_num(self._at_rest(expansion)[1].slopes[0, :, : expansion.outputs], posinf=0, neginf=0)
+        # The floor stands for couplings that vanish at rest, and keeps a triangular matrix from being scaled without end.
+        coupled = abs(slopes) + _LEAST_COUPLING * self.rate
+        return np.asarray(scipy.linalg.matrix_balance(coupled, permute=False, separate=True)[1][0])
 
     def _analyse(self, matrices: list[np.ndarray]) -> None:
         period = self.system.period

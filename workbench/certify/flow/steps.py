@@ -21,7 +21,9 @@ from workbench.certify.flow.sets import (
     times,
     transposed,
 )
+from workbench.certify.flow.system import Stage
 
+_STIFF = 16.0  # |A| h from which a second bound on the path is worth its cost
 _ENCLOSURE_ROUNDS = 4  # after so many guesses at how far the nonlinear terms push, a shorter step does better
 _FIRST_GUESS = 1.6  # times the push at an instant, as the remainders over a whole step are larger
 _NEXT_GUESS = 1.25  # times the push that the last guess gave
@@ -43,8 +45,18 @@ class Step(NamedTuple):
     coarseness: np.ndarray
 
 
-def jump(expansion: Expansion, sets: Sets, metric: np.ndarray, error: np.ndarray | float = 0.0) -> Step:
+class Ready(NamedTuple):
+    """A stage with its expansion. Errors that it adds are weighed in `metric`, and `balance` is `Exponential`'s."""
+
+    stage: Stage
+    expansion: Expansion
+    metric: np.ndarray
+    balance: np.ndarray
+
+
+def jump(ready: Ready, sets: Sets) -> Step:
     """z+ = outputs(z) +- error. The watched quantities are those before the jump."""
+    stage, expansion, metric, _ = ready
     basis = sets.basis
     states = sets.states
     point = sets.centre
@@ -62,7 +74,7 @@ def jump(expansion: Expansion, sets: Sets, metric: np.ndarray, error: np.ndarray
     terms[:, :states] = linear.slopes @ offsets + basis.collect(_products(expansion, linear, remainders, factors))
     terms[:, :states, 0] += linear.values
     generators = expansion.generators(linear, remainders)
-    errors = sets.errors.image(linear.slopes[..., :states]).plus(generators, remainders.rounding + error, metric)
+    errors = sets.errors.image(linear.slopes[..., :states]).plus(generators, remainders.rounding + stage.error, metric)
     following = Sets(basis, terms, errors)
     low, high = _watched(expansion, linear, remainders, factors, rest)
     blame = _blame(expansion, basis, lengths(linear.gains, metric) * remainders.radii, factors, rest)
@@ -85,22 +97,21 @@ class Tolerance:
     bulge: float
 
 
-def flow(
-    expansion: Expansion, sets: Sets, steps: np.ndarray, velocity: np.ndarray, metric: np.ndarray, tolerance: Tolerance
-) -> Step:
+def flow(ready: Ready, sets: Sets, steps: np.ndarray, velocity: np.ndarray, tolerance: Tolerance) -> Step:
     """x' = outputs(z) for `steps` seconds, where x is the first states and the others are held.
 
     The equation is written as x' = A z + b + gains w about a guess at the middle of the step, and that linear system
     is solved exactly. A guess at how far w pushes x off the chord of the linear solution bounds w, and the guess is
     proved if that w pushes less far: the solution cannot be the first to leave it.
     """
+    _, expansion, metric, _ = ready
     basis = sets.basis
     moving = expansion.outputs
     point = sets.centre
     half_way = velocity * steps[:, None] / 2
     point[:, :moving] += half_way
     linear = expansion.linearise(point, _spreads(sets, half_way))
-    chord = _Chord(expansion, sets, point, linear, steps)
+    chord = _Chord(ready, sets, point, linear, steps)
     remainders, rest, enclosed = chord.enclose()
 
     products = _products(expansion, linear, remainders, chord.factors)
@@ -141,16 +152,14 @@ class _Chord:
         instant: the remainders at the middle of the step, as if it took no time.
     """
 
-    def __init__(
-        self, expansion: Expansion, sets: Sets, point: np.ndarray, linear: Linearisation, steps: np.ndarray
-    ) -> None:
-        self._expansion = expansion
+    def __init__(self, ready: Ready, sets: Sets, point: np.ndarray, linear: Linearisation, steps: np.ndarray) -> None:
+        self._expansion = expansion = ready.expansion
         self._linear = linear
         basis = sets.basis
         moving = expansion.outputs
         states = sets.states
         matrix = linear.slopes[..., :moving]
-        self.exponential = exponential = Exponential(matrix, steps)
+        self.exponential = exponential = Exponential(matrix, steps, ready.balance)
 
         middle = _offsets(sets, point)
         widths = _extended(sets.errors.extents(), expansion.variables)
@@ -162,15 +171,23 @@ class _Chord:
         transition = np.eye(states) + _extended(exponential.moments[0] @ linear.slopes[..., :states], states)
         self.errors = sets.errors.image(transition)
 
-        speeds = abs(linear.values) + times(abs(linear.slopes), sizes)
+        rate_error = SLACK * (abs(linear.values) + times(abs(linear.slopes), sizes))
+        error_rates = times(abs(linear.slopes), widths)
         self.rounding = SLACK * sizes + FLOOR
-        self.rounding[:, :moving] += exponential.rounding(speeds)
+        self.rounding[:, :moving] += exponential.rounding(row_sums(abs(rates)) + error_rates)
+        self.rounding[:, :moving] += times(exponential.gain, rate_error)
         # A curve is within h/4 times the integral of |x''| of its chord, and x'' follows the linear flow too.
-        acceleration = basis.magnitude(matrix @ rates) + sets.errors.support(matrix @ linear.slopes[..., :states])
-        acceleration += times(abs(matrix), SLACK * speeds + ROOT_SLACK * times(abs(linear.slopes), widths))
+        bending = exponential.gain * (steps / 4)[:, None, None]
+        inexact = times(abs(matrix), rate_error + ROOT_SLACK * error_rates)
+        curved = times(bending, sets.errors.support(matrix @ linear.slopes[..., :states]) + inexact)
+        if exponential.stiffness > _STIFF:
+            # It is also within the integral of |x'|, which is less for the errors in modes that die within the step.
+            speeds = sets.errors.support(linear.slopes[..., :states]) + ROOT_SLACK * error_rates
+            curved = np.minimum(curved, times(exponential.gain, speeds) + times(bending, times(abs(matrix), rate_error)))
+        curved += times(bending, basis.magnitude(matrix @ rates))
         widths[:, :states] = np.maximum(widths[:, :states], self.errors.extents())
         box = self.rounding + ROOT_SLACK * widths
-        box[:, :moving] += times(exponential.gain, acceleration) * (steps / 4)[:, None]
+        box[:, :moving] += curved
 
         forms = linear.form_slopes @ middle
         sweeps = linear.form_slopes[..., :moving] @ self.change / 2
