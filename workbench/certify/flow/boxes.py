@@ -18,7 +18,7 @@ def in_unit(plant: Plant, box: Box) -> tuple[np.ndarray, np.ndarray]:
     return middle / plant.unit.scale, half / plant.unit.scale
 
 
-def scaled_domain(plant: Plant, share: float) -> Box:
+def scaled_domain(plant: Plant, share: float | np.ndarray) -> Box:
     """The domain shrunk about rest, with its ends rounded inward to a few digits."""
     unit = plant.unit
     ends = unit.states(share * np.array([unit.low, unit.high])).T

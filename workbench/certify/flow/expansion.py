@@ -123,7 +123,9 @@ class Expansion:
         Errors that reach only one output are parallel, so they share a column.
         """
         columns = linear.gains * remainders.radii[:, None]
-        return np.concatenate([columns[..., self._mixed], row_sums(abs(columns) * self._alone)[..., None] * self._axes], 2)
+        return np.concatenate(
+            [columns[..., self._mixed], row_sums(abs(columns) * self._alone)[..., None] * self._axes], 2
+        )
 
     def _first_pass(self) -> ca.Function:
         count = self.variables

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -49,9 +49,15 @@ class Goal:
 
 @dataclass
 class Outcome:
-    """How far the proof for one box got. `failure` is why its last piece failed, and `where` that piece."""
+    """How far the proof for one box got.
+
+    Attributes:
+        blame: for each share, how much of the proved pieces' errors is put down to its whole range.
+        failure, failed_at, failed_row: why the last piece failed, when, and in which watched quantity.
+    """
 
     history: History
+    blame: np.ndarray
     open_pieces: int = 1
     pieces: int = 1
     is_given_up: bool = False
@@ -59,7 +65,6 @@ class Outcome:
     failed_at: float = 0.0
     failed_row: int = 0
     proved_share: float = 0.0
-    where: Seed | None = field(default=None, repr=False)
 
     @property
     def is_proved(self) -> bool:
@@ -82,7 +87,9 @@ class Follower:
         self._goal = goal
         self._most_pieces = most_pieces
         interval = interval or stepper.lap / _ROWS_A_LAP
-        self.outcomes = [Outcome(History(len(stepper.system.watched), interval)) for _ in boxes]
+        self.outcomes = [
+            Outcome(History(len(stepper.system.watched), interval), np.zeros(stepper.basis.shares)) for _ in boxes
+        ]
         whole = np.zeros(stepper.basis.shares), np.ones(stepper.basis.shares)
         self._waiting: list[Seed] = []
         self._named = len(boxes)
@@ -180,6 +187,7 @@ class Follower:
             outcome.open_pieces -= 1
             if pieces.fate[row] == Fate.PROVED:
                 self._proved[pieces.name[row]] = pieces.box[row]
+                outcome.blame += pieces.blame[row] / pieces.radius[row]
                 outcome.proved_share += float(pieces.radius[row].prod())
             else:
                 self._cut(row, outcome)
@@ -203,7 +211,6 @@ class Follower:
         seed = Seed(pieces.box[row], pieces.centre[row], pieces.radius[row], pieces.cuts[row])
         outcome.failure = Fate(pieces.fate[row])
         outcome.failed_at = float(pieces.time[row])
-        outcome.where = seed
         shares = len(seed.radius)
         # With nothing to blame, as on a linear loop, the widest share is cut.
         blame = np.nan_to_num(pieces.blame[row]) + 1e-6 * seed.radius

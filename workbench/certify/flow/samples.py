@@ -9,7 +9,6 @@ from workbench.experiment.deployed_conditions import Conditions
 from workbench.experiment.laws import policy_law
 from workbench.experiment.rig import Rig
 from workbench.model import ClosedLoop, Plant
-from workbench.model.evaluate import vectorised
 from workbench.numerics.boxes import corners, spread
 from workbench.numerics.rays import first_crossing
 
@@ -24,7 +23,7 @@ _SECTIONS = 5  # two passes then find the widest share to about 2%
 _TOLERANCE = 1e-6
 
 
-class Simulator:
+class SampleRuns:
     """Runs a loop at the corners of its ranges. `rate` is that of its slowest mode."""
 
     def __init__(self, loop: ClosedLoop, rate: float) -> None:
@@ -38,14 +37,14 @@ class Simulator:
 
         def works(shares: np.ndarray) -> np.ndarray:
             nonlocal starts
-            settles = self.settles(shares[:, None, None] * starts)
+            settles = self.settle(shares[:, None, None] * starts)
             # Only a start that fails somewhere in this bracket can narrow it.
             starts = starts[~settles.all(0)] if not settles.all() else starts[:1]
             return np.asarray(settles.all(1))
 
         return float(first_crossing(works, _SHARES, 2, _SECTIONS).inner)
 
-    def settles(self, starts: np.ndarray) -> np.ndarray:
+    def settle(self, starts: np.ndarray) -> np.ndarray:
         """For starts of shape (..., states) in unit coordinates, whether every run stays in the domain and settles."""
         flat = np.vstack([starts.reshape(-1, starts.shape[-1]), np.zeros(starts.shape[-1])])
         holds = self._loop.hardware or self._loop.plant.source
@@ -82,18 +81,6 @@ class Simulator:
 def samples_of(low: np.ndarray, high: np.ndarray) -> np.ndarray:
     """Corners of a box, and a few other points of it."""
     return np.vstack([corners(low, high, _CORNERS), spread(low, high, _INSIDE)])
-
-
-def moves_rest(loop: ClosedLoop) -> bool:
-    """Whether something uncertain is seen to keep the loop from resting at the declared equilibrium."""
-    plant = loop.plant.source or loop.plant
-    if loop.hardware or not plant.parameter_ranges:
-        return bool(loop.hardware)
-    ranged = list(plant.parameter_ranges)
-    fixed = {p: value for p, value in plant.parameters.items() if p not in ranged}
-    rates = vectorised(ranged, [plant.at_rest(rate).xreplace(fixed) for rate in plant.rates])
-    values = rates(samples_of(*np.array(list(plant.parameter_ranges.values()), float).T))
-    return not (np.ptp(values, axis=0) / plant.unit.scale < 1e-12).all()
 
 
 def _parameter_corners(plant: Plant) -> np.ndarray:

@@ -16,8 +16,7 @@ from workbench.model.time_base import Continuous, Discrete, TimeBase
 # The metric is a Lyapunov function that falls at this share of the slowest mode's rate. Nearer to 1 it weighs errors
 # by how long they last, and its level sets get thinner.
 _DECAY_SHARE = 0.85
-import os
-_COLUMNS_A_STATE = int(os.environ.get('COL',16))
+_COLUMNS_A_STATE = 16
 _MOST_COLUMNS = 400
 _LEAST_COUPLING = 0.1  # of the slowest mode's rate
 _LAP = 1.5  # time constants between two looks at whether a set has returned into itself
@@ -50,7 +49,9 @@ class Stepper:
         self.start = system.start and Ready(system.start, self._expand(system.start), self.metric, np.ones(0))
         self.rate = max(self.rate, 1 / duration)
         self.lap = _LAP / self.rate
-        self.columns = max(min(_COLUMNS_A_STATE * system.states, _MOST_COLUMNS), 1) if any(e.columns for e in expansions) else 1
+        self.columns = (
+            max(min(_COLUMNS_A_STATE * system.states, _MOST_COLUMNS), 1) if any(e.columns for e in expansions) else 1
+        )
         inverse = np.linalg.inv(self.metric)
         self.ball = (inverse + inverse.T) / 2
         self.watched_slopes, self.watched_values = self._watched(expansions[0])
@@ -82,7 +83,7 @@ class Stepper:
 
     def _balance(self, expansion: Expansion) -> np.ndarray:
         slopes = np.nan_to_num(self._at_rest(expansion)[1].slopes[0, :, : expansion.outputs], posinf=0, neginf=0)
-        # The floor stands for couplings that vanish at rest, and keeps a triangular matrix from being scaled without end.
+        # The floor stands for couplings that vanish at rest, and keeps the scales of a triangular matrix finite.
         coupled = abs(slopes) + _LEAST_COUPLING * self.rate
         return np.asarray(scipy.linalg.matrix_balance(coupled, permute=False, separate=True)[1][0])
 

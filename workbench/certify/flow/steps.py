@@ -183,7 +183,9 @@ class _Chord:
         if exponential.stiffness > _STIFF:
             # It is also within the integral of |x'|, which is less for the errors in modes that die within the step.
             speeds = sets.errors.support(linear.slopes[..., :states]) + ROOT_SLACK * error_rates
-            curved = np.minimum(curved, times(exponential.gain, speeds) + times(bending, times(abs(matrix), rate_error)))
+            curved = np.minimum(
+                curved, times(exponential.gain, speeds) + times(bending, times(abs(matrix), rate_error))
+            )
         curved += times(bending, basis.magnitude(matrix @ rates))
         widths[:, :states] = np.maximum(widths[:, :states], self.errors.extents())
         box = self.rounding + ROOT_SLACK * widths
@@ -237,7 +239,7 @@ def _extended(values: np.ndarray, rows: int) -> np.ndarray:
 
 
 def _spreads(sets: Sets, movement: np.ndarray | None = None) -> np.ndarray:
-    """About as wide as each set: an ellipsoid, the linear terms and the movement in half a step. They guide the fits."""
+    """About as wide as each set, to guide the fits: an ellipsoid, the linear terms and half a step's movement."""
     count, variables, _ = sets.terms.shape
     generators, ellipsoids = sets.errors
     spreads = np.zeros((count, variables, variables + sets.basis.shares + 1))

@@ -19,13 +19,9 @@ from typing import NamedTuple
 import numpy as np
 import sympy as sp
 
+from workbench.certify.flow.firmware import code_errors
 from workbench.certify.flow.graph import ZERO, Form, Graph, Reader
-from workbench.codegen.rounding import firmware_rounding
 from workbench.model import ClosedLoop
-from workbench.model.expressions import decimal
-
-# The firmware's rounding is bounded once, for memory and inputs up to this many times their scale. The proof checks it.
-_FIRMWARE_ROOM = 16.0
 
 
 class Stage(NamedTuple):
@@ -68,9 +64,12 @@ class System:
         return sum(stage.duration for stage in self.cycle)
 
 
-def system_of(loop: ClosedLoop, with_signal: bool = False) -> System:
-    """With a signal, each input is the policy plus one more constant, and must stay within its limits."""
-    return _Builder(loop, with_signal).build()
+def system_of(loop: ClosedLoop, slack: np.ndarray | None = None) -> System:
+    """With `slack`, a signal is added to each input: a constant, and any function of time that is at most that large.
+
+    The sum must then stay within the input's limits. A firmware does not know of the signal.
+    """
+    return _Builder(loop, slack).build()
 
 
 def differences_of(loop: ClosedLoop, reach: np.ndarray) -> System:
@@ -78,166 +77,153 @@ def differences_of(loop: ClosedLoop, reach: np.ndarray) -> System:
 
     By the mean value theorem its matrix is a mean of the Jacobians on that box, so the state becomes noise.
     """
-    builder = _Builder(loop, False, reach)
+    builder = _Builder(loop, None, reach)
     system = builder.build()
-    variables = system.graph.variables[: system.states]
-    seeds = {noise: change * (1 / sp.Rational(size)) for noise, change, size in zip(builder.noises, variables, reach)}
+    changes = system.graph.variables[: system.states]
+    seeds = {noise: change * (1 / sp.Rational(size)) for noise, change, size in zip(builder.noises, changes, reach)}
     cycle = tuple(stage._replace(outputs=system.graph.tangents(stage.outputs, seeds)) for stage in system.cycle)
     return replace(system, cycle=cycle, low=-np.ones(system.states), high=np.ones(system.states))
 
 
 class _Builder:
-    def __init__(self, loop: ClosedLoop, with_signal: bool, reach: np.ndarray | None = None) -> None:
+    """Forms with a leading underscore are in the user's units, but for `_unit`, which is all the states."""
+
+    def __init__(self, loop: ClosedLoop, slack: np.ndarray | None, reach: np.ndarray | None = None) -> None:
         self._loop = loop
         self._plant = plant = loop.plant.source or loop.plant
+        self._has_signal = slack is not None
         hardware = loop.hardware
-        count = len(plant.x)
         memory = len(loop.firmware.memory) if loop.firmware else 0
         slots = hardware.queue_length + 1 if hardware else int(loop.plant.source is not None)
-        self._states = count + memory + slots * len(plant.u)
+        # Without a signal the plant gets just what the firmware sent, so one queue serves both.
+        own_slots = hardware.queue_length if hardware and self._has_signal else 0
+        states = len(plant.x) + memory + (slots + own_slots) * len(plant.u)
         setpoints = hardware.setpoints if hardware else {}
         ranges = {**plant.parameter_ranges, **{x: ends for x, ends in setpoints.items() if ends[0] != ends[1]}}
-        self._graph = Graph(self._states + len(ranges) + with_signal * len(plant.u))
+        self._graph = graph = Graph(states + len(ranges) + self._has_signal * len(plant.u))
 
-        self._unit = self._graph.variables[: self._states]
+        self._unit = graph.variables[:states]
         if reach is not None:
-            self.noises = [self._graph.noise() for _ in reach]
+            self.noises = [graph.noise() for _ in reach]
             self._unit = [noise * sp.Rational(size) for noise, size in zip(self.noises, reach)]
-        variables = iter(self._unit + self._graph.variables[self._states :])
-        self._scale = [sp.Rational(scale) for scale in loop.plant.unit.scale]
-        self._rest = loop.plant.x_rest
-        self._x = [next(variables) * scale + rest for scale, rest in zip(self._scale, self._rest)]
+        variables = iter(self._unit + graph.variables[states:])
+        self._state_units = [_Unit(*pair) for pair in zip(loop.plant.x_rest, map(sp.Rational, loop.plant.unit.scale))]
+        self._input_units = [_Unit(*pair) for pair in zip(loop.plant.u_rest, _input_scales(loop))] if slots else []
+        self._x = [unit.value(next(variables)) for unit in self._state_units]
         self._memory = [next(variables) for _ in range(memory)]
-        self._input_scale = _input_scales(loop)
-        inputs = list(zip(self._input_scale, loop.plant.u_rest))
-        self._slots = [[next(variables) * scale + rest for scale, rest in inputs] for _ in range(slots)]
+        queue = [[unit.value(next(variables)) for unit in self._input_units] for _ in range(slots + own_slots)]
+        self._applied = queue[:slots]
+        self._sent = queue[slots:] if self._has_signal else queue[:-1]
         ranged = {symbol: _between(next(variables), *ends) for symbol, ends in ranges.items()}
-        self._signal = list(variables) or [ZERO] * len(plant.u)
+        self._signal = [ZERO] * len(plant.u)
+        if slack is not None:
+            self._signal = [level + graph.noise() * sp.Rational(size) for level, size in zip(variables, slack)]
 
-        declared = {**plant.parameters, **dict(zip(plant.x, self._rest))}
+        declared = {**plant.parameters, **dict(zip(plant.x, loop.plant.x_rest))}
         shares = [(2 * declared[symbol] - low - high) / (high - low) for symbol, (low, high) in ranges.items()]
         self._nominal = np.array(shares, float).clip(-1, 1)
         self._setpoints = {x: ranged.get(x, ZERO + low) for x, (low, _) in setpoints.items()}
         self._parameters = {p: ranged.get(p, ZERO + value) for p, value in plant.parameters.items()}
         for p, ends in hardware.disturbances.items() if hardware else ():
-            self._parameters[p] = _between(self._graph.noise(), *ends)
-        self._with_signal = with_signal
+            self._parameters[p] = _between(graph.noise(), *ends)
 
     def build(self) -> System:
         plant = self._plant
-        low, high = np.full((2, self._states), np.inf) * [[-1], [1]]
         count = len(plant.x)
-        low[:count] = self._loop.plant.unit.low
-        high[:count] = self._loop.plant.unit.high
+        states = len(self._unit)
+        start = None
+        room = math.inf
         if self._loop.firmware:
-            low[count:] = -_FIRMWARE_ROOM
-            high[count:] = _FIRMWARE_ROOM
-            asked = []
-            start, cycle = self._deployed()
+            start, cycle, room = self._deployed()
+            inputs = self._applied[0]
         else:
-            asked = self._asked()
-            start, cycle = None, self._ideal(asked)
-        offsets = [
-            (self._x[plant.x.index(x)] - goal) * (1 / self._scale[plant.x.index(x)])
-            for x, goal in self._setpoints.items()
-        ]
+            cycle, inputs = self._ideal()
+
+        watched = self._graph.variables[:states]
+        limits = [*zip(self._loop.plant.unit.low, self._loop.plant.unit.high), *[(-room, room)] * (states - count)]
         deviations = np.arange(count)
-        deviations[[plant.x.index(x) for x in self._setpoints]] = self._states + np.arange(len(offsets))
-        if self._with_signal and self._slots:
-            asked = self._slots[0]
-        others = offsets + asked * self._with_signal
-        free = np.full(len(others), np.inf)
-        watched = self._graph.variables[: self._states] + others
-        inputs = np.arange(self._states + len(offsets), len(watched))
-        limits = np.append(low, -free), np.append(high, free)
-        if self._with_signal:
-            limits[0][inputs], limits[1][inputs] = np.array(plant.input_limits, float).reshape(-1, 2).T
-        return System(self._graph, self._states, self._nominal, start, cycle, watched, *limits, deviations, inputs)
+        for x, goal in self._setpoints.items():
+            index = plant.x.index(x)
+            deviations[index] = len(watched)
+            watched.append((self._x[index] - goal) * (1 / self._state_units[index].scale))
+            limits.append((-math.inf, math.inf))
+        first_input = len(watched)
+        if self._has_signal:
+            watched += inputs
+            limits += plant.input_limits
+        low, high = np.array(limits, float).T
+        rows = np.arange(first_input, len(watched))
+        return System(self._graph, states, self._nominal, start, cycle, watched, low, high, deviations, rows)
 
-    def _asked(self) -> list[Form]:
+    def _ideal(self) -> tuple[tuple[Stage, ...], list[Form]]:
+        """The cycle under state feedback, and the inputs that act."""
         read = Reader(self._graph, dict(zip(self._loop.plant.x, self._x)))
-        return [read(law) + level for law, level in zip(self._loop.policy, self._signal)]
-
-    def _ideal(self, asked: list[Form]) -> tuple[Stage, ...]:
-        if not self._slots:
-            return (self._plant_stage(asked, self._plant.dt or math.inf),)
+        asked = [read(law) + signal for law, signal in zip(self._loop.policy, self._signal)]
+        if not self._applied:
+            return (self._plant_stage(asked, self._plant.dt or math.inf),), asked
         sample = Stage(self._unit[: len(self._x)] + self._in_unit([asked]), False, 0.0)
-        return sample, self._plant_stage(self._slots[0], float(decimal(self._loop.plant.dt or 0)))
+        return (sample, self._plant_stage(self._applied[0], self._loop.plant.dt or 0.0)), self._applied[0]
 
-    def _plant_stage(self, inputs: Sequence[Form], duration: float) -> Stage:
-        """The plant under inputs that are within their limits: the policy clips them, or else the proof checks them."""
-        plant = self._plant
-        read = Reader(self._graph, dict(zip(plant.x + plant.u, [*self._x, *inputs])) | self._parameters)
-        rows = zip(plant.rates, self._rest, self._scale)
-        outputs = [(read(rate) - (rest if plant.dt else 0)) * (1 / scale) for rate, rest, scale in rows]
-        if plant.dt:
-            return Stage(outputs + self._unit[len(outputs) :], False, duration)
-        return Stage(outputs, True, duration)
-
-    def _deployed(self) -> tuple[Stage, tuple[Stage, ...]]:
+    def _deployed(self) -> tuple[Stage, tuple[Stage, ...], float]:
+        """The firmware's start, the cycle, and how large the firmware's states may get."""
         firmware = self._loop.firmware
         hardware = self._loop.hardware
         assert firmware and hardware
         position = dict(zip(self._loop.plant.x, self._x))
         measured = [position[x] + self._graph.noise() * error for x, error in hardware.sensors.items()]
-        sent = [u for slot in self._slots[:-1] for u in slot]
-        read = Reader(
-            self._graph, dict(zip(firmware.arguments, [*self._memory, *sent, *measured, *self._setpoints.values()]))
-        )
+        arguments = [*self._memory, *(u for slot in self._sent for u in slot), *measured, *self._setpoints.values()]
+        read = Reader(self._graph, dict(zip(firmware.arguments, arguments)))
         for symbol, definition in firmware.definitions:
             read.define(symbol, read(definition))
 
-        count = len(self._x)
-        variables = self._unit
-        start_error, step_error = self._firmware_rounding()
-        first = [*variables[:count], *map(read, firmware.start), *variables[count + len(self._memory) :]]
-        slots = self._in_unit([list(map(read, firmware.output)), *self._slots[:-1]])
-        step = Stage([*variables[:count], *map(read, firmware.update), *slots], False, 0.0, step_error)
-        holds = (self._plant_stage(self._slots[hold.age], float(hold.duration)) for hold in hardware.holds)
-        return Stage(first, False, 0.0, start_error), (step, *holds)
+        x = self._unit[: len(self._x)]
+        first = [*x, *map(read, firmware.start), *self._unit[len(x) + len(self._memory) :]]
+        output = [read(u) for u in firmware.output]
+        queue = [[u + signal for u, signal in zip(output, self._signal)], *self._applied[:-1]]
+        if self._has_signal and self._sent:
+            queue += [output, *self._sent[:-1]]
+        following = [*x, *map(read, firmware.update), *self._in_unit(queue)]
 
-    def _firmware_rounding(self) -> tuple[np.ndarray, np.ndarray]:
-        """How far the C code's start and step can be from the exact ones, in each state."""
-        firmware = self._loop.firmware
-        hardware = self._loop.hardware
-        assert firmware and hardware
-        plant = self._loop.plant
-        domain = dict(zip(plant.x, plant.domain))
-        measured = [(domain[x][0] - error, domain[x][1] + error) for x, error in hardware.sensors.items()]
-        room = [_FIRMWARE_ROOM * scale for scale in self._input_scale]
-        sent = [(rest - reach, rest + reach) for rest, reach in zip(plant.u_rest, room)] * hardware.queue_length
-        memory = [(-_FIRMWARE_ROOM, _FIRMWARE_ROOM)] * len(self._memory)
-        rounding = firmware_rounding(firmware, hardware.precision)
-        errors = rounding.step(*_outward([*memory, *sent, *measured, *hardware.setpoints.values()]))
-        outputs = errors[: len(plant.u)] / np.array(self._input_scale, float)
-        start, step = np.zeros((2, self._states))
-        in_memory = slice(len(plant.x), len(plant.x) + len(memory))
-        start[in_memory] = rounding.start(*_outward(measured))
-        step[in_memory] = errors[len(plant.u) :]
-        step[in_memory.stop : in_memory.stop + len(outputs)] = outputs
-        return start, step
+        errors = code_errors(self._loop, np.array([unit.scale for unit in self._input_units], float))
+        is_new = [age in (0, len(self._applied)) for age in range(len(queue))]
+        start_error = np.concatenate([np.zeros(len(x)), errors.start, np.zeros(len(queue) * len(output))])
+        step_error = np.concatenate([np.zeros(len(x)), errors.update, np.outer(is_new, errors.output).ravel()])
+        holds = (self._plant_stage(self._applied[hold.age], float(hold.duration)) for hold in hardware.holds)
+        return Stage(first, False, 0.0, start_error), (Stage(following, False, 0.0, step_error), *holds), errors.room
+
+    def _plant_stage(self, inputs: Sequence[Form], duration: float) -> Stage:
+        """The plant under inputs that are within their limits: the policy clips them, or else the proof checks them."""
+        plant = self._plant
+        read = Reader(self._graph, dict(zip(plant.x + plant.u, [*self._x, *inputs])) | self._parameters)
+        rows = list(zip(map(read, plant.rates), self._state_units))
+        if plant.dt:
+            return Stage([unit.share(x) for x, unit in rows] + self._unit[len(rows) :], False, duration)
+        return Stage([rate * (1 / unit.scale) for rate, unit in rows], True, duration)
 
     def _in_unit(self, slots: Sequence[Sequence[Form]]) -> list[Form]:
-        rows = list(zip(self._loop.plant.u_rest, self._input_scale))
-        return [(u - rest) * (1 / scale) for slot in slots for u, (rest, scale) in zip(slot, rows)]
+        return [unit.share(u) for slot in slots for u, unit in zip(slot, self._input_units)]
+
+
+class _Unit(NamedTuple):
+    """value = rest + scale share."""
+
+    rest: sp.Expr
+    scale: sp.Expr
+
+    def value(self, share: Form) -> Form:
+        return share * self.scale + self.rest
+
+    def share(self, value: Form) -> Form:
+        return (value - self.rest) * (1 / self.scale)
 
 
 def _between(share: Form, low: sp.Expr, high: sp.Expr) -> Form:
-    return share * ((high - low) / 2) + (low + high) / 2
-
-
-def _outward(ranges: Sequence[tuple[sp.Expr | float, sp.Expr | float]]) -> tuple[np.ndarray, np.ndarray]:
-    low, high = np.array(ranges, float).T
-    return np.nextafter(low, -np.inf), np.nextafter(high, np.inf)
+    return _Unit((low + high) / 2, (high - low) / 2).value(share)
 
 
 def _input_scales(loop: ClosedLoop) -> list[sp.Rational]:
     """A power of two near each input's limits or, without them, near what the gain asks for on the domain."""
     unit = loop.plant.unit
-    limited = np.maximum(-unit.input_low, unit.input_high)
-    sizes = (
-        np.where(np.isfinite(limited), limited, np.nan_to_num(abs(loop.gain)).sum(1))
-        if loop.plant.source or loop.hardware
-        else np.ones(len(limited))
-    )
+    limits = np.maximum(-unit.input_low, unit.input_high)
+    sizes = np.where(np.isfinite(limits), limits, abs(np.nan_to_num(loop.gain)).sum(1))
     return [sp.Rational(2.0 ** round(math.log2(size or 1.0))) for size in sizes]

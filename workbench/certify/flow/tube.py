@@ -26,17 +26,22 @@ _MOST_CYCLES = 1_000_000
 
 
 def prove_tube(
-    loop: ClosedLoop, starts: Box, duration: float, signal: Signal | None = None, time_budget: float | None = None
+    loop: ClosedLoop,
+    starts: Box,
+    duration: float,
+    signal: Signal | None = None,
+    time_budget: float | None = None,
+    slack: np.ndarray | None = None,
 ) -> Tube:
     """Bound the runs from a box until `duration`, and prove that they stay in the domain.
 
     A signal must be piecewise constant. It is added to the policy, and the sum is proved to stay within the
-    input limits.
+    input limits. With `slack`, so is any function of time that is within that much of the signal, input by input.
     """
-    if signal and (loop.hardware or not signal.is_held):
-        raise InputError("A tube takes only a piecewise constant signal, such as Signal.held, and no hardware with it.")
+    if signal and not signal.is_held:
+        raise InputError("A tube takes only a piecewise constant signal, such as Signal.held makes. Sample this one.")
     budget = Budget.of(time_budget, _DEFAULT_SECONDS)
-    system = system_of(loop, signal is not None)
+    system = system_of(loop, np.zeros(len(loop.plant.u)) + (0 if slack is None else slack) if signal else None)
     middle, half = in_unit(loop.plant, starts)
     stepper = Stepper(system, np.flatnonzero(half), duration)
     free = np.full(len(system.watched), np.inf)
