@@ -13,7 +13,7 @@ from hypothesis import strategies as st
 import workbench as wb
 from workbench.learn import learn
 from workbench.learn.discrete.neural import Pilot
-from workbench.symbolic.lqr import local_gain
+from workbench.model import ClosedLoop
 
 w = sp.Symbol("w")
 A, B, R = np.array([[1.1, 0.2], [-0.3, 0.8]]), np.array([[0.5, 0.1], [0.2, 1.0]]), np.array([[1.0, 0.3], [0.3, 2.0]])
@@ -34,7 +34,7 @@ def riccati_gain(a=A, b=B):
 
 
 def gain(problem, policy):
-    return local_gain(problem.plant, policy.express()) / problem.plant.unit.scale
+    return ClosedLoop(problem.plant, policy.express()).gain / problem.plant.unit.scale
 
 
 def excess(learning):

@@ -148,11 +148,13 @@ class Safeguard:
         task = self._task
         states = task.rig.states
         rows, columns = np.triu_indices(states)
-        points = _SHAPE_RADIUS / task.scales.room * self._rng.normal(size=(3 * len(rows), states))
+        points = _SHAPE_RADIUS * task.scales.extent * self._rng.normal(size=(3 * len(rows), states))
         costs = costs_to_rest(task, task.start, points, tolerance=1e-10)
         points = points[np.isfinite(costs)]
         upper = np.zeros((states, states))
-        upper[rows, columns] = np.linalg.lstsq(points[:, rows] * points[:, columns], costs[np.isfinite(costs)])[0]
+        products = points[:, rows] * points[:, columns]
+        sizes = task.scales.extent[rows] * task.scales.extent[columns]
+        upper[rows, columns] = np.linalg.lstsq(products / sizes, costs[np.isfinite(costs)])[0] / sizes
         return np.asarray((upper + upper.T) / 2)
 
     def _around_required_paths(self, policy: Function) -> tuple[Ellipsoid, ...]:

@@ -134,7 +134,7 @@ def iterate(learner: Stepper, trial: Trial, start: Function) -> Attempt:
         failure = f"It did not converge: the change was still {change:.1g} after {count} iterations."
         if settled:
             failure = None
-        if learner.iterations is None and (settled or _is_stuck(history)):
+        if learner.iterations is None and (settled or _is_stuck(history, points)):
             break
         # A damped policy has no expression for a supervisor to prove anything about.
         if not (settled or trial.recorder.decisions) and _swings(history, [earlier, policy, update.policy], points):
@@ -176,11 +176,15 @@ def _swings(history: list[Iteration], policies: list[Function], points: np.ndarr
     return bool(np.vdot(third - second, second - first) < 0)
 
 
-def _is_stuck(history: list[Iteration]) -> bool:
+def _is_stuck(history: list[Iteration], points: np.ndarray) -> bool:
+    """From a poor start each step only halves the gain, so a large change is still progress while the value falls."""
     changes = [iteration.change for iteration in history if iteration.update.final]
     if len(changes) <= _FIRST_STEPS + _STUCK_STEPS:
         return False
-    return min(changes[-_STUCK_STEPS:]) > min(changes[:-_STUCK_STEPS]) / 2
+    if min(changes[-_STUCK_STEPS:]) <= min(changes[:-_STUCK_STEPS]) / 2:
+        return False
+    values = np.array([iteration.update.value(points).mean() for iteration in history[-_STUCK_STEPS:]])
+    return not ((np.diff(values) < 0).all() and values[-1] > 0)
 
 
 def _toward(old: Function, new: Function, share: float) -> Function:

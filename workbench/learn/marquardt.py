@@ -6,8 +6,8 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.linalg.lapack import dposv
 
-_BLOCK = 2048
-_PATIENCE = 10
+_BLOCK = 2048  # rows whose Jacobian fits the cache
+_PATIENCE = 10  # steps over which progress is measured, as single ones are erratic
 _FIRST_DAMPING = 0.01  # as a share of the cost, so that the first step is a cautious one
 _RISES = 12  # by then the damping has grown 2^66-fold, and no step can pay
 

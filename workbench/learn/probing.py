@@ -17,11 +17,6 @@ from workbench.numerics.monomials import monomials
 from workbench.symbolic.lqr import lqr
 
 
-def signal_condition(learner):  # TRANSITION
-    """Use the attribute."""
-    return learner.signal_condition
-
-
 class Columns:
     """The columns of `Equations`, in terms of the state z and the probing e. A learner's `regressor` picks its own."""
 
@@ -36,10 +31,6 @@ class Columns:
         self._weights = np.concatenate([law.weights for law in laws])
         self._phi, psi, *self._g = (law.function(self._z, own) for law, own in zip(laws, slots))
         self._actor = 2 * psi * ca.vertcat(ca.SX(0, 1), *(self._e[j] for j in features.owner))
-
-    def regressor(self, learner):  # TRANSITION
-        """Use the method."""
-        return learner.regressor(self)
 
     def joint(self) -> Regressor:
         """The columns of the value and of the actor."""

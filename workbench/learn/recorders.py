@@ -8,7 +8,6 @@ import numpy as np
 import scipy.sparse as sparse
 
 from workbench.experiment import Signal
-from workbench.experiment.rig import ESCAPE
 from workbench.explore.safety import SafeSet
 from workbench.learn.equations import Regression
 from workbench.learn.functions import Function
@@ -114,8 +113,7 @@ class Restarts(Recorder):
         pushes = np.stack([self._pushes, -self._pushes] if probing else [0 * self._pushes])
         starts = np.tile(points, (len(pushes), 1))
         pushed = pushes.reshape(-1, 1, rig.inputs)
-        escape = ESCAPE * self._task.scales.room
-        flow = rig.run(policy.law, starts, sample_times(edges), pushes=pushed, tolerance=_TOLERANCE, escape=escape)
+        flow = rig.run(policy.law, starts, sample_times(edges), pushes=pushed, tolerance=_TOLERANCE)
         states = flow.states[..., : rig.states]
         good = np.isfinite(states).reshape(len(pushes), len(points), -1).all((0, 2))
         if good.mean() < 0.5:
@@ -169,7 +167,7 @@ class Continuing(Recorder):
         times = self.time + self._window * np.arange(count + 1)
         probing = self.signal.at_steps(times, self._window)
         pushes = np.roll(probing, 1, axis=0)[None]
-        escape = _RUNAWAY * self.task.scales.room * np.sqrt(rig.states)
+        escape = _RUNAWAY * np.sqrt(rig.states)
         states = rig.run(policy.law, self.state[None], times, pushes=pushes, escape=escape).states[0, :, : rig.states]
         self._advance(times, states, 1)
         return states[:-1], rig.clip(policy(states) + probing)[:-1], states[1:]

@@ -39,7 +39,6 @@ def costs_to_rest(task: Task, policy: Function, starts: np.ndarray, tolerance: f
 def follow(task: Task, policy: Function, starts: np.ndarray, within: float = NEAR_DOMAIN) -> Paths:
     """Run each start to rest. One that is seen beyond `within` times the domain does not count as having come."""
     scales = task.scales
-    within *= scales.room
     times = np.append(0, np.geomspace(_FIRST_SAMPLE / scales.rate, scales.horizon, _PATH_SAMPLES))
     corner = float(np.linalg.norm(np.maximum(task.high, -task.low)))
     flow = task.rig.run_to_rest(policy.law, starts, task.rig.on_grid(times), tolerance=1e-6, escape=within * corner)

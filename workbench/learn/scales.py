@@ -26,15 +26,20 @@ class Scales:
         horizon: a time by which any good controller has brought the plant to rest.
         push: for each input, the size that moves the plant about as fast as it moves by itself at the domain's edge.
         stroke: for each input, about the most that a good controller asks for.
-        room: how many times the domain a run may need. It is 1 unless the states are badly scaled, so that even the
-            linearised loop swings far beyond the domain.
+        extent: for each state, the share of its domain to start experiments from. It is 1 unless the states are badly
+            scaled, so that a small move of this one swings another far beyond the domain.
     """
 
     rate: float
     horizon: float
     push: np.ndarray
     stroke: np.ndarray
-    room: float
+    extent: np.ndarray
+
+    @property
+    def room(self) -> float:
+        """How many times more than usual a run from anywhere in the domain may stray."""
+        return float(1 / self.extent.min())
 
 
 def scales_of(problem: Problem, start: ClosedLoop, policy: Law) -> Scales:
@@ -62,15 +67,20 @@ def scales_of(problem: Problem, start: ClosedLoop, policy: Law) -> Scales:
     if plant.dt:
         horizon = plant.dt * np.ceil(horizon / plant.dt)
     stroke = np.quantile(abs(points @ regulator.k.T), _HIGH_QUANTILE, axis=0)
+
     times = np.geomspace(1 / rate, horizon, _TRANSIENT_TIMES)
-    overshoot = _overshoot(start.matrix if start.is_stable else optimal, times, plant.dt)
-    return Scales(float(rate), float(horizon), push, stroke, max(1.0, overshoot / _USUAL_OVERSHOOT))
+    flows = _flows(start.matrix if start.is_stable else optimal, times, plant.dt)
+    kicks = unit.linearisation.b * push / (1 if plant.dt else rate)
+    return Scales(float(rate), float(horizon), push / _excess(flows @ kicks), stroke, 1 / _excess(flows))
 
 
-def _overshoot(matrix: np.ndarray, times: np.ndarray, dt: float | None) -> float:
-    """The farthest that any state of a linear loop gets from the unit box, at these times."""
+def _flows(matrix: np.ndarray, times: np.ndarray, dt: float | None) -> np.ndarray:
+    """A linear loop's transition matrices at these times."""
     if dt:
-        flows = np.array([np.linalg.matrix_power(matrix, round(time / dt)) for time in times])
-    else:
-        flows = scipy.linalg.expm(times[:, None, None] * matrix)
-    return float(np.nanmax(abs(flows).sum(2)))
+        return np.array([np.linalg.matrix_power(matrix, round(time / dt)) for time in times])
+    return np.asarray(scipy.linalg.expm(times[:, None, None] * matrix))
+
+
+def _excess(responses: np.ndarray) -> np.ndarray:
+    """For each column, how many times more than usual the farthest state swings out at any time. It is at least 1."""
+    return np.asarray(np.fmax(np.nanmax(abs(responses), axis=(0, 1)) / _USUAL_OVERSHOOT, 1))

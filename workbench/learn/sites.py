@@ -83,7 +83,9 @@ def find_sites(
         tube = _around_paths(task, policy, task.required, near_required, rng)
         points = tube if points is None else np.vstack([points, tube])
     if points is None or len(points) < count / 2:
-        return Sites.at(min(radius, _FALLBACK_RADIUS) * draw(task.low, task.high, count, rng), radius)
+        return Sites.at(
+            min(radius, _FALLBACK_RADIUS) * task.scales.extent * draw(task.low, task.high, count, rng), radius
+        )
     anchors = _anchors(task, count, rng)
     points = np.vstack([points, anchors])
     totals = costs_to_rest(task, policy, points, tolerance=1e-6)
@@ -96,6 +98,7 @@ def _over_domain(task: Task, policy: Function, count: int, radius: float, rng: n
     """Half are starts that the policy brings to rest, and half lie on their paths."""
     starts = draw(task.low, task.high, count, rng)
     starts[1::2] = task.low + (task.high - task.low) * rng.beta(0.5, 0.5, starts[1::2].shape)  # fits fray at the faces
+    starts *= task.scales.extent
     near_rest = starts[::_NEAR_REST_EVERY]
     near_rest *= 10 ** rng.uniform(-_NEAR_REST_DECADES, 0, (len(near_rest), 1))
     paths = homeward_paths(task, policy, starts, rng)
@@ -109,7 +112,9 @@ def _around_paths(task: Task, policy: Function, box: Box, count: int, rng: np.ra
     starts = rng.uniform(*box, (count, len(task.low)))
     paths = homeward_paths(task, policy, starts, rng, pull=_FINE_PULL)
     points = np.where(rng.random((len(paths), 1)) < 0.25, paths[:, 0], along(paths, rng))
-    return np.asarray(points + _TUBE_WIDTH * task.reach(points)[:, None] * rng.normal(size=points.shape))
+    return np.asarray(
+        points + _TUBE_WIDTH * task.scales.extent * task.reach(points)[:, None] * rng.normal(size=points.shape)
+    )
 
 
 def _anchors(task: Task, count: int, rng: np.random.Generator) -> np.ndarray:
@@ -117,7 +122,7 @@ def _anchors(task: Task, count: int, rng: np.random.Generator) -> np.ndarray:
     states = task.rig.states
     unknowns = states * (states + 1) // 2 + states * task.rig.inputs
     directions = rng.normal(size=(max(2 * unknowns, round(_ANCHORS_PER_SITE * count)), states))
-    points = _ANCHOR_RADIUS / task.scales.room * directions / np.linalg.norm(directions, axis=1, keepdims=True)
+    points = _ANCHOR_RADIUS * task.scales.extent * directions / np.linalg.norm(directions, axis=1, keepdims=True)
     return np.vstack([points, -points])
 
 

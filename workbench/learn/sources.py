@@ -37,6 +37,7 @@ _SHARPENING = 3.0  # a residual that falls by this factor with one degree may be
 _CHEAP_BASIS = 100  # value weights, up to which that hope is worth a degree
 
 _WORK = 4e9  # iterations times the cube of the number of weights: about five seconds
+_WORK_FOR_SECOND_BASIS = 5 * _WORK  # as the first gives little more than LQR
 _USUAL_ITERATIONS = 10
 _ONLINE_WINDOW = 0.5  # in units of the quickest time constant
 
@@ -69,9 +70,9 @@ class RigSource(Source):
         self.judge = judge if judge.usable else None
 
     def trial(self, degree: int | None, best: Attempt | None) -> Trial | None:
-        first_two = self.learner.degrees(self.task)[:2]  # a linear policy alone would not be worth learning
-        work = _USUAL_ITERATIONS * self.task.features(degree).size ** 3
-        if self._work + work > _WORK and degree not in first_two:
+        position = self.learner.degrees(self.task).index(degree)
+        allowed = _WORK if position > 1 else _WORK_FOR_SECOND_BASIS
+        if position and self._work + _USUAL_ITERATIONS * self.task.features(degree).size ** 3 > allowed:
             return None
         return self.trial_within(1.0, degree, best)
 

@@ -6,7 +6,7 @@ The actuator's limits clip that output. With a span beyond them, the policy can 
 """
 
 from collections.abc import Callable
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import casadi as ca
@@ -19,7 +19,9 @@ from workbench.learn.marquardt import Objective, Residuals, Term, blocks
 from workbench.learn.task import Task
 from workbench.model.expressions import clip
 
-INITIAL_SPREAD = 0.7
+INITIAL_SPREAD = 0.7  # of random starting weights, as in the paper
+_NEAR_REST = 0.05  # of the mean square of the states: errors nearer to rest than this all count alike
+_RIDGE = 1e-4  # keeps a correction of the gain from cancelling large weights against each other
 
 Mismatch = Callable[[slice, np.ndarray], tuple[np.ndarray, np.ndarray]]
 """From rows of a batch and their inputs (inputs, rows), to errors of that shape and their slopes in each input."""
@@ -29,8 +31,11 @@ class Actor:
     """The network's shape. Arrays of samples have one column each, and weights are `inner` and `bias`, then `outer`."""
 
     def __init__(self, task: Task, hidden: int, span: np.ndarray) -> None:
-        self._task, self.hidden, self.span = task, hidden, span
-        self.low, self.high = task.rig.clip(-span), task.rig.clip(span)
+        self._task = task
+        self.hidden = hidden
+        self.span = span
+        self.low = task.rig.clip(-span)
+        self.high = task.rig.clip(span)
         self.extent = np.maximum(task.high, -task.low)
         self._first = hidden * (len(task.low) + 1)
         self.size = self._first + hidden * len(span)
@@ -46,9 +51,11 @@ class Actor:
     def forward(self, weights: np.ndarray, columns: np.ndarray) -> tuple[np.ndarray, Callable[..., np.ndarray]]:
         """The unclipped inputs, and a function from some errors' slopes (errors, inputs, rows) to their Jacobian."""
         inner, outer = self.layers(weights)
-        units, resting = np.tanh(inner @ columns), np.tanh(inner[:, -1:])
+        units = np.tanh(inner @ columns)
+        resting = np.tanh(inner[:, -1:])
         moved = units - resting
-        output, span = np.tanh(outer @ moved), self.span[:, None]
+        output = np.tanh(outer @ moved)
+        span = self.span[:, None]
 
         def chained(slopes: np.ndarray) -> np.ndarray:
             by_sum = (slopes * (span * (1 - output**2))).swapaxes(0, 1)
@@ -72,11 +79,15 @@ class Actor:
         Past a limit the mismatch goes on in a straight line, or stays level if the target lies on that limit.
         """
         squares = ((states / self.extent) ** 2).sum(1)
-        emphasis = np.outer(1 / units, ((squares + 0.05 * squares.mean() + 1e-300) * len(states)) ** -0.5)
-        low, high = self.low[:, None], self.high[:, None]
+        squares += _NEAR_REST * squares.mean() + np.finfo(float).tiny
+        emphasis = np.outer(1 / units, (squares * len(states)) ** -0.5)
+        low = self.low[:, None]
+        high = self.high[:, None]
 
         def term(rows: slice) -> Term:
-            columns, sizes, aims = self.scaled(states[rows]), emphasis[:, rows].copy(), targets[rows].T.copy()
+            columns = self.scaled(states[rows])
+            sizes = emphasis[:, rows].copy()
+            aims = targets[rows].T.copy()
 
             def residuals(weights: np.ndarray) -> Residuals:
                 inputs, chained = self.forward(weights, columns)
@@ -91,21 +102,34 @@ class Actor:
 
         return Objective([term(rows) for rows in blocks(len(states))], penalty)
 
+    def with_gain(self, weights: np.ndarray, gain: np.ndarray, states: np.ndarray) -> np.ndarray:
+        """Weights for which v = -gain z at rest, by the change of `outer` that least disturbs these states."""
+        inner, outer = self.layers(weights)
+        resting = np.tanh(inner[:, -1:])
+        slopes = (1 - resting**2) * inner[:, :-1] / self.extent
+        moved = np.tanh(inner @ self.scaled(states)) - resting
+        moments = moved @ moved.T
+        moments += _RIDGE * np.trace(moments) / self.hidden * np.eye(self.hidden)
+        cheapest = np.linalg.solve(moments, slopes)
+        missing = -gain / self.span[:, None] - outer @ slopes
+        change = missing @ np.linalg.pinv(cheapest.T @ slopes) @ cheapest.T
+        return np.append(inner, outer + change)
+
     def policy(self, weights: np.ndarray) -> Function:
         """As the rig runs it, and as expressions."""
         inner, outer = self.layers(weights)
         constants = np.concatenate([(inner / np.append(self.extent, 1)).ravel(), outer.ravel(), self.span])
+        return Function(Law(self._form, constants), partial(self._exact, constants), weights)
 
-        def express() -> tuple[sp.Expr, ...]:
-            inputs = self._formula(self._task.coordinates, list(map(rounded, constants)), sp.tanh)
-            rows = zip(self._task.resting_inputs, inputs, self._task.limits)
-            return tuple(clip(rest + v, *limits) for rest, v, limits in rows)
-
-        return Function(Law(self._form, constants), express, weights)
+    def _exact(self, constants: np.ndarray) -> tuple[sp.Expr, ...]:
+        inputs = self._formula(self._task.coordinates, list(map(rounded, constants)), sp.tanh)
+        rows = zip(self._task.resting_inputs, inputs, self._task.limits)
+        return tuple(clip(rest + v, *limits) for rest, v, limits in rows)
 
     @cached_property
     def _form(self) -> ca.Function:
-        point, slots = ca.SX.sym("point", len(self.extent)), ca.SX.sym("constants", self.size + len(self.span))
+        point = ca.SX.sym("point", len(self.extent))
+        slots = ca.SX.sym("constants", self.size + len(self.span))
         inputs = self._formula(ca.vertsplit(point), ca.vertsplit(slots), ca.tanh)
         rows = zip(inputs, self._task.rig.input_low, self._task.rig.input_high)
         clipped = [ca.fmax(low, ca.fmin(high, v)) if np.isfinite([low, high]).any() else v for v, low, high in rows]

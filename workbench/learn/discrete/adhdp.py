@@ -9,7 +9,7 @@ from workbench.errors import positive, whole
 from workbench.learn.discrete.actor import INITIAL_SPREAD
 from workbench.learn.discrete.critic import Critic, NeuralQ
 from workbench.learn.discrete.greedy import least_inputs
-from workbench.learn.discrete.neural import MAX_UNITS, NeuralLearner, Pilot
+from workbench.learn.discrete.neural import MAX_UNITS, PAPER_BATCH, NeuralLearner, Pilot
 from workbench.learn.discrete.transitions import Transitions
 from workbench.learn.functions import Features, Function
 from workbench.learn.regression import Fit, LearningError
@@ -17,10 +17,14 @@ from workbench.learn.task import Task
 from workbench.learn.trial import Trial, Update
 
 _NO_GAIN = 1e-4  # a promised saving, as a share of the cost, below which the actor is left alone
-_CLEAR_GAIN = 0.05
+_CLEAR_GAIN = 0.05  # a promise so large that failing to keep any of it is the critic's fault
 _TRUSTED = 0.1  # the largest saving that an update aims at when it cannot be tried out first
 _SETBACK = 3.0  # online, a critic that fits this much worse than before is stuck on the old plant
 _CRITIC_STEPS = 250
+_SCREENING_STEPS = 40  # enough to tell the better of two random critics
+_ROWS_PER_SQUARE = 30  # transitions for each (states + 2)^2, which is about half of the critic's weights
+_NEAR_REST = 0.05  # of the median size of a row: rows that are smaller than this all count alike
+_ASTRAY = 0.1  # of the actor's range: an input so far from its target has found another zero of dQ/dv
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -54,24 +58,27 @@ class ADHDP(NeuralLearner):
         return self.critic_units or min(5 * signals, 2 * signals + 12)
 
     def site_count(self, features: Features) -> int:
-        return self.transitions or max(1000, 30 * (features.phi.function.numel_in(0) + 2) ** 2)
+        return self.transitions or max(PAPER_BATCH, _ROWS_PER_SQUARE * (features.phi.function.numel_in(0) + 2) ** 2)
 
     def degrees(self, task: Task) -> list[int | None]:
         return [None]
 
     def gather(self, trial: Trial, policy: Function) -> Transitions:
         """A transition counts for less, the more its state and its action's distance from the policy's cost."""
-        task, data = trial.task, super().gather(trial, policy)
-        mu, sizes = policy(data.states), 1 / data.weights
+        task = trial.task
+        data = super().gather(trial, policy)
+        mu = policy(data.states)
+        sizes = 1 / data.weights
         sizes *= task.running_cost(data.states, mu).mean() / sizes.mean()
         departure = data.inputs - mu
         sizes += (departure @ task.r * departure).sum(1)
-        return replace(data, weights=1 / (sizes + 0.05 * np.median(sizes) + 1e-300))
+        return replace(data, weights=1 / (sizes + _NEAR_REST * np.median(sizes) + np.finfo(float).tiny))
 
     def step(self, trial: Trial, policy: Function) -> Update:
         data = self.data(trial, policy)
         pilot = self.pilot(trial, policy, data)
-        policy, change = pilot.policy, 0.0
+        policy = pilot.policy
+        change = 0.0
         for afresh in (False, True):
             q, fit = self._evaluate(trial, data, pilot, afresh)
             greedy = Greedy(q, pilot, data.states)
@@ -95,7 +102,8 @@ class ADHDP(NeuralLearner):
             weights = last.weights
         else:
             starts = trial.rng.uniform(-INITIAL_SPREAD, INITIAL_SPREAD, (2, critic.size))
-            weights = min((self.train(objective, w, 40) for w in starts), key=lambda fit: fit.residual).weights
+            screened = [self.train(objective, start, _SCREENING_STEPS) for start in starts]
+            weights = min(screened, key=lambda fit: fit.residual).weights
         trained = self.train(objective, weights, _CRITIC_STEPS)
         if self.renew and last and trained.residual > _SETBACK * residual:
             return self._evaluate(trial, data, pilot, afresh=True)
@@ -112,12 +120,17 @@ class Greedy:
     """
 
     def __init__(self, q: NeuralQ, pilot: Pilot, states: np.ndarray) -> None:
-        self._q, self._pilot, self._states, self._sums = q, pilot, states, q.sums(states)
-        task, bounds = q.critic.task, (pilot.actor.low, pilot.actor.high)
+        self._q = q
+        self._pilot = pilot
+        self._states = states
+        self._sums = q.sums(states)
+        task = q.critic.task
+        bounds = pilot.actor.low, pilot.actor.high
         present = np.clip(pilot.policy(states), *bounds)
         self.targets = least_inputs(lambda v: q(states, v), self._derivatives, present, bounds, task.r)
         saved = (q(states, present) - q(states, self.targets)).sum()
-        self.saving, self.caught = float(saved / (task.running_cost(states, present).sum() or 1)), 0
+        self.saving = float(saved / (task.running_cost(states, present).sum() or 1))
+        self.caught = 0
         if not pilot.is_judged and self.saving > _TRUSTED:  # Q is a guess far from the inputs in the data
             self.targets = present + (self.targets - present) * (_TRUSTED / self.saving) ** 0.5
 
@@ -127,7 +140,9 @@ class Greedy:
 
     def proposals(self) -> Iterator[np.ndarray]:
         """First the paper's: drive dQ/dv to zero or, where the least input is on a bound, to its slope there."""
-        q, pilot, states = self._q, self._pilot, self._states
+        q = self._q
+        pilot = self._pilot
+        states = self._states
         if not pilot.is_judged:
             yield pilot.imitate(states, self.targets)
         least, curvatures = q.derivatives(self._sums, self.targets.T)
@@ -139,7 +154,7 @@ class Greedy:
         units = pilot.actor.span * np.maximum(np.median(curvatures.diagonal(), axis=0), 2 * q.critic.task.r.diagonal())
         weights = pilot.fit(states, self.targets, mismatch, units)
         reached = pilot.actor.policy(weights)(states)
-        astray = (abs(reached - self.targets) > 0.1 * pilot.actor.span).any(1)
+        astray = (abs(reached - self.targets) > _ASTRAY * pilot.actor.span).any(1)
         self.caught = int((np.linalg.eigvalsh(self._derivatives(reached)[1])[:, 0] <= 0)[astray].sum())
         yield pilot.imitate(states, self.targets) if self.caught else weights
         yield from pilot.toward(states, self.targets)

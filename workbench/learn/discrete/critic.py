@@ -1,7 +1,7 @@
 """The critic network: Q(z, v) = size (outer . tanh(inner (z, v, 1)) + offset), with z and v scaled to [-1, 1]."""
 
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import casadi as ca
@@ -23,10 +23,11 @@ class Critic:
     """
 
     def __init__(self, task: Task, hidden: int, data: Transitions) -> None:
-        self.task, self.hidden = task, hidden
+        self.task = task
+        self.hidden = hidden
         extent = abs(np.hstack([data.states, data.inputs])).max(0)
         self.extent = np.append(np.where(extent > 0, extent, 1), 1)
-        steps = np.linalg.norm(data.states) / (np.linalg.norm(data.following - data.states) + 1e-300)
+        steps = np.linalg.norm(data.states) / (np.linalg.norm(data.following - data.states) + np.finfo(float).tiny)
         self.value_size = float(task.running_cost(data.states, data.inputs).mean() * (1 + steps)) or 1.0
         self.size = hidden * (len(self.extent) + 1) + 1
         self._forms: dict[str, ca.Function] = {}
@@ -47,13 +48,10 @@ class Critic:
         length = np.linalg.norm(costs) or 1.0
 
         def term(rows: slice) -> Term:
-            now, later = (
-                self._scaled(data.states[rows], data.inputs[rows]),
-                self._scaled(data.following[rows], onward[rows]),
-            )
-            return self._bellman(
-                np.stack([now, later]), data.weights[rows] * self.value_size / length, costs[rows] / length
-            )
+            now = self._scaled(data.states[rows], data.inputs[rows])
+            later = self._scaled(data.following[rows], onward[rows])
+            emphasis = data.weights[rows] * self.value_size / length
+            return self._bellman(np.stack([now, later]), emphasis, costs[rows] / length)
 
         return Objective([*map(term, blocks(len(data))), lambda weights: self._rest(weights, at_rest**0.5)], penalty)
 
@@ -68,9 +66,11 @@ class Critic:
             change *= emphasis
 
             def derivatives() -> np.ndarray:
-                result, slopes = np.empty((self.size, len(costs))), outer[:, None] * (1 - units * units)
+                result = np.empty((self.size, len(costs)))
+                slopes = outer[:, None] * (1 - units * units)
                 np.einsum("phn,pdn->hdn", slopes, signed, out=result[: inner.size].reshape(*inner.shape, -1))
-                result[inner.size : -1], result[-1] = change, 0
+                result[inner.size : -1] = change
+                result[-1] = 0  # the offset cancels between the two values of Q
                 return result
 
             return outer @ change - costs, derivatives
@@ -84,7 +84,9 @@ class Critic:
         def derivatives() -> np.ndarray:
             result = np.zeros(self.size)
             by_inner, by_outer = self.layers(result)
-            by_inner[:, -1], by_outer[:], result[-1] = outer * (1 - units**2), units, 1
+            by_inner[:, -1] = outer * (1 - units**2)
+            by_outer[:] = units
+            result[-1] = 1
             return emphasis * result[:, None]
 
         return np.array([emphasis * (outer @ units + weights[-1])]), derivatives
@@ -139,15 +141,15 @@ class NeuralQ:
 
     def value(self, policy: Function) -> Function:
         """Q(z, policy(z)), less its value and slope at rest. The true value has neither, so they are fit error."""
-        (inner, outer), task = self._layers, self.critic.task
-        states = len(task.low)
+        inner, outer = self._layers
+        states = self.critic.task.rig.states
         gain = np.nan_to_num(policy.law.jacobian()(np.zeros(states))).reshape(-1, states)
         slope = (outer * (1 - np.tanh(inner[:, -1]) ** 2)) @ (inner[:, :states] + inner[:, states:-1] @ gain)
         constants = np.concatenate([inner.ravel(), outer, slope])
-
-        def express() -> tuple[sp.Expr, ...]:
-            inputs = [u - rest for u, rest in zip(policy.express(), task.resting_inputs)]
-            return (self.critic.formula(task.coordinates, inputs, list(map(rounded, constants)), sp.tanh),)
-
         law = Law(self.critic.form(policy.law), np.append(policy.law.weights, constants))
-        return Function(law, express, self.weights)
+        return Function(law, partial(self._exact_value, policy, constants), self.weights)
+
+    def _exact_value(self, policy: Function, constants: np.ndarray) -> tuple[sp.Expr]:
+        task = self.critic.task
+        inputs = [u - rest for u, rest in zip(policy.express(), task.resting_inputs)]
+        return (self.critic.formula(task.coordinates, inputs, list(map(rounded, constants)), sp.tanh),)

@@ -4,7 +4,9 @@ from collections.abc import Callable
 
 import numpy as np
 
-_STEPS = 12
+_STEPS = 12  # Newton's method needs about four, and the rest allow for steps that are cut
+_CUT = 4.0  # of a step that went uphill
+_SETTLED = 1e-5  # of the inputs' range
 _LEAST_CURVATURE = 0.5  # as a share of R
 
 
@@ -29,7 +31,9 @@ def least_inputs(
 
     `derivatives` gives the gradients and the Hessians in the input.
     """
-    (low, high), heights, share = bounds, value(inputs), np.ones((len(inputs), 1))
+    low, high = bounds
+    heights = value(inputs)
+    share = np.ones((len(inputs), 1))
     for _ in range(_STEPS):
         slopes, curvatures = derivatives(inputs)
         free = ~((inputs <= low) & (slopes > 0) | (inputs >= high) & (slopes < 0))
@@ -38,8 +42,9 @@ def least_inputs(
         tried = np.clip(inputs - moves, low, high)
         reached = value(tried)
         lower = reached <= heights
-        inputs, heights = np.where(lower[:, None], tried, inputs), np.where(lower, reached, heights)
-        share = np.where(lower[:, None], 1, share / 4)
-        if not (abs(moves) > 1e-5 * (high - low)).any():
+        inputs = np.where(lower[:, None], tried, inputs)
+        heights = np.where(lower, reached, heights)
+        share = np.where(lower[:, None], 1, share / _CUT)
+        if not (abs(moves) > _SETTLED * (high - low)).any():
             break
     return inputs

@@ -19,12 +19,15 @@ from workbench.learn.equations import Equations, curvature_order
 from workbench.learn.functions import Features, Function
 from workbench.learn.loop import MAX_ITERATIONS
 from workbench.learn.off_policy import lengthen_horizon
-from workbench.learn.regression import Fit, solve
+from workbench.learn.regression import Fit, LearningError, solve
+from workbench.learn.sites import Sites
 from workbench.learn.task import Task
 from workbench.learn.trial import Trial, Update
 from workbench.model.input_cost import InputCost
 from workbench.numerics.monomials import Monomials, monomials
+from workbench.symbolic.bases import LINEAR
 
+_HEWER_STEPS = 5  # from a policy that is nearly optimal, each doubles the digits
 _PUSH = 0.2  # small, because V(z+) is quadratic in the input only nearby
 _CORRECTIONS = 30  # steps toward the least input where its cost is not quadratic, each with the curvature at rest
 
@@ -122,9 +125,7 @@ class LSPI(DiscreteLearner):
         return super().site_count(features)
 
     def gather(self, trial: Trial, policy: Function) -> Transitions:
-        mu = policy(trial.sites.points)
-        pushes = _PUSH * trial.sites.pushes(trial.task, trial.rng)
-        return Triples(**vars(take_steps(trial.task, trial.sites, np.stack([mu, mu + pushes, mu - pushes]))))
+        return _triples(trial, trial.sites, policy)
 
     def equations(self, trial: Trial, policy: Function) -> Bellman:
         """On this step's transitions."""
@@ -157,6 +158,27 @@ class DiscreteValueIteration(LSPI):
             if update.final:
                 break
         return update
+
+
+def gain_at_rest(trial: Trial, policy: Function) -> np.ndarray | None:
+    """LQR's k in v = -k z, by Hewer's iteration on steps from the trial's anchors. None if they do not tell it."""
+    task = trial.task
+    if not trial.sites.anchors:
+        return None
+    try:
+        anchors = Sites.at(trial.sites.points[-trial.sites.anchors :])
+        equations = Bellman(task, task.features(LINEAR), _triples(trial, anchors, policy))
+        for _ in range(_HEWER_STEPS):
+            policy = equations.solve_jointly(policy).policy
+    except LearningError:
+        return None
+    return -policy.law.jacobian()(0 * task.low).reshape(task.rig.inputs, -1)
+
+
+def _triples(trial: Trial, sites: Sites, policy: Function) -> Triples:
+    mu = policy(sites.points)
+    pushes = _PUSH * sites.pushes(trial.task, trial.rng)
+    return Triples(**vars(take_steps(trial.task, sites, np.stack([mu, mu + pushes, mu - pushes]))))
 
 
 def _times(matrices: np.ndarray, vectors: np.ndarray) -> np.ndarray:

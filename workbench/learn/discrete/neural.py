@@ -9,6 +9,7 @@ import numpy as np
 from workbench.errors import InputError, positive, whole
 from workbench.learn.discrete.actor import INITIAL_SPREAD, Actor, Mismatch
 from workbench.learn.discrete.learner import DiscreteLearner
+from workbench.learn.discrete.lspi import gain_at_rest
 from workbench.learn.discrete.transitions import Transitions, take_steps
 from workbench.learn.functions import Features, Function
 from workbench.learn.judge import Judge
@@ -17,9 +18,16 @@ from workbench.learn.task import Task
 from workbench.learn.trial import Trial
 
 MAX_UNITS = 64
+PAPER_BATCH = 1000  # transitions, as Zhao, Xia and Wang have
+_HEADROOM = 1.5  # of the actor's range over what is asked of it, so that its output tanh is not saturated
+_NEAR_POLICY = 0.5  # of the actor's range: how far half of the batch's actions may lie from the policy's
+
 _ACTOR_STEPS = 60
-_PROGRESS = 0.003
-_LEAST_SAVING, _LITTLE = 1e-4, 1e-3  # shares of the closed-loop cost
+_PROGRESS = 0.003  # training stops once its objective falls by less than this share in ten steps
+_LEAST_SAVING = 1e-4  # of the closed-loop cost, for an update to be kept
+_LITTLE = 1e-3  # a saving that shows little to be left
+_SLOW_UPDATES = 2  # that save so little, after which the actor is finished
+_SHORTER_STEPS = (0.5, 0.2)
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -48,7 +56,7 @@ class NeuralLearner(DiscreteLearner):
             positive(size, "action_range")
 
     def site_count(self, features: Features) -> int:
-        return self.transitions or max(1000, super().site_count(features))
+        return self.transitions or max(PAPER_BATCH, super().site_count(features))
 
     def basis(self, task: Task, features: Features) -> str:
         return f"{self.critic_basis(task, features)}, actor {task.rig.states}-{self._hidden(task)}-{task.rig.inputs}"
@@ -61,24 +69,29 @@ class NeuralLearner(DiscreteLearner):
         return self.actor_units or 2 * (task.rig.states + task.rig.inputs) + 2
 
     def actor(self, trial: Trial, policy: Function) -> Actor:
-        """The trial's network. Its default span covers the policy that the trial starts from."""
-        task, points, scales = trial.task, trial.sites.points, trial.task.scales
+        """The trial's network."""
+        return trial.once("actor", lambda: Actor(trial.task, self._hidden(trial.task), self._span(trial, policy)))
+
+    def _span(self, trial: Trial, policy: Function) -> np.ndarray:
+        """By default it covers the policy that the trial starts from, and LQR."""
+        task = trial.task
+        points = trial.sites.points
         if self.action_range is None:
-            asked = np.maximum(abs(policy(points)).max(0), scales.stroke * task.reach(points).max())
+            asked = np.maximum(abs(policy(points)).max(0), task.scales.stroke * task.reach(points).max())
             widest = np.maximum(task.rig.input_high, -task.rig.input_low)
-            span = np.maximum(1.5 * np.minimum(asked, widest), scales.push * abs(points).max())
-        elif np.size(self.action_range) in (1, task.rig.inputs):
-            span = np.ravel(self.action_range).astype(float) * np.ones(task.rig.inputs)
-        else:
+            return np.asarray(np.maximum(_HEADROOM * np.minimum(asked, widest), task.scales.push * abs(points).max()))
+        if np.size(self.action_range) not in (1, task.rig.inputs):
             raise InputError(f"action_range needs one number, or one for each of the {task.rig.inputs} inputs.")
-        return trial.once("actor", lambda: Actor(task, self._hidden(task), span))
+        return np.ravel(self.action_range).astype(float) * np.ones(task.rig.inputs)
 
     def gather(self, trial: Trial, policy: Function) -> Transitions:
         """Random actions: half from the actor's whole range, and half around the policy's, closer near rest."""
-        task, points, actor, rng = trial.task, trial.sites.points, self.actor(trial, policy), trial.rng
-        inputs, reach = rng.uniform(actor.low, actor.high, (len(points), len(actor.span))), task.reach(points)[:, None]
-        inputs[::2] = (policy(points) + 0.5 * reach / reach.max() * inputs)[::2]
-        return take_steps(task, trial.sites, np.clip(inputs, actor.low, actor.high)[None])
+        points = trial.sites.points
+        actor = self.actor(trial, policy)
+        inputs = trial.rng.uniform(actor.low, actor.high, (len(points), len(actor.span)))
+        reach = trial.task.reach(points)[:, None]
+        inputs[::2] = (policy(points) + _NEAR_POLICY * reach / reach.max() * inputs)[::2]
+        return take_steps(trial.task, trial.sites, np.clip(inputs, actor.low, actor.high)[None])
 
     def train(self, objective: Objective, weights: np.ndarray, steps: int) -> Trained:
         """How every network is trained."""
@@ -93,16 +106,24 @@ class Pilot:
     """The actor in training. It takes up new weights only if they lower the closed-loop cost on the rig.
 
     While it learns online, no such experiment can be run, and the first proposal is taken.
+
+    Attributes:
+        ratio: the cost of `policy` over that of the one it began with.
+        kept: how many proposals it has taken up.
     """
 
     def __init__(self, learner: NeuralLearner, trial: Trial, policy: Function, states: np.ndarray) -> None:
-        task = trial.task
-        self._learner, self._trial, self._slow = learner, trial, 0
         self.actor = learner.actor(trial, policy)
-        self.policy, self.ratio, self.kept = policy, 1.0, 0
+        self.policy = policy
+        self.ratio = 1.0
+        self.kept = 0
+        self._learner = learner
+        self._trial = trial
+        self._slow_updates = 0
+        self._may_pin_gain = learner.batch is None and not learner.is_online  # which takes experiments of its own
         self.weights = self.imitate(states, policy(states), afresh=True)
         with trial.judging():
-            judge = None if learner.renew else Judge(task, policy, trial.rng)
+            judge = None if learner.renew else Judge(trial.task, policy, trial.rng)
         self._judge = judge if judge and judge.usable else None
 
     @property
@@ -113,49 +134,72 @@ class Pilot:
     @property
     def finished(self) -> bool:
         """Whether the rig has shown that little is left to gain: every proposal failed, or two updates saved little."""
-        return self._slow >= 2
+        return self._slow_updates >= _SLOW_UPDATES
 
     def fit(
         self, states: np.ndarray, targets: np.ndarray, mismatch: Mismatch, units: np.ndarray, afresh: bool = False
     ) -> np.ndarray:
         """Train on `Actor.objective`, from the present weights or from the better of two random sets."""
-        learner, actor = self._learner, self.actor
-        objective = actor.objective(states, targets, mismatch, units, learner.actor_penalty)
-        starts = self._trial.rng.uniform(-INITIAL_SPREAD, INITIAL_SPREAD, (2, actor.size)) if afresh else [self.weights]
-        return min((learner.train(objective, w, _ACTOR_STEPS) for w in starts), key=lambda fit: fit.residual).weights
+        objective = self.actor.objective(states, targets, mismatch, units, self._learner.actor_penalty)
+        if afresh:
+            starts = self._trial.rng.uniform(-INITIAL_SPREAD, INITIAL_SPREAD, (2, self.actor.size))
+        else:
+            starts = self.weights[None]
+        fits = [self._learner.train(objective, weights, _ACTOR_STEPS) for weights in starts]
+        return min(fits, key=lambda fit: fit.residual).weights
 
     def imitate(self, states: np.ndarray, targets: np.ndarray, afresh: bool = False) -> np.ndarray:
         """Weights that give these inputs. Online data stay near rest, so copies are then scaled out over the domain."""
+        actor = self.actor
         if self._learner.renew:
             farther = np.linspace(1, max(1, 1 / self._trial.task.reach(states).max()), len(states))[:, None]
-            states, targets = np.vstack([states, farther * states]), np.vstack([targets, farther * targets])
-        actor, targets = self.actor, np.clip(targets, self.actor.low, self.actor.high)
-        columns, identity = targets.T.copy(), np.eye(len(actor.span))[:, :, None]
+            states = np.vstack([states, farther * states])
+            targets = np.vstack([targets, farther * targets])
+        targets = np.clip(targets, actor.low, actor.high)
+        columns = targets.T.copy()
+        identity = np.eye(len(actor.span))[:, :, None]
         return self.fit(states, targets, lambda rows, v: (v - columns[:, rows], identity), actor.span, afresh)
 
     def consider(self, proposals: Iterable[np.ndarray]) -> float:
         """Take up the first proposal that does better. Returns the weights' relative change: zero if none does."""
         for weights in proposals:
-            policy = self.actor.policy(weights)
-            if self._judge:
-                with self._trial.judging():
-                    score = self._judge.score(policy)
-                if score.lost or score.ratio > self.ratio * (1 - _LEAST_SAVING):
-                    continue
-                self._slow += score.ratio > self.ratio * (1 - _LITTLE)
-                self.ratio = score.ratio
-            change = np.linalg.norm(weights - self.weights) / np.linalg.norm(weights)
-            self.weights, self.policy, self.kept = weights, policy, self.kept + 1
-            return float(change)
+            before = self.weights
+            if self._take_up(weights, self.ratio * (1 - _LEAST_SAVING)):
+                return float(np.linalg.norm(weights - before) / np.linalg.norm(weights))
         return 0.0
 
+    def _take_up(self, weights: np.ndarray, highest_ratio: float) -> bool:
+        policy = self.actor.policy(weights)
+        if self._judge:
+            with self._trial.judging():
+                score = self._judge.score(policy)
+            if score.lost or score.ratio > highest_ratio:
+                return False
+            self._slow_updates += score.ratio > self.ratio * (1 - _LITTLE)
+            self.ratio = score.ratio
+        self.weights = weights
+        self.policy = policy
+        self.kept += 1
+        return True
+
     def give_up(self) -> None:
-        """Note that no proposal was taken up. Online, new data may yet bring better ones."""
-        self._slow += 2 * self.is_judged
+        """Note that no proposal was taken up. Online, new data may yet bring better ones.
+
+        A finished actor is given the optimal gain at rest, if that costs next to nothing elsewhere.
+        """
+        if not self.is_judged:
+            return
+        self._slow_updates += _SLOW_UPDATES
+        if self.kept and self._may_pin_gain:
+            self._may_pin_gain = False
+            gain = gain_at_rest(self._trial, self.policy)
+            if gain is not None:
+                pinned = self.actor.with_gain(self.weights, gain, self._trial.sites.points)
+                self._take_up(pinned, self.ratio * (1 + _LITTLE))
 
     def toward(self, states: np.ndarray, targets: np.ndarray) -> Iterable[np.ndarray]:
         """Proposals for when the usual one does worse: a new fit to the targets, then a part of the way to them."""
         yield self.imitate(states, targets, afresh=True)
         present = self.policy(states)
-        for share in (0.5, 0.2):
+        for share in _SHORTER_STEPS:
             yield self.imitate(states, present + share * (targets - present))

@@ -31,12 +31,15 @@ class TimeBasedADP(NeuralLearner):
     degree: int | None = None
 
     def step(self, trial: Trial, policy: Function) -> Update:
-        task, features = trial.task, trial.features
+        task = trial.task
+        features = trial.features
         data = self.data(trial, policy)
         pilot = self.pilot(trial, policy, data)
-        states, mu = data.states, pilot.policy(data.states)
+        states = data.states
+        mu = pilot.policy(states)
         fall = features.phi(states) - features.phi(data.following + task.driven(states, mu - data.inputs))
-        fit = solve(data.weights[:, None] * fall, data.weights * task.running_cost(states, mu), features.value_labels)
+        costs = data.weights * task.running_cost(states, mu)
+        fit = solve(data.weights[:, None] * fall, costs, features.value_labels, data.emphasis)
         value = features.value(fit.weights)
         change = 0.0
         if not pilot.finished:
@@ -50,7 +53,8 @@ class TimeBasedADP(NeuralLearner):
 def _least(task: Task, data: Transitions, value: Function, pilot: Pilot) -> np.ndarray:
     """The inputs that minimise v' R v + V(z+)."""
     gains = task.given(task.g, "g")(data.states).reshape(*data.states.shape, -1)
-    gradient, bounds = value.law.jacobian(), (pilot.actor.low, pilot.actor.high)
+    bounds = pilot.actor.low, pilot.actor.high
+    gradient = value.law.jacobian()
     hessian = gradient.jacobian()
 
     def reached(inputs: np.ndarray) -> np.ndarray:

@@ -10,7 +10,6 @@ import scipy.sparse as sparse
 
 from workbench.errors import InputError
 from workbench.experiment.arrays import read_rows
-from workbench.experiment.rig import ESCAPE
 from workbench.learn.regression import LearningError
 from workbench.learn.sites import Sites
 from workbench.learn.task import Task
@@ -114,7 +113,7 @@ def next_states(task: Task, states: np.ndarray, inputs: np.ndarray) -> np.ndarra
     """Where one step on the rig leads, or NaN."""
     rig = task.rig
     pushes = (inputs - task.start(states))[:, None]  # that policy's loop is already compiled
-    flow = rig.run(task.start.law, states, np.array([0, rig.dt]), pushes=pushes, escape=ESCAPE * task.scales.room)
+    flow = rig.run(task.start.law, states, np.array([0, rig.dt]), pushes=pushes)
     return flow.states[:, 1, : rig.states]
 
 
