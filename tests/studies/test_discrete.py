@@ -8,9 +8,9 @@ import scipy.integrate
 import scipy.signal
 import sympy as sp
 from examples import ROOT, model, u, x, y
+from workbench.assess.held import tested_region as region_on_plant
 
 import workbench as wb
-from workbench.assess.held import tested_region as region_on_plant
 from workbench.assess.iterates import Iterate, Iterates, follow_iterates
 from workbench.cli import run
 from workbench.learn import learn
@@ -146,7 +146,7 @@ def test_the_safe_amplitude_of_a_discrete_plant_is_the_true_limit_and_its_design
     result = wb.design_signal(probed(0.8 * x + u / 2), duration=20)
     assert result.verdict == "verified" and 0.39 < result.amplitude <= 0.4  # x settles at u / 0.4
     run = wb.simulate(
-        result.plan.problem.plant, initial_states=[0], times=0.1 * np.arange(201), exploration=result.signal
+        result.experiment.problem.plant, initial_states=[0], times=0.1 * np.arange(201), exploration=result.signal
     )
     z, e = run.states[0, :, 0], run.inputs[0, :-1, 0]
     rows = np.column_stack([np.diff(z**2), 2 * z[:-1] * e, -(e**2)])

@@ -1,9 +1,9 @@
-"""Sections on discrete policy iteration, after Figs. 2 to 7 of Zhao, Xia and Wang, and on online learning."""
+"""Sections on discrete policy iteration, after Figs. 2 to 7 of Zhao, Xia and Wang."""
 
 from __future__ import annotations
 
 from collections.abc import Mapping
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
@@ -11,16 +11,11 @@ from workbench.assess.iterates import Iterates
 from workbench.learn import Function, Learning
 from workbench.model import Plant
 from workbench.model.text import assignment
-from workbench.report.charts import COLOURS, DASHES, by_iteration, chart
-from workbench.report.model import model_section, run_section
-from workbench.report.page import Block, Page, Section, Table, number
-
-if TYPE_CHECKING:
-    from workbench.studies.track import Tracking
+from workbench.report.charts import DASHES, by_iteration, chart
+from workbench.report.page import Block, Section, Table, number
 
 _SHOWN_STATES = 4
 _SHOWN_INPUTS = 2
-_SHOWN_GAINS = 8
 _SHOWN_SHARE = 0.55  # of a run to rest: by then the state is under 1% of its start
 _CHART_POINTS = 600
 
@@ -98,42 +93,3 @@ def _runs(plant: Plant, policies: Mapping[str, tuple[Learning, Function]], state
                 axes.plot(times, values[:, k], DASHES[j % len(DASHES)], label=label, drawstyle=style)
     rows = [[label, number(outcome.costs[0], 6)] for label, outcome in outcomes.items()]
     return [*blocks, Table(["Policy", "Cost"], rows, f"The cost of each run from {where}.")]
-
-
-def tracking_page(result: Tracking) -> Page:
-    """The gains, the cost and the states over time, each with the change marked."""
-    plant, learner, times = result.problem.plant, result.learner, result.times
-    blocks: list[Block] = [
-        f"{learner.label} learned from the latest {learner.transitions} transitions of one probed trajectory, and "
-        f"updated the running policy every {learner.renew} steps. At {number(result.changed_at)} s (grey), the "
-        f"plant changed to {assignment(result.change, result.change.values())}. "
-        "A longer pause is a window that was recorded again, as the plant seemed to have changed. No supervisor "
-        "watched over the run."
-    ]
-    with chart(blocks, "The gains at rest. Dashes are LQR's for the plant as it then was.", "time (s)", "gain") as axes:
-        for (j, k), colour in zip(list(np.ndindex(result.gains.shape[1:]))[:_SHOWN_GAINS], COLOURS):
-            label = f"{plant.x[k]} to {plant.u[j]}"
-            axes.plot(times, result.gains[:, j, k], color=colour, marker="o", drawstyle="steps-post", label=label)
-            axes.plot(times, result.riccati[:, j, k], "--", color=colour, linewidth=1, drawstyle="steps-pre")
-        axes.axvline(result.changed_at, color="0.7")
-    caption = "Cost above that LQR's. A gap is a policy that does not bring the plant to rest."
-    with chart(blocks, caption, "time (s)", "excess cost (%)") as axes:
-        place = np.searchsorted(times, result.changed_at, side="right")
-        shares = np.insert(result.excess, place, result.frozen)
-        axes.plot(np.insert(times, place, result.changed_at), 100 * shares, marker="o", drawstyle="steps-post")
-        axes.axvline(result.changed_at, color="0.7")
-    shown = slice(None, None, 1 + len(result.trace.times) // 4000)
-    for x, values in zip(plant.x[:_SHOWN_STATES], plant.unit.states(result.trace.states[shown]).T):
-        with chart(blocks, f"{x} while learning.", "time (s)", x.name) as axes:
-            axes.plot(result.trace.times[shown], values, linewidth=0.6)
-            axes.axvline(result.changed_at, color="0.7")
-    sections = [
-        Section("Following the change", blocks),
-        model_section(plant, result.problem, result.description),
-        run_section({"seed": result.seed}, result.seconds),
-    ]
-    summary = "This is one simulated run of online learning. Nothing here is proved."
-    assumptions = ["The plant follows the declared equations, with one sudden change, and is measured exactly."]
-    steps = ["To prove a region for the changed plant, declare its values and run workbench verify."]
-    opening = (result.verdict, summary, result.claims, assumptions)
-    return Page(result.name, "online learning", sections, *opening, next_steps=steps)
