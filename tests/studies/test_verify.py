@@ -156,7 +156,8 @@ def test_bad_arguments_are_refused(call, words):
 def test_learners_are_compared_on_common_starts():
     result = wb.compare(scalar(x + u, initial_policy={u: -5 * x}, exact_value=(1 + sp.sqrt(2)) * x**2))
     rows = result.to_dict()["learners"]
-    assert result.verdict == "verified" and len(rows) >= 8
+    network = rows.pop("trajectories")  # which has no value function
+    assert result.verdict == "verified" and len(rows) >= 8 and network["excess"] < 1e-4
     assert all(row["error"]["value"] < 1e-8 and row["excess"] < 1e-7 and row["settled"] == 200 for row in rows.values())
     assert (
         rows["ia-pi"]["plant_seconds"] == 0 < rows["off-policy"]["plant_seconds"] < rows["integral-q1"]["plant_seconds"]

@@ -25,7 +25,7 @@ def declared_paths(loop: ClosedLoop, starts: np.ndarray, duration: float, pushes
     """Runs from starts in the user's units, each at a corner of the ranges, with `pushes` added to its inputs."""
     plant = loop.plant
     if holds_its_input(loop):
-        return held_paths(loop, starts, min(duration, _MOST_STEPS * (plant.dt or np.inf)))
+        return held_paths(loop, starts, min(duration, _MOST_STEPS * (plant.dt or np.inf)), pushes)
     cases = parameter_corners(plant, _PARAMETER_CORNERS)
     picks = np.random.default_rng(0).permutation(len(starts)) % len(cases)
     parameters = {p: np.array([cases[k][p] for k in picks]) for p in plant.parameter_ranges}

@@ -1,14 +1,14 @@
 """Runs in the user's units, whatever made them, and the first place where one breaks a promise."""
 
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 
 import numpy as np
 import sympy as sp
 
 from workbench.experiment.deployed import run_deployed
-from workbench.experiment.deployed_conditions import Conditions, range_table
+from workbench.experiment.deployed_conditions import Conditions, Constant, range_table
 from workbench.model import ClosedLoop, Plant
 from workbench.numerics.boxes import corners
 
@@ -115,9 +115,10 @@ def holds_its_input(loop: ClosedLoop) -> bool:
     return bool(loop.hardware or loop.plant.source)
 
 
-def held_paths(loop: ClosedLoop, starts: np.ndarray, duration: float) -> Paths:
+def held_paths(loop: ClosedLoop, starts: np.ndarray, duration: float, pushes: np.ndarray | float = 0.0) -> Paths:
     """Runs of a loop that holds its input, under extreme parameters, set points, sensor errors and disturbances."""
-    conditions = Conditions.extreme(loop, len(starts), duration)
+    added = Constant(np.broadcast_to(pushes, (len(starts), len(loop.plant.u))))
+    conditions = replace(Conditions.extreme(loop, len(starts), duration), pushes=added)
     runs = run_deployed(loop, starts, duration, conditions, points=_POINTS_IN_A_PERIOD)
     return Paths(loop, runs.times, runs.states, runs.goals, conditions.parameters)
 

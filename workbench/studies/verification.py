@@ -13,6 +13,7 @@ from workbench.assess.iterates import Iterates
 from workbench.assess.learning import learning_record
 from workbench.assess.log import LogFindings
 from workbench.assess.performance import Performance
+from workbench.assess.probing.amplitude import Safety, supervision_record
 from workbench.assess.sample_period import Sampling
 from workbench.assess.simulator import Simulator
 from workbench.certify import Region, Suboptimality
@@ -27,7 +28,6 @@ from workbench.model.text import text
 from workbench.studies.guarantees import Guarantees
 from workbench.studies.records import model_record, policy_record
 from workbench.studies.result import Result
-from workbench.studies.safety import Safety, supervision_record
 
 
 @dataclass(frozen=True, repr=False, eq=False, kw_only=True)
@@ -121,9 +121,7 @@ class Verification(Result):
             "proved_starts": self.proved_starts and self.proved_starts.ranges,
             "bounded_starts": self.bounded_starts and self.bounded_starts.ranges,
             "exploration": self.safety.record() if self.safety else None,
-            "supervision": supervision_record(self.learning.shown, plant)
-            if self.learning and self.learning.shown
-            else None,
+            "supervision": supervision_record(self.learning.shown) if self.learning and self.learning.shown else None,
             "P": self.P,
             "K": self.K,
             "model": model_record(plant, self.problem, self.loop) if self.has_model else None,

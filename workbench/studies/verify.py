@@ -14,6 +14,7 @@ from workbench.assess.iterates import follow_iterates
 from workbench.assess.learning import learner_settings, learning_claims
 from workbench.assess.log_claims import is_borne_out, log_claims
 from workbench.assess.performance import Performance
+from workbench.assess.probing.amplitude import supervision_claims, verified_safety
 from workbench.assess.simulator import Simulator
 from workbench.certify.core import FEW_STATES
 from workbench.claims import Claim
@@ -28,7 +29,6 @@ from workbench.model.unmodelled import UnmodelledProblem
 from workbench.studies.arguments import require_problem
 from workbench.studies.examination import Examination
 from workbench.studies.logs import examine_log
-from workbench.studies.safety import supervision_claims, verified_safety
 from workbench.studies.verification import Verification
 from workbench.symbolic.lqr import lqr, starting_policy
 from workbench.symbolic.series import series_solution
