@@ -23,16 +23,18 @@ import numpy as np
 import sympy as sp
 
 from workbench.codegen.rounding import TYPES, stored
+from workbench.experiment.deployed_conditions import range_table
 from workbench.experiment.deployed_linear import HeldModel
 from workbench.export.design.estimator import EstimatorModel
 from workbench.export.design.setpoints import Targets
 from workbench.model import ClosedLoop
-from workbench.model.expressions import clip, substitute
+from workbench.model.expressions import clip, is_polynomial, substitute
 from workbench.model.firmware import Firmware
 from workbench.model.hardware import CheckedHardware
 
 _DIGITS = 12  # of a designed coefficient. The proof is about the rounded value
 _NEGLIGIBLE = 1e-11  # a coefficient this far below the largest of its sum is what rounding left of a zero
+_POLICY_ROOM = 1.25  # times the domain, since an estimate overshoots
 
 Column = Sequence[sp.Expr]
 
@@ -106,6 +108,8 @@ class FirmwareBuilder:
         reference, command = self._command(estimate[: len(plant.x)], queue, first)
         offsets = times(structure.targets.states, command)
         deviation = self._define("deviation", plant.x, [z - offset for z, offset in zip(predicted, offsets)])
+        if not all(is_polynomial(law, plant.unit.z, 1) for law in structure.feedback):
+            deviation = self._define("limited", plant.x, self._near_domain(deviation))
         feedback = [substitute(law, dict(zip(plant.unit.z, deviation))) for law in structure.feedback]
         parts = zip(plant.u_rest, times(structure.targets.inputs, command), feedback)
         asked = self._define("asked", plant.u, [sp.Add(*terms) for terms in parts])
@@ -178,6 +182,15 @@ class FirmwareBuilder:
         self._start |= zip(self._integrator, self._times_state(-to_come[:, : len(first)], first, []))
         loads = map(sp.Add, self._integrator, self._times_state(to_come, estimate, queue))
         return reference, self._define("command", tracked, [r - load for r, load in zip(reference, loads)])
+
+    def _near_domain(self, deviation: Column) -> list[sp.Expr]:
+        """Limit what a nonlinear policy is asked about. Far outside, it means nothing and its rounding has no bound."""
+        plant, tracked = self._plant, list(self._hardware.setpoints)
+        ends = range_table(self._hardware.setpoints).T
+        goals = np.array([self._in_unit_coordinates(end, tracked) for end in ends], float)
+        shift = abs(self._structure.targets.states) @ abs(goals).max(0)
+        limits = zip(_POLICY_ROOM * (plant.unit.low - shift), _POLICY_ROOM * (plant.unit.high + shift))
+        return [clip(z, coefficient(low), coefficient(high)) for z, (low, high) in zip(deviation, limits)]
 
     def _integrate(self, errors: Column, excess: Column) -> None:
         structure = self._structure
