@@ -23,8 +23,8 @@ import numpy as np
 import pandas as pd
 
 import workbench as wb
-from workbench.studies.logs import study_log
-from workbench.studies.study import Stages
+from workbench.stages import Stages
+from workbench.studies.logs import examine_log
 
 sys.path.append(str(Path(__file__).parents[1] / "tests"))
 from recordings import cart_pole, cart_pole_log, cart_pole_matrices, noisy, riccati
@@ -53,7 +53,7 @@ def once(path: Path) -> list[float]:
     stage, gain = CpuStages(), riccati(*cart_pole_matrices())[1]
     with stage("pandas"):
         pd.read_csv(path)
-    study = study_log(cart_pole(), path, None, wb.OffPolicy(), 0, "log", stage)
+    study = examine_log(cart_pole(), path, wb.OffPolicy(), stage=stage)
     return [*(stage.cpu[name] for name in STAGES), np.linalg.norm(study.K - gain) / np.linalg.norm(gain)]
 
 

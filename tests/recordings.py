@@ -1,6 +1,9 @@
 """Logs of plants under feedback and binary probing, simulated without the package, and ways to examine them."""
 
+import math
+
 import numpy as np
+import pandas as pd
 import scipy.linalg
 import scipy.signal
 import sympy as sp
@@ -87,3 +90,40 @@ def claims_of(log, hardware=None):
 
 def said(log):
     return " ".join(f"{claim.statement}. {claim.evidence} {claim.remedy}" for claim in claims_of(log).values())
+
+
+def rig_log(rates, feedback, probe, step, noise, delay=0, substeps=1, seed=0):
+    """One input, computed from noisy readings at each row. It acts `delay` substeps later. `noise` is by state."""
+    errors = np.random.default_rng(seed).normal(size=(len(probe), len(noise))) * noise
+    x, rows, queue, h = np.zeros(len(noise)), [], [0.0] * delay, step / substeps
+    for k, (push, error) in enumerate(zip(probe.ravel(), errors)):
+        rows.append([k * step, *(x + error), feedback(x + error) + push])
+        for _ in range(substeps):
+            queue.append(rows[-1][-1])
+            u = queue.pop(0)
+            k1 = np.array(rates(x, u))
+            k2 = np.array(rates(x + h / 2 * k1, u))
+            k3 = np.array(rates(x + h / 2 * k2, u))
+            x = x + h / 6 * (k1 + 2 * k2 + 2 * k3 + np.array(rates(x + h * k3, u)))
+    return np.array(rows)
+
+
+def pendulum(gravity=12.0, drive=3.0, centre=0.0, **options):
+    x, v, u, a, b = sp.symbols("x v u a b")
+    options = {"domain": {x: (centre - 0.6, centre + 0.6), v: (-2, 2)}, "equilibrium": {x: centre}} | options
+    plant = wb.Plant({x: v, v: a * sp.sin(x - centre) + b * u}, [u], parameters={a: gravity, b: drive}, **options)
+    return wb.Problem(plant, (x - centre) ** 2 + v**2 + u**2)
+
+
+PENDULUM_GAIN = riccati(np.array([[0, 1], [12, 0]]), np.array([[0], [3]]))[1]
+
+
+def pendulum_log(delay=0, load=0.0, friction=0.0, rows=1500, substeps=1, seed=0):
+    def rates(x, u):
+        return x[1], 12 * math.sin(x[0]) + 3 * (u + load) - friction * math.tanh(x[1] / 0.02)
+
+    def feedback(x):
+        return -8 * x[0] - 2 * x[1] - load
+
+    log = rig_log(rates, feedback, 0.8 * binary(rows, 1, 20, seed), 0.01, [3e-4, 2e-3], delay, substeps, seed)
+    return pd.DataFrame(log, columns=list("txvu"))

@@ -145,6 +145,3 @@ class _LogStudy:
             self._add(offsets={})
         self._add(misfit=misfit)
         return prepared
-
-
-study_log = examine_log  # TRANSITION

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import sympy as sp
 
-from workbench import progress
+from workbench import deadline, progress
 from workbench.errors import InputError
 from workbench.logs.delay import Delay
 from workbench.logs.fit.filter import Variances, filter_for
@@ -93,6 +93,8 @@ def _best_start(blank: Search, horizon: int) -> Search:
     if not simulate(fits[0], blank.tuning, horizon).unexplained.max() > _CLOSE:
         return fits[0]
     for search in fits[1:]:
+        if deadline.passed():
+            return fits[0]
         search.start()
 
     def vagueness(search: Search) -> float:

@@ -31,7 +31,7 @@ _FIRST_READING = 100  # times its noise variance: the doubt in a measured state 
 class Variances:
     """Of each sensor's noise, and of what disturbances add to each state in a unit of the log's time.
 
-    `spread` is each state's own variance over the log. After a wild error, the filter doubts them in that proportion.
+    `spread` is each state's own variance over the log. That is all that the filter knows of it after a glitch.
     """
 
     sensors: np.ndarray
@@ -139,7 +139,10 @@ class Filter:
         for k, i in enumerate(self._measured):
             error = readings[k] - state[i]
             excess = seen * ca.fmax((error / WILD) ** 2 - covariance[i, i] - noise[k], 0)
-            covariance += ca.diag(spread * (excess / spread[i]))
+            # After a wild error the filter widens its doubt until the reading is plausible, and forgets the rest.
+            doubt = spread * ca.fmin(excess / (covariance[i, i] + noise[k]), 1)
+            doubt[i] = excess
+            covariance += ca.diag(doubt)
             variance = ca.fmax(covariance[i, i], 0) + noise[k]
             gain = covariance[:, i] * (seen / variance)
             state = state + gain * error

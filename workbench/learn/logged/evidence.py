@@ -1,3 +1,0 @@
-"""TRANSITION: use `learn_from_data`."""
-
-gather = widths = None

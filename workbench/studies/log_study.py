@@ -1,5 +1,0 @@
-"""TRANSITION: import from `assess.log`."""
-
-from workbench.assess.log import LogFindings as LogStudy
-
-__all__ = ["LogStudy"]
