@@ -69,6 +69,13 @@ def test_each_state_is_refined_whatever_the_speed_of_the_other(first, second):
     assert plant.unit.x_rest == pytest.approx([math.sqrt(2), math.sqrt(3)], rel=1e-15)
 
 
+def test_rounding_moves_nothing():
+    plant = wb.Plant({x: y, y: u - sp.sin(x)}, [u], domain={x: (2, 4), y: (-1, 1)}, equilibrium={x: math.pi})
+    problem = wb.Problem(plant, 1 + sp.cos(x) + y**2 + u**2)
+    assert plant.adjustments == problem.adjustments == ()
+    assert [plant.at_rest(e) for e in (problem.cost, problem.cost.diff(plant.x[0]))] == [0, 0]
+
+
 def test_every_move_is_in_the_record_and_the_report():
     plant = wb.Plant({x: sp.sin(x) + u}, [u], domain={x: (0, 2)}, equilibrium={x: 1, u: -0.8415})
     problem = wb.Problem(plant, (x - 1.0001) ** 2 + (u + 0.8415) ** 2, initial_policy={u: -0.8414 - 9 * (x - 1)})

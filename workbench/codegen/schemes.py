@@ -14,7 +14,8 @@ SURFACES: dict[int, Callable[..., ca.SX]] = {
     **dict.fromkeys([ca.OP_LT, ca.OP_FMIN, ca.OP_FMAX], lambda a, b: b - a),
     ca.OP_LE: lambda a, b: a - b,
     ca.OP_ATAN2: lambda y, x: y,
-    **dict.fromkeys([ca.OP_FABS, ca.OP_SIGN], lambda a: a),
+    ca.OP_FABS: lambda a: a,
+    ca.OP_SIGN: lambda a: a,
 }
 _THIRD_ORDER_SHARE = 0.01  # of Hairer's blend of the two error estimates
 _PATH_STAGES = (4, 8)  # at 0.28 and 0.65 of the step: well apart, and at no simple fraction that could alias

@@ -12,7 +12,7 @@ from workbench.model.evaluate import Precise, vectorised
 from workbench.model.expressions import decimal, dependents, substitute
 from workbench.model.input_cost import InputCost
 from workbench.model.plant import Plant
-from workbench.model.tangent import without_tangent as without_tangent
+from workbench.model.tangent import without_tangent
 from workbench.model.text import assignment, text
 from workbench.numerics.boxes import spread
 
@@ -61,11 +61,7 @@ def split_cost(plant: Plant, cost: sp.Expr) -> SplitCost:
 
 
 def _size(plant: Plant, state_cost: sp.Expr) -> float:
-    return float(abs(vectorised(plant.x, [state_cost])(_states(plant, _SAMPLES // 10))).max())
-
-
-def _states(plant: Plant, count: int) -> np.ndarray:
-    return spread(*np.array(plant.domain, float).T, count)
+    return float(abs(vectorised(plant.x, [state_cost])(plant.unit.samples(_SAMPLES // 10))).max())
 
 
 def _check_input_weight(plant: Plant, r: np.ndarray) -> None:
@@ -104,15 +100,20 @@ def _centred(plant: Plant, cost: sp.Expr) -> tuple[sp.Expr, tuple[Adjustment, ..
     slopes = np.nan_to_num(function.jacobian(centre)[0])
     along = _along_axes(plant, substitute(shifted, dict(zip(plant.u, plant.u_rest))) - plant.at_rest(shifted))
     sloping = abs(slopes[: len(along)]) * plant.half_widths > _MOST_SLOPE * along
-    too_high = not abs(offset) <= _MOST_OFFSET * (along[along > 0].min() if along.any() else 0)
+    weakest = along[along > 0].min() if along.any() else 0
+    too_high = not abs(offset) <= _MOST_OFFSET * weakest
     if too_high or sloping.any():
         fault = f"is {offset:.6g}" if too_high else f"has a slope in {plant.x[sloping.argmax()]}"
         raise InputError(
             f"The cost must be zero and least at the equilibrium, {assignment(plant.x, plant.x_rest)}, and it {fault} "
             "there. Charge for each state's distance from its resting value, as in (x - x_rest)**2."
         )
+    # Rounding is no adjustment.
+    slopes[: len(along)] *= abs(slopes[: len(along)]) * plant.half_widths > _ROUNDING * along
     adjustments = [*moves("cost centre", symbols, centre, rest), *moves("cost slope", symbols, slopes, 0 * slopes)]
-    return shifted, (*adjustments, *([Adjustment("cost offset", "", offset, 0.0)] if offset else []))
+    if abs(offset) > _ROUNDING * weakest:
+        adjustments.append(Adjustment("cost offset", "", float(offset), 0.0))
+    return shifted, tuple(adjustments)
 
 
 def _along_axes(plant: Plant, state_cost: sp.Expr) -> np.ndarray:
@@ -148,7 +149,10 @@ def _centre(plant: Plant, cost: sp.Expr, function: Precise) -> Point:
                 f"{float(rest[k]):.8g}, so the total cost would be infinite. "
                 f"Charge for ({text(u - rest[k], 12)})**2 instead."
             )
-    return tuple(decimal(f"{new:.14g}") if step else old for old, new, step in zip(rest, least, move))
+    # Fifteen digits find a typed number again, and a move that they do not show is left to the tangent.
+    return tuple(
+        old if f"{new:.15g}" == f"{float(old):.15g}" else decimal(f"{new:.15g}") for old, new in zip(rest, least)
+    )
 
 
 def _check_nonnegative(plant: Plant, state_cost: sp.Expr, input_cost: InputCost, form: np.ndarray) -> None:

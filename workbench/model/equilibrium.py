@@ -45,6 +45,8 @@ class Drift:
             return point is not None and bool((abs(np.array(point, float) - np.array(typed, float)) <= slack).all())
 
         closest = self._newton(typed, _least_move(error))
+        if closest == typed:  # as for a float's pi, which no input should make up for
+            return typed
         preferred = self._newton(typed, self._inputs_first)
         if closest is not None and within(closest, error):
             roomy = typing_error(typed, self._half_widths, _ROOMY)

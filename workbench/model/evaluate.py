@@ -25,8 +25,15 @@ _NOTHING = 1e-45  # below what any choice of units gives
 _NUMPY = ({"erf": np.vectorize(mpmath.fp.erf, otypes=[float])}, np)
 
 
+def _first_cases(*cases: tuple[Any, Any]) -> Any:
+    result: Any = np.nan
+    for value, applies in reversed(cases):
+        result = np.where(applies, value, result)
+    return result
+
+
 @cache
-def _operation(function: type, arity: int, precise: bool) -> Callable[..., Any]:
+def _operation(function: Any, arity: int, precise: bool) -> Callable[..., Any]:
     """What a kind of sympy node does to the values of its arguments, in mpmath if `precise` and otherwise in numpy."""
     if function in (sp.Add, sp.Mul):
         combine = operator.add if function is sp.Add else operator.mul
@@ -36,7 +43,7 @@ def _operation(function: type, arity: int, precise: bool) -> Callable[..., Any]:
     if function is sp.Piecewise and precise:
         return lambda *cases: next((value for value, applies in cases if applies), mpmath.nan)
     if function is sp.Piecewise:
-        return lambda *cases: reduce(lambda later, case: np.where(case[1], case[0], later), cases[::-1], np.nan)
+        return _first_cases
     arguments = sp.symbols(f"a:{arity}")
     return sp.lambdify(arguments, function(*arguments, evaluate=False), "mpmath" if precise else list(_NUMPY))
 
@@ -58,7 +65,7 @@ class _Program:
             slots[node] = len(self.constants)
             self.constants.append(None if node.args else _constant(node, precise))
             if node.args:
-                operation = _operation(type(node), len(node.args), precise)
+                operation = _operation(node.func, len(node.args), precise)
                 self.steps.append((slots[node], operation, [slots[argument] for argument in node.args]))
         self.results = [slots[expression] for expression in expressions]
 

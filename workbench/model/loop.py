@@ -9,6 +9,7 @@ import sympy as sp
 
 from workbench.model.adjustments import Adjustment
 from workbench.model.evaluate import Precise
+from workbench.model.expressions import substitute_all
 from workbench.model.firmware import Firmware
 from workbench.model.hardware import CheckedHardware
 from workbench.model.plant import Plant
@@ -84,7 +85,10 @@ class ClosedLoop:
 
     def rates(self, ranged: bool = False) -> tuple[sp.Expr, ...]:
         """z' in terms of z, or the next z. With `ranged`, the parameters that have a range stay as symbols."""
-        return self.plant.unit.closed_loop(self.policy, ranged)
+        plant = self.plant
+        fixed = {p: value for p, value in plant.parameters.items() if not (ranged and p in plant.parameter_ranges)}
+        inputs = dict(zip(plant.unit.v, plant.unit.policy(self.policy)))
+        return tuple(substitute_all(plant.unit.rates, fixed | inputs))
 
     @property
     def _identity(self) -> tuple[Any, ...]:

@@ -13,28 +13,6 @@ _INVOLVED = 0.05  # of the largest part in a mode, for a state to be named
 _TINY = np.finfo(float).tiny
 
 
-def growth(eigenvalues: np.ndarray, dt: float | None) -> np.ndarray:
-    """Each mode's exponential rate of growth per second, negative when it decays."""
-    return np.asarray(np.log(np.maximum(abs(eigenvalues), 1e-300)) / dt if dt else eigenvalues.real)
-
-
-def settling_time(eigenvalues: np.ndarray, dt: float | None, rate: float) -> float:
-    """A hundred times the slowest time constant among the modes that decay, and at least 100 / `rate`."""
-    decay = -growth(eigenvalues, dt)
-    return float(100 / decay[decay > 1e-9 * rate].min(initial=rate))
-
-
-def undamped(eigenvalues: np.ndarray, matrix: np.ndarray, dt: float | None) -> np.ndarray:
-    """Which of these eigenvalues of `matrix` do not decay, to rounding."""
-    return np.asarray(growth(eigenvalues, dt) * (dt or 1) >= -1e-12 * np.linalg.norm(matrix, 2))
-
-
-def unstable_pole(matrix: np.ndarray, dt: float | None) -> str | None:
-    """The fastest-growing eigenvalue as text, or None if every mode decays."""
-    poles = np.linalg.eigvals(matrix)
-    return pole_text(poles[growth(poles, dt).argmax()]) if undamped(poles, matrix, dt).any() else None
-
-
 def stuck_mode(a: np.ndarray, b: np.ndarray, states: Sequence[sp.Symbol], time: TimeBase) -> str | None:
     """Describe a mode of `a` that does not decay and lies outside the reach of b, a b, a a b and so on, if any."""
     shifted = a - np.eye(len(a)) if time.dt else a  # which reaches the same states, and is not nearly the identity

@@ -14,7 +14,6 @@ from workbench.model.equilibrium import Drift
 from workbench.model.evaluate import Precise, vectorised
 from workbench.model.expressions import substitute_all
 from workbench.model.names import listing
-from workbench.numerics.boxes import spread
 
 if TYPE_CHECKING:
     from workbench.model.plant import Plant
@@ -60,7 +59,7 @@ def centre_policy(
 def _slack(plant: Plant, law: sp.Expr, rest: sp.Expr) -> float:
     """How far the law may be off at the equilibrium, if the numbers in it were typed to four digits."""
     slopes = np.nan_to_num(Precise(plant.x, [law]).jacobian(plant.x_rest)[0])
-    size = np.nanmax(abs(vectorised(plant.x, [law - rest])(spread(*np.array(plant.domain, float).T, _SAMPLES))))
+    size = np.nanmax(abs(vectorised(plant.x, [law - rest])(plant.unit.samples(_SAMPLES))))
     error = typing_error([*plant.x_rest, rest], plant.half_widths)
     return float(np.append(abs(slopes), 1) @ error + _NEGLIGIBLE * size)
 

@@ -88,15 +88,6 @@ class Problem:
         """What was moved to centre the cost and the initial policy on the equilibrium."""
         return self._cost_adjustments + self._policy_adjustments
 
-    @property
-    def r(self) -> np.ndarray:
-        return self.input_cost.r
-
-    @property
-    def input_weight(self) -> sp.ImmutableMatrix:
-        self.input_cost.require_quadratic("This step")
-        return self.input_cost.weight
-
     def on(self, plant: Plant) -> "Problem":
         """The same problem, unchecked, on a plant with the same symbols, equilibrium and linearisation."""
         moved = copy.copy(self)

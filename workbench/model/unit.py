@@ -13,6 +13,7 @@ import sympy as sp
 from workbench.errors import InputError
 from workbench.model.evaluate import Precise
 from workbench.model.expressions import substitute, substitute_all
+from workbench.numerics.boxes import spread
 
 if TYPE_CHECKING:
     from workbench.model.plant import Plant
@@ -87,19 +88,13 @@ class Unit:
         laws = substitute_all(policy, self.substitution)
         return tuple(law - rest for law, rest in zip(laws, self._plant.u_rest, strict=True))
 
-    def closed_loop(self, policy: Sequence[sp.Expr], ranged: bool = False) -> tuple[sp.Expr, ...]:
-        """The rates in z alone, under a policy from `Plant.adopt_policy`.
-
-        With `ranged`, the parameters that have a range stay as symbols.
-        """
-        plant = self._plant
-        fixed = {p: value for p, value in plant.parameters.items() if not (ranged and p in plant.parameter_ranges)}
-        mapping = fixed | dict(zip(self.v, self.policy(policy)))
-        return tuple(substitute_all(self.rates, mapping))
-
     def states(self, z: np.ndarray) -> np.ndarray:
         """Points of shape (..., states) in the user's units."""
         return np.asarray(self.x_rest + self.scale * z)
+
+    def samples(self, count: int) -> np.ndarray:
+        """Fixed states all over the domain, in the user's units."""
+        return self.states(spread(self.low, self.high, count))
 
     def points(self, x: np.ndarray) -> np.ndarray:
         """States of shape (..., states) in unit coordinates."""

@@ -15,7 +15,6 @@ from workbench.model.evaluate import vectorised
 from workbench.model.expressions import FEW_TERMS, dependents, expanded_terms, parts, substitute
 from workbench.model.limits import MAX_BASIS, check_size
 from workbench.model.text import text
-from workbench.numerics.boxes import spread
 from workbench.numerics.monomials import monomials
 from workbench.symbolic.symmetry import sign_symmetries
 
@@ -166,8 +165,7 @@ class BasisFamily:
         return list(map(self._monomial, powers))
 
     def _samples(self, count: int) -> np.ndarray:
-        unit = self._plant.unit
-        return unit.states(spread(unit.low, unit.high, 2 * count)[count:])
+        return self._plant.unit.samples(2 * count)[count:]  # the later ones are on no face
 
     def _independent(self, functions: list[sp.Expr]) -> tuple[sp.Expr, ...]:
         """Leave out each function that those before it already span on the domain."""

@@ -7,7 +7,6 @@ import numpy as np
 import sympy as sp
 
 from workbench.model import Plant, Problem
-from workbench.model.evaluate import Precise
 from workbench.model.expressions import decimal, is_polynomial
 from workbench.model.riccati import solve_riccati
 from workbench.model.unit import Linearisation
@@ -52,20 +51,6 @@ def starting_policy(problem: Problem) -> tuple[sp.Expr, ...]:
     if problem.initial_policy or not cost.is_barrier:
         return problem.initial_policy or lqr(problem).policy
     return cost.feedback(_linear(problem.plant, 2 * (cost.r @ lqr(problem).k - cost.n.T)))
-
-
-@lru_cache(maxsize=16)
-def local_gain(plant: Plant, policy: tuple[sp.Expr, ...]) -> np.ndarray:
-    """k such that v = -k z near the equilibrium. It holds NaN where the policy jumps there."""
-    gain: np.ndarray = -Precise(plant.x, policy).jacobian(plant.x_rest) * plant.unit.scale
-    gain.flags.writeable = False
-    return gain
-
-
-def closed_loop_matrix(plant: Plant, policy: tuple[sp.Expr, ...]) -> np.ndarray:
-    """The Jacobian of the closed loop at the equilibrium, in unit coordinates."""
-    linear = plant.unit.linearisation
-    return np.asarray(linear.a - linear.b @ local_gain(plant, policy))
 
 
 def is_linear_quadratic(problem: Problem) -> bool:
