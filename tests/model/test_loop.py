@@ -68,13 +68,15 @@ def test_the_gain_does_not_depend_on_the_units_of_the_states(powers, dt):
     np.testing.assert_allclose(gain / units, expected, rtol=1e-7)
 
 
+@pytest.mark.filterwarnings("error")
 @pytest.mark.parametrize("size", [1e3, 1e6, 1e9, 1e12])
 def test_a_badly_scaled_shift_register(size):
     plant = wb.linear_plant([[0, size], [0, 0]], [0, 1], domain=1, dt=1)
     regulator = lqr(wb.Problem(plant, wb.quadratic_cost(plant)))
     roots = np.sqrt([1, 1 + size**2])
     np.testing.assert_allclose(regulator.p / np.outer(roots, roots), np.eye(2), atol=1e-9)
-    np.testing.assert_allclose(regulator.k, 0, atol=1e-9 / size)
+    np.testing.assert_allclose(regulator.k * [size, 1], 0, atol=1e-9)  # as x1 is `size` times the last x2
+    np.testing.assert_allclose(plant.time.lyapunov(plant.unit.linearisation.a, np.eye(2)), np.diag(roots**2))
 
 
 @pytest.mark.parametrize("states", range(4, 14))

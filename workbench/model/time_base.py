@@ -134,7 +134,13 @@ class Discrete(TimeBase):
         return np.asarray(a.T @ p @ a - p)
 
     def lyapunov(self, a: np.ndarray, weight: np.ndarray) -> np.ndarray:
-        return np.asarray(scipy.linalg.solve_discrete_lyapunov(a.T, weight))
+        # Measure each state by its largest effect on the later ones, so that no entry of `a` is huge.
+        spread = abs(a) / max(1, abs(np.linalg.eigvals(abs(a))).max())
+        sizes = np.ones(len(a))
+        for _ in a:
+            sizes = np.maximum(sizes, (sizes[:, None] * spread).max(0))
+        units = np.outer(sizes, sizes)
+        return np.asarray(units * scipy.linalg.solve_discrete_lyapunov((sizes[:, None] * a / sizes).T, weight / units))
 
     def input_terms(self, a: np.ndarray, b: np.ndarray, p: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         return b.T @ p @ b, b.T @ p @ a
