@@ -162,4 +162,4 @@ def test_learners_are_compared_on_common_starts():
     assert (
         rows["ia-pi"]["plant_seconds"] == 0 < rows["off-policy"]["plant_seconds"] < rows["integral-q1"]["plant_seconds"]
     )
-    assert "Plant time" in result._repr_html_()
+    assert "All plant time" in result._repr_html_()
