@@ -7,6 +7,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import workbench as wb
+from workbench.certify.budget import Work
 
 u = sp.Symbol("u")
 loops = given(st.integers(0, 2**32), st.integers(1, 3), st.sampled_from([1e-2, 1e-5, 1e-9]))
@@ -36,7 +37,7 @@ def bump(x, point, width):
 
 
 def prove(plant, lyapunov):
-    return wb.certify_region(plant, lyapunov, method="intervals", time_budget=1)
+    return wb.certify_region(plant, lyapunov, method="intervals", time_budget=Work(1))
 
 
 @settings(max_examples=12)
@@ -78,7 +79,7 @@ def test_a_bump_on_the_boundary_of_an_invariant_set(seed, states, width):
     x, lyapunov, gradient, flow, point = random_loop(seed, states)
     rates = flow * gradient + bump(x, point, width) * gradient + sp.ones(states, 1) * u
     level = float(lyapunov.subs(dict(zip(x, point))))
-    claim = wb.certify_amplitude(plant_of(x, rates, inputs=[u]), lyapunov, level, {u: 0}, time_budget=1)
+    claim = wb.certify_amplitude(plant_of(x, rates, inputs=[u]), lyapunov, level, {u: 0}, time_budget=Work(1))
     assert claim.amplitude < 1e-6
     assert claim.level == level
 
@@ -90,7 +91,7 @@ def test_a_dip_in_the_cost_that_another_control_could_use(seed, states, width):
     inputs = sp.Matrix(sp.symbols(f"u:{states}"))
     cost = x.dot(x) * (1 - bump(x, point, width) / 2) + inputs.dot(inputs)
     problem = wb.Problem(plant_of(x, inputs, inputs=list(inputs)), cost)
-    claim = wb.certify_suboptimality(problem, x.dot(x), dict(zip(inputs, -x)), time_budget=1)
+    claim = wb.certify_suboptimality(problem, x.dot(x), dict(zip(inputs, -x)), time_budget=Work(1))
     assert claim.level < point.dot(point) or claim.bound > 0.4
 
 

@@ -3,6 +3,7 @@ import pytest
 import sympy as sp
 
 import workbench as wb
+from workbench.certify.budget import Work
 
 x, y, u, p = sp.symbols("x y u p")
 
@@ -69,13 +70,17 @@ def test_what_is_false_gets_no_level_and_a_reason(rates, lyapunov, word):
     assert word in region.reason
 
 
+def test_a_loose_tolerance_does_not_hide_the_reason():
+    assert "stable" in wb.certify_region(free({x: x}), x**2, tolerance=0.5).reason
+
+
 def test_a_piece_that_is_not_star_shaped():
     region = wb.certify_region(free({x: -x, y: -y - 4 * x**2}, 9), x**2 + (y - 4 * x**2) ** 2)
     assert 2.23 < region.level <= 143 / 64 <= region.upper
 
 
 def test_a_function_that_is_undefined_beyond_a_barrier():
-    assert wb.certify_region(free({x: -x}, 2), -sp.log(1 - x**2), time_budget=0.5).level > 2
+    assert wb.certify_region(free({x: -x}, 2), -sp.log(1 - x**2), time_budget=Work(0.5)).level > 2
 
 
 def pendulum_ring(count):
@@ -88,14 +93,25 @@ def pendulum_ring(count):
 
 
 def test_twelve_states_get_a_region_at_once():
-    region = wb.certify_region(*pendulum_ring(6), time_budget=0.01)
+    region = wb.certify_region(*pendulum_ring(6), time_budget=Work(0.01))
     assert 0.05 * region.upper < region.level < region.upper
     assert "time budget" in region.reason
 
 
 def test_more_time_gives_many_states_a_larger_region():
-    quick, slow = (wb.certify_region(*pendulum_ring(4), time_budget=seconds) for seconds in (0.01, 6))
+    quick, slow = (wb.certify_region(*pendulum_ring(4), time_budget=Work(seconds)) for seconds in (0.01, 6))
     assert 1.2 * quick.level < slow.level < slow.upper
+
+
+def test_rays_near_the_lowest_hits_find_a_nearer_counterexample():
+    assert wb.certify_region(*pendulum_ring(3), time_budget=Work(0.01)).upper < 8.5
+
+
+def test_cutting_a_parameter_range_grows_the_ball_in_many_states():
+    plant, lyapunov = pendulum_ring(3)
+    rates = {state: p * rate for state, rate in zip(plant.states, map(plant.present, plant.rates))}
+    ranged = free(rates, 4, parameters={p: 1}, parameter_ranges={p: (0.5, 2)})
+    assert wb.certify_region(ranged, lyapunov, time_budget=Work(0.5)).level > 0.6
 
 
 def test_a_clipped_policy_holds_only_while_it_outweighs_the_drift():

@@ -139,3 +139,38 @@ def test_a_region_contains_only_its_own_piece():
     assert region.contains(states).tolist() == [[True, False], [False, False]]
     with pytest.raises(wb.InputError, match="2 numbers"):
         region.contains([1, 2, 3])
+
+
+def test_a_plant_that_is_not_affine_gets_a_region_and_an_amplitude():
+    """Under u = -2 x + e, x = 1 is held back while tanh(2 - e) > 1/2."""
+    plant = scalar(x / 2 + sp.tanh(u), 3)
+    region = wb.certify_region(plant, x**2, {u: -2 * x})
+    assert 0.99 < region.level / float(sp.nsolve(x / 2 - sp.tanh(2 * x), x, 2)) ** 2 < 1
+    best = 2 - np.arctanh(0.5)
+    assert 0.3 * best < wb.certify_amplitude(plant, x**2, 1, {u: -2 * x}).amplitude < best
+    assert "affine" in wb.certify_suboptimality(wb.Problem(plant, x**2 + u**2), x**2, {u: -2 * x}).reason
+
+
+@pytest.mark.parametrize("dt", [None, 1])
+@pytest.mark.parametrize("error", [0, 0.2])
+def test_a_cross_term_counts_in_the_bound(dt, error):
+    """With w = u + x / 2 the cost is x^2 + w^2, and the plant x' = w or x+ = w."""
+    problem = wb.Problem(scalar(x / 2 + u, dt=dt), 1.25 * x**2 + x * u + u**2)
+    gain = error if dt else 1 + error
+    claim = wb.certify_suboptimality(problem, x**2, {u: -(gain + 0.5) * x})
+    excess = (1 + gain**2) / (1 - gain**2 if dt else 2 * gain) - 1
+    assert excess <= claim.bound <= (1.4 if dt else 1.3) * excess + 1e-3
+
+
+def test_a_cost_that_is_not_quadratic_in_the_input_gets_the_reason():
+    claim = wb.certify_suboptimality(wb.Problem(scalar(u), x**2 + u**2 + u**4), x**2, {u: -x})
+    assert claim.level == 0
+    assert "quadratic in the inputs" in claim.reason
+
+
+def test_a_region_under_a_network_of_two_layers_ends_at_its_first_other_rest_point():
+    rng = np.random.default_rng(0)
+    first, second, outer = (sp.Matrix(rng.integers(1, 9, shape)) / 16 for shape in [(6, 1), (6, 6), (1, 6)])
+    law = -(outer @ (second @ (first * x).applyfunc(sp.tanh)).applyfunc(sp.tanh))[0]
+    region = wb.certify_region(scalar(x / 4 + u, 9), x**2, {u: law})
+    assert 0.998 < region.level / float(sp.nsolve(x / 4 + law, x, 9)) ** 2 < 1

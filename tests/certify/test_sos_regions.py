@@ -11,6 +11,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import workbench as wb
+from workbench.certify.budget import Work
 
 x, y, u, a, m = sp.symbols("x y u a m")
 SQUARES = "sums-of-squares"
@@ -80,7 +81,7 @@ def test_a_ring_of_twelve_states():
     drift, gain = (np.array(sp.Matrix(list(rates.values())).jacobian(s).subs(rest), float) for s in (state, inputs))
     p = scipy.linalg.solve_continuous_are(drift, gain, np.eye(12), np.eye(6))
     policy = dict(zip(inputs, -gain.T @ p @ state))
-    region = wb.certify_region(boxed(rates, 30, inputs=inputs), (state.T @ p @ state)[0], policy, time_budget=60)
+    region = wb.certify_region(boxed(rates, 30, inputs=inputs), (state.T @ p @ state)[0], policy, time_budget=Work(60))
     assert 0.999 * 13.429322 < region.level < 13.429322 < region.upper < 1.001 * 13.429322
 
 

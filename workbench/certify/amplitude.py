@@ -12,7 +12,7 @@ from workbench.certify.budget import Budget, share
 from workbench.certify.candidate import Candidate, checked_candidate
 from workbench.certify.dynamics import Dynamics
 from workbench.certify.invariance import Invariance
-from workbench.certify.levels import TIGHT, largest_level, level_between_samples
+from workbench.certify.levels import is_tight, largest_level, level_between_samples
 from workbench.certify.obstacles import Unprovable
 from workbench.certify.results import Amplitude
 from workbench.errors import InputError, positive
@@ -72,7 +72,7 @@ def prove_amplitude(
     except Unprovable as obstacle:
         return Amplitude(loop.plant.present(lyapunov), level, reason=str(obstacle), seconds=budget.elapsed, loop=loop)
     result = Amplitude(loop.plant.present(lyapunov), level, amplitude, sampled, seconds=budget.elapsed, loop=loop)
-    if amplitude > (1 - TIGHT * tolerance) * sampled:
+    if is_tight(amplitude, sampled, tolerance):
         return result
     short = "The time budget ran out." if budget.spent else "Intervals could not settle a larger amplitude."
     unsafe = "Even with no probing, the loop can leave this set or an input reaches its limit. Try a lower level."
@@ -89,14 +89,14 @@ def _largest(candidate: Candidate, level: float, tolerance: float, budget: Budge
         raise Unprovable("The function is not positive definite at the equilibrium.")
     if dynamics.is_affine and not dynamics.plant.source:
         proof = Invariance(candidate, piece, tolerance, np.inf)
-        return proof.prove(budget), piece.level, max(proof.sampled, 0.0)
+        return proof.prove(budget), piece.level, max(0.0, proof.sampled)
     # The path between samples and the gains of a plant that is not affine both depend on the amplitude.
-    sampled = max(Invariance(candidate, piece, tolerance, 0.0).sampled, 0.0)
+    sampled = max(0.0, Invariance(candidate, piece, tolerance, 0.0).sampled)
     best = (0.0, piece.level, sampled)
     for most in sampled * np.array(_SHARES if sampled else ()):
         if inner := level_between_samples(candidate, piece.level, budget.part(budget.left / 4), most):
             proof = Invariance(candidate, replace(piece, level=inner), tolerance, most)
-            best = max(best, (proof.prove(budget.part(budget.left * 2 / 3)), inner, max(proof.sampled, 0.0)))
+            best = max(best, (proof.prove(budget.part(budget.left * 2 / 3)), inner, max(0.0, proof.sampled)))
         if best[0] >= _WORTHWHILE * most or budget.spent:
             break
     return best

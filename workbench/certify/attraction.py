@@ -6,7 +6,7 @@ import sympy as sp
 from workbench.certify.candidate import Candidate
 from workbench.certify.enclose.cells import Boxes
 from workbench.certify.enclose.graph import Node
-from workbench.certify.levels import TIGHT, Level
+from workbench.certify.levels import Level, is_tight
 from workbench.certify.results import Region
 from workbench.certify.search import rays
 
@@ -18,17 +18,17 @@ def region_of(candidate: Candidate, lyapunov: sp.Expr, change: Node, found: Leve
     dynamics = candidate.dynamics
     upper, point = _counterexample(candidate, change, found.hits)
     example = dict(zip(dynamics.plant.states, map(float, candidate.state(point))))
-    is_tight = found.level >= (1 - TIGHT * tolerance) * upper
+    tight = is_tight(found.level, upper, tolerance)
     return Region(
         dynamics.plant.present(lyapunov),
         found.level,
         upper,
         example | dynamics.parameters(point[candidate.states :]),
-        reason="" if is_tight else _reason(candidate, found),
+        reason="" if tight else _reason(candidate, found),
         loop=dynamics.loop,
         # A linear loop scales, so if every start near rest converges then every start does.
         converges_everywhere=found.level > 0 and dynamics.is_linear,
-        budget_ended=not (is_tight or found.finished),
+        budget_ended=not (tight or found.finished),
     )
 
 

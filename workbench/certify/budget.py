@@ -7,6 +7,7 @@ import time
 
 import numpy as np
 
+from workbench import deadline
 from workbench.errors import InputError, positive
 
 # What numpy takes for each element of an array, and for each call, doubled.
@@ -25,14 +26,14 @@ class Work(float):
 class Budget:
     """Seconds to spend. Work is charged at about twice what it takes on one idle core.
 
-    A plain number of seconds is one that a user asked to be held to, so the clock ends it too.
+    A plain number of seconds is one that a user asked to be held to, so the clock ends it too. So does a `time_limit`.
     """
 
     def __init__(self, seconds: float) -> None:
-        self.seconds = positive(seconds, "time_budget")
+        self.seconds = deadline.allowed(positive(seconds, "time_budget"))
         self.charged = 0.0
         self._began = time.perf_counter()
-        self._deadline = math.inf if isinstance(seconds, Work) else self._began + self.seconds
+        self._deadline = self._began + (deadline.seconds_left() if isinstance(seconds, Work) else self.seconds)
         self._whole: Budget | None = None
         _check_arithmetic()
 

@@ -11,8 +11,9 @@ from workbench.certify.enclose.quadrics import Quadric
 from workbench.certify.enclose.taylor import SLACK
 from workbench.certify.obstacles import Unprovable
 from workbench.errors import InputError
-from workbench.model.cost import without_tangent
+from workbench.model.expressions import undefined
 from workbench.model.names import listing
+from workbench.model.tangent import without_tangent
 
 _ROUNDING = 1e-9  # a value or slope at rest below this share of the function's size is taken for a typed float's error
 _DEFINITE = 1e-12  # the least eigenvalue of a Hessian with unit diagonal that its Cholesky factor can resolve
@@ -166,15 +167,15 @@ def checked_candidate(dynamics: Dynamics, function: sp.Expr, resting: bool = Tru
 
 def _flattened(dynamics: Dynamics, function: sp.Expr) -> sp.Expr:
     """The function less its value and slope at rest, if on each state's own axis those are mere rounding."""
-    undefined = "The function's value or slope at the equilibrium is undefined. Write it so that it is smooth there."
+    obstacle = "The function's value or slope at the equilibrium is undefined. Write it so that it is smooth there."
     try:
         flat = without_tangent(dynamics.plant, function)
     except InputError:
-        raise Unprovable(undefined) from None
+        raise Unprovable(obstacle) from None
     if flat == function:
         return function
-    if flat.has(sp.nan, sp.zoo):
-        raise Unprovable(undefined)
+    if undefined(flat):
+        raise Unprovable(obstacle)
     unit = dynamics.plant.unit
     axes = np.eye(dynamics.algebra.variables, len(unit.z))
     halfway = np.stack([axes * unit.low / 2, axes * unit.high / 2], axis=1)

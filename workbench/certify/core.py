@@ -130,8 +130,6 @@ class _Trials:
             ratio **= 1 / 8 if cheap else 1 / 2
             steps = np.arange(-3, 8) if cheap else np.ones(1)
             found = self._best(found, np.minimum(found.radius * ratio**steps, room), pieces)
-        if found.radius and not (cheap or self.candidate.quadratic):
-            found = self._best(found, found.radius * np.array([0.5, 0.75]), pieces)
         return found
 
     def _grown(self, found: Core, pieces: np.ndarray) -> Core:

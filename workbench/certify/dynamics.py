@@ -15,7 +15,6 @@ from workbench.certify.obstacles import Unprovable
 from workbench.certify.sampled.linear import LinearStep
 from workbench.certify.sampled.taylor import TaylorStep
 from workbench.model import ClosedLoop
-from workbench.model.expressions import substitute
 from workbench.numerics.boxes import spread
 
 _SLOPE_BOX = 2.0**-30  # the radius over which slopes at rest are read off a Taylor model
@@ -35,6 +34,7 @@ class Dynamics:
         self.loop = ClosedLoop(loop.plant, loop.policy) if loop.hardware else loop
         self.plant = plant = loop.plant
         self.ranges = plant.parameter_ranges if ranged else {}
+        self.moving_parameters = plant.moving_parameters if ranged else []
         self.algebra = algebra = Algebra(len(plant.x), len(self.ranges))
         self.states = algebra.coordinates[: algebra.states]
         self._declared = plant.source or plant
@@ -141,17 +141,6 @@ class Dynamics:
         if self.plant.dt:
             return algebra.difference(algebra.substitute(function, self.rates), function)
         return algebra.dot(gradient, self.rates)
-
-    @cached_property
-    def moving_parameters(self) -> list[sp.Symbol]:
-        """The uncertain parameters that the rates at the equilibrium are not shown to be free of."""
-        if not self.ranges:
-            return []
-        unit = self._declared.unit
-        fixed = {p: value for p, value in self.plant.parameters.items() if p not in self.ranges}
-        left = [substitute(rate, fixed | dict.fromkeys(unit.z + unit.v, sp.S.Zero)) for rate in unit.rates]
-        moving = set().union(*(sp.simplify(rate).free_symbols for rate in left if rate != 0))
-        return [p for p in self.ranges if p in moving]
 
     @cached_property
     def nonlinear_states(self) -> np.ndarray:

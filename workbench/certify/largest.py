@@ -50,15 +50,12 @@ _PROVING = 2 / 3  # the share that its proof may
 
 @dataclass(frozen=True)
 class _Entry:
-    """An inner function, the worth of what is proved of it, and the worth that a complete proof could reach."""
+    """An inner function, what is proved of it, and what that is worth. In a preview the worth is only hoped for."""
 
     function: sp.Expr
     region: Region
     worth: Worth
-    hope: Worth
     is_easy: bool = False
-    seconds: float = 0.0
-    finished: bool = True
 
     @property
     def is_tight(self) -> bool:
@@ -74,15 +71,14 @@ def largest_region(
     the search is paced: while it gains, it extends the budget up to that many seconds.
     """
     search = _Search(prover, starts, budget, longest)
-    waiting = sorted(map(search.preview, candidates), key=lambda entry: entry.hope, reverse=True)
-    if waiting and search.suffices(waiting[0].hope, waiting[0].is_easy):
+    waiting = sorted(map(search.preview, candidates), key=lambda entry: entry.worth, reverse=True)
+    if waiting and search.suffices(waiting[0].worth, waiting[0].is_easy):
         search.offer(waiting.pop(0).function, _PROVING * budget.left)
     if not search.is_done():
         search.propose()
     for entry in waiting:
-        if entry.hope > search.best().worth:
+        if entry.worth > search.best().worth:
             search.offer(entry.function, budget.left / 2)
-    search.finish_a_proof()
     best = search.best()
     return replace(
         best.region,
@@ -127,7 +123,7 @@ class _Search:
 
     def preview(self, function: sp.Expr) -> _Entry:
         """What samples say that a function could be worth, with nothing proved."""
-        entry = _Entry(function, self.prover.nothing(function), Worth(), Worth())
+        entry = _Entry(function, self.prover.nothing(function), Worth())
         try:
             _, candidate = checked_candidate(self.dynamics, function)
             hits = _sampled_failures(candidate)
@@ -136,7 +132,7 @@ class _Search:
         if candidate.curvature:
             to_round = np.linalg.inv(candidate.matrix)
             self._offered_forms.append(to_round.T @ to_round)
-        return replace(entry, hope=self._worth(candidate, hits.levels.min()), is_easy=self._is_easy(candidate))
+        return replace(entry, worth=self._worth(candidate, hits.levels.min()), is_easy=self._is_easy(candidate))
 
     def _is_easy(self, candidate: Candidate) -> bool:
         """Whether the search is paced, and the function falls along every sampled ray as far as the domain's edge."""
@@ -144,18 +140,16 @@ class _Search:
 
     def offer(self, function: sp.Expr, seconds: float) -> _Entry:
         """Prove what can be proved of a function in about this long."""
-        turn = self.budget.part(seconds)
         try:
-            proof = self.prover.prove(function, turn)
+            proof = self.prover.prove(function, self.budget.part(seconds))
         except Unsuitable:
             if not self.entries:
                 raise
-            return _Entry(function, self.prover.nothing(function), Worth(), Worth())
+            return _Entry(function, self.prover.nothing(function), Worth())
         region = proof.region
         worth = self._worth(proof.candidate, region.level)
-        hope = self._worth(proof.candidate, region.upper)
         is_easy = proof.candidate is not None and self._is_easy(proof.candidate)
-        self.entries.append(_Entry(function, region, worth, hope, is_easy, turn.charged, not turn.spent))
+        self.entries.append(_Entry(function, region, worth, is_easy))
         self.budget.spend(0.02 + 0.002 * self.size**2)  # reading the function and measuring its region
         return self.entries[-1]
 
@@ -211,28 +205,32 @@ class _Search:
     def _give_up(self, obstacle: str | None = None) -> None:
         """No function can work. Unless the cause is known, the prover explains it from a plain one."""
         entry = self.offer(self.unit.from_unit(sp.Add(*(z**2 for z in self.unit.z))), 0.0)
-        self.entries[-1] = replace(entry, finished=True)
         self.obstacle = obstacle or entry.region.reason
 
     def _grow(self, plain: Shape, field: VectorField) -> None:
         """Start from the largest ellipsoid at hand, which in many states saves many rounds."""
         seeds = [fitted(form, field) for form in self._offered_forms if self.size > 2 and field.share(form) > 0]
         seed = max([plain, *seeds], key=Shape.log_volume)
-        self._climb_degrees(seed, field, self.starts)
-        if FEW_STATES < self.size <= BOXED_STATES and self.budget.left > self.budget.seconds / 3 and not self.is_done():
-            bold = VectorField(self.dynamics)
-            if bold.margin < field.margin or len(bold.walls) < len(field.walls):
+        # In five or six states, the quick proof of a cautious ellipsoid comes first, and boxes may then prove more.
+        bold = VectorField(self.dynamics) if FEW_STATES < self.size <= BOXED_STATES else field
+        if bold.margin < field.margin or len(bold.walls) < len(field.walls):
+            self._climb_degrees(seed, field, self.starts, highest=2)
+            if self.budget.left > self.budget.seconds / 3 and not self.is_done():
                 self._climb_degrees(seed, bold, self.starts)
+        else:
+            self._climb_degrees(seed, field, self.starts)
         # Starts that are out of reach only distort the shape.
         if len(self.starts) and not any(entry.worth.holds_starts for entry in self.entries):
             self._climb_degrees(seed, field, self.starts[:0])
 
-    def _climb_degrees(self, shape: Shape, field: VectorField, starts: np.ndarray) -> None:
+    def _climb_degrees(
+        self, shape: Shape, field: VectorField, starts: np.ndarray, highest: int = _HIGHEST_DEGREE
+    ) -> None:
         """Each degree starts from the last one's shape, for as long as proofs keep up and the region grows."""
         budget = self.budget
         even = field.is_odd() and not len(starts)
         work = 0.0
-        for degree in range(2, _HIGHEST_DEGREE + 1, 2):
+        for degree in range(2, highest + 1, 2):
             if degree > 2 and Basis.count(self.size, degree, even) > _MOST_TERMS:
                 return
             if budget.spent or budget.left < 2 * work:
@@ -260,12 +258,3 @@ class _Search:
 
     def _offer_shape(self, shape: Shape, seconds: float) -> _Entry:
         return self.offer(self.unit.from_unit(shape.expression(self.unit.z)), seconds)
-
-    def finish_a_proof(self) -> None:
-        """Give the remaining time to the most promising proof that ran out of it, if that at least doubles its turn."""
-        best = self.best().worth
-        unfinished = [entry for entry in self.entries if not entry.finished and entry.hope.beats(best, _WORTHWHILE)]
-        affordable = [entry for entry in unfinished if self.budget.left > 2 * entry.seconds]
-        if affordable and not (self.budget.spent or self.is_done()):
-            chosen = max(affordable, key=lambda entry: entry.worth.volume * entry.hope.volume)
-            self.offer(chosen.function, self.budget.left)

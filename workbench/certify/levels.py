@@ -25,7 +25,7 @@ from workbench.certify.frontier import Frontier, power_of_two
 from workbench.certify.search import rays
 from workbench.certify.widen import widened
 
-TIGHT = 10  # a level within this many tolerances of a counterexample needs no second try, and no excuse
+_TIGHT = 10  # a level within this many tolerances of a counterexample needs no second try, and no excuse
 
 # The first box is wider than the sampled set by these factors, as rays miss the tips of a set that is not round.
 _QUADRATIC_MARGIN = 1.05
@@ -49,6 +49,11 @@ class Level:
     finished: bool
     extent: np.ndarray = field(default_factory=lambda: np.zeros(0))
     star: bool = True
+
+
+def is_tight(proved: float, bound: float, tolerance: float) -> bool:
+    """Whether something is proved, and it is about as much as can be."""
+    return bool(proved > 0 and proved >= (1 - _TIGHT * tolerance) * bound)
 
 
 def largest_level(
@@ -83,7 +88,7 @@ def largest_level(
     if candidate.quadratic:
         return result
     hits = hits.lowest(rays.failures(candidate, plain, result.hits.points, passes=6))
-    if not result.finished or result.level >= (1 - TIGHT * tolerance) * min(hits.levels[0], cap):
+    if not result.finished or is_tight(result.level, min(hits.levels[0], cap), tolerance):
         return replace(result, hits=hits)
     positive = candidate.program(*conditions, algebra.times(-1, candidate.function))
     any_shape = _Search(candidate, positive, core, hits, tolerance, cap, star=False).run(budget, thin)

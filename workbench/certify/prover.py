@@ -13,9 +13,9 @@ from workbench.certify.candidate import Candidate, checked_candidate
 from workbench.certify.core import FEW_STATES, parameter_grid
 from workbench.certify.dynamics import Dynamics
 from workbench.certify.enclose.cells import Boxes
-from workbench.certify.enclose.graph import Node
+from workbench.certify.enclose.graph import Node, walk
 from workbench.certify.enclose.program import Frame, Program
-from workbench.certify.levels import TIGHT, Level, largest_level, level_between_samples
+from workbench.certify.levels import Level, is_tight, largest_level, level_between_samples
 from workbench.certify.obstacles import Unprovable, Unsuitable
 from workbench.certify.results import Region
 from workbench.certify.search.sharpen import sharpened
@@ -23,6 +23,7 @@ from workbench.certify.sos.level import proved_level
 from workbench.certify.sos.system import PolynomialSystem, polynomial_system
 from workbench.errors import InputError
 from workbench.model import ClosedLoop
+from workbench.model.expressions import LONG, length
 
 AUTO, INTERVALS, SQUARES = METHODS = ("auto", "intervals", "sums-of-squares")
 
@@ -77,10 +78,11 @@ class Prover:
         found = largest_level(candidate, [change], budget.part((1 - _PATH_SHARE) * budget.left), self.tolerance)
         level = level_between_samples(candidate, found.level, budget)
         region = region_of(candidate, lyapunov, change, replace(found, level=level), self.tolerance)
-        if level >= (1 - TIGHT * self.tolerance) * found.level:
+        if not found.level or is_tight(level, found.level, self.tolerance):
             return region
         reason = "Above this level the state is not shown to stay in the domain between samples."
-        return replace(region, reason=reason, budget_ended=budget.spent)
+        advice = " A larger time_budget may prove more." if budget.spent else ""
+        return replace(region, reason=reason + advice, budget_ended=budget.spent)
 
     def _region(self, lyapunov: sp.Expr, candidate: Candidate, budget: Budget) -> Region:
         """Intervals get a short turn. If that does not settle it, sums of squares follow, then intervals again."""
@@ -112,10 +114,16 @@ class Prover:
         return replace(region, method=SQUARES, reason=region.reason and _shortfall(squares))
 
     def _is_tight(self, found: Level) -> bool:
-        return bool(found.level >= (1 - TIGHT * self.tolerance) * found.hits.levels[0])
+        return is_tight(found.level, found.hits.levels[0], self.tolerance)
 
     @cached_property
     def _rates(self) -> tuple[sp.Expr, ...]:
+        """In a short loop the policy may cancel the plant's sines. A long one, such as a network, is not tried."""
+        dynamics = self.dynamics
+        if max(map(length, self.loop.policy + self.loop.plant.rates)) > LONG:
+            functions = [node for node in walk(dynamics.rates) if node.kind == "function"]
+            if any(map(dynamics.algebra.degree, functions)):
+                raise Unsuitable("the closed loop is not a polynomial in the states")
         return self.loop.rates(ranged=True)
 
     def _polynomial_system(self, lyapunov: sp.Expr, budget: Budget) -> PolynomialSystem | None:
@@ -123,9 +131,10 @@ class Prover:
         if self.method == INTERVALS or (self.method == AUTO and budget.left < 1.5 * self._import_cost):
             return None
         plant = self.loop.plant
-        function = plant.unit.to_unit(lyapunov)
         try:
-            return polynomial_system(plant.unit.z, self._rates, function, bool(plant.dt), self._enclose)
+            return polynomial_system(
+                plant.unit.z, self._rates, plant.unit.to_unit(lyapunov), bool(plant.dt), self._enclose
+            )
         except Unsuitable:
             if self.method == SQUARES:
                 raise

@@ -13,12 +13,14 @@ from workbench.certify.prover import AUTO, Prover
 from workbench.certify.results import Region
 from workbench.errors import InputError
 from workbench.model import ClosedLoop, Plant
+from workbench.model.expressions import parts
 from workbench.model.requirements import Box, Requirements
 
 _TOLERANCE = 5e-4
 _THOROUGH_SECONDS = 20.0  # for a region that is asked for by itself, or on which a requirement rests
 _QUICK_SECONDS = 2.0  # for the first turn of a loop of up to four states, which is enough for an ellipsoid
-_NETWORK_FACTOR = 3  # each unit of a network costs as much as a plant's own sine
+_NETWORK_SECONDS = 6.0  # at least, under a network, each unit of which costs as much as a plant's own sine
+_INTEGRATED_SECONDS = 3.5  # at least, for each state of a sampled plant whose step has to be integrated
 
 
 def certify_region(
@@ -90,8 +92,13 @@ def prove_region(
 
 
 def _first_turn(loop: ClosedLoop) -> float:
-    """Each box costs more with more states, with ranges, and under a network."""
+    """Each box costs more with more states, with ranges, under a network, and for a plant that is integrated."""
     plant = loop.plant
     size = max((len(plant.x) / 2 - 1) * (1 + len(plant.parameter_ranges)), 1)
-    has_network = any(law.has(sp.tanh) for law in loop.policy)
-    return min(_QUICK_SECONDS * size, _THOROUGH_SECONDS) * (_NETWORK_FACTOR if has_network else 1)
+    has_network = any(isinstance(part, sp.tanh) for part in parts(*loop.policy))
+    turns = [
+        _QUICK_SECONDS * size,
+        _NETWORK_SECONDS * has_network,
+        _INTEGRATED_SECONDS * len(plant.x) * plant.approximate,
+    ]
+    return min(max(turns), _THOROUGH_SECONDS)

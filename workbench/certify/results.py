@@ -47,7 +47,7 @@ class Region:
     volume: float | None = None
     seconds: float = field(default=0.0, compare=False)
     _: KW_ONLY
-    loop: ClosedLoop = None  # type: ignore[assignment]
+    loop: ClosedLoop
     converges_everywhere: bool = False
     budget_ended: bool = False
 
@@ -98,7 +98,7 @@ class Suboptimality:
     reason: str = ""
     seconds: float = field(default=0.0, compare=False)
     _: KW_ONLY
-    loop: ClosedLoop = None  # type: ignore[assignment]
+    loop: ClosedLoop
     ranged: bool = False
 
     def __repr__(self) -> str:
@@ -131,7 +131,7 @@ class Amplitude:
     reason: str = ""
     seconds: float = field(default=0.0, compare=False)
     _: KW_ONLY
-    loop: ClosedLoop = None  # type: ignore[assignment]
+    loop: ClosedLoop
 
     def __repr__(self) -> str:
         figures = f"amplitude={self.amplitude:.6g}, sampled={self.sampled:.6g}, level={self.level:.6g}"

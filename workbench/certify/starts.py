@@ -1,13 +1,12 @@
 """Prove that a box of starting states lies in a proved set."""
 
 from collections.abc import Mapping
-from dataclasses import replace
 from typing import Any
 
 from workbench.certify.budget import Budget
 from workbench.certify.results import Containment, Region, Suboptimality, level_sets
 from workbench.errors import InputError
-from workbench.model import ClosedLoop, Plant
+from workbench.model import Plant
 from workbench.model.expressions import exact_number
 from workbench.model.names import interval
 from workbench.model.requirements import Box
@@ -24,8 +23,6 @@ def certify_starts(
     """
     if not (isinstance(plant, Plant) and isinstance(region, Region)):
         raise InputError("certify_starts needs a Plant, and then the Region that certify_region proved for it.")
-    if region.loop is None:
-        region = replace(region, loop=ClosedLoop(plant, plant.u_rest))
     if plant.declaration != region.loop.plant.declaration:
         raise InputError("This region was proved for another plant. Call certify_region for this one.")
     return prove_starts(region, read_box(plant, starts), time_budget)

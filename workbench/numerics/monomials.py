@@ -101,16 +101,18 @@ class Substitution:
 
     def blocks(self, basis: Monomials) -> list[np.ndarray]:
         """For each degree, the matrix that takes the coefficients in z to those in y."""
-        for d in range(len(self._blocks), basis.degree + 1):
+        blocks = list(self._blocks)  # a copy, since several threads may ask at once
+        for d in range(len(blocks), basis.degree + 1):
             rows = basis.rows(d)
             below = basis.rows(d - 1)
-            parents = self._blocks[-1][:, basis.parent[rows] - below.start]
+            parents = blocks[-1][:, basis.parent[rows] - below.start]
             factors = self.matrix[basis.variable[rows]]
             block = np.zeros((rows.stop - rows.start,) * 2)
             for k in range(basis.variables):
                 block[basis.products[1][k, below] - rows.start] += parents * factors[:, k]
-            self._blocks.append(block)
-        return self._blocks[: basis.degree + 1]
+            blocks.append(block)
+        self._blocks = blocks
+        return blocks[: basis.degree + 1]
 
 
 @cache

@@ -23,10 +23,13 @@ class Cells(ABC):
 
     grades: int
     local = False
+    series_allowance = 1.0  # a function's series is used while its error is within this multiple of its plain range
 
     def __init__(self, centre: np.ndarray, radius: np.ndarray, order: int) -> None:
-        self.centre, self.radius = centre, radius
-        self.basis, self.lanes = monomials(len(centre), order), centre.shape[1]
+        self.centre = centre
+        self.radius = radius
+        self.basis = monomials(len(centre), order)
+        self.lanes = centre.shape[1]
 
     @abstractmethod
     def grading(self, basis: Monomials) -> np.ndarray:
@@ -61,11 +64,13 @@ class Cells(ABC):
         return self
 
     def exact(self, value: np.ndarray | float) -> Model:
+        """A constant that a double holds exactly."""
         coefficients = np.zeros((self.basis.size, self.lanes))
         coefficients[0] = value
         return Model(self, coefficients, np.zeros((self.grades, self.lanes)))
 
     def constant(self, value: Interval) -> Model:
+        """A constant that lies in an interval."""
         model = self.exact(value.middle)
         model.error[0] = value.radius + FLOOR
         return model
@@ -87,8 +92,10 @@ class Cells(ABC):
 
     def polynomials(self, table: Polynomials) -> list[Model]:
         """Recentre whole polynomials on each cell, and only then cut them to the order."""
-        basis, order = table.basis, self.basis.degree
-        centre, radius = self.centre[: basis.variables], self.radius[: basis.variables]
+        basis = table.basis
+        order = self.basis.degree
+        centre = self.centre[: basis.variables]
+        radius = self.radius[: basis.variables]
         weights = table.rounding[:, None] * self.grading(basis)
         errors = weights @ basis.at(table.reach(centre, radius)) + FLOOR * weights.any(-1)[..., None]
         kept = basis.exponents[basis.degrees <= order]
@@ -113,7 +120,8 @@ class Cells(ABC):
 
     def compose(self, table: Polynomials, arguments: Sequence[Model]) -> Model:
         """One polynomial of other functions, expanded about their values at each cell's centre."""
-        basis, top = table.basis, min(table.basis.degree, self.basis.degree)
+        basis = table.basis
+        top = min(basis.degree, self.basis.degree)
         centre = np.array([argument.coefficients[0] for argument in arguments])
         reach = self.padded(np.array([argument.variation.sum(0) for argument in arguments]))
         whole = table.recentred(centre, np.ones_like(centre))[0]
@@ -127,9 +135,10 @@ class Cells(ABC):
         rounding = (table.rounding[0] * _by_degree(basis)) @ basis.at(table.reach(centre, reach))
         error = np.zeros_like(result.error)
         error[-1] = left_out.sum(0)
-        return result.widened(error + self._spread(rounding, table))
+        return result.widened(error + self._graded(rounding, table))
 
-    def _spread(self, rounding: np.ndarray, table: Polynomials) -> np.ndarray:
+    def _graded(self, rounding: np.ndarray, table: Polynomials) -> np.ndarray:
+        """A composition's rounding, which comes by degree, as an error by grade."""
         return np.asarray(rounding.sum(0, keepdims=True))
 
 
@@ -148,8 +157,10 @@ class Boxes(Cells):
         return np.asarray(a * b)
 
     def kink(self, d: Model) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        low, high = np.minimum(d.range.low, 0), np.maximum(d.range.high, 0)
-        share = np.round(high / (high - low) * 2**20) / 2**20
+        """The slope of the chord over d's range, moved halfway down to the corner."""
+        low = np.minimum(d.range.low, 0)
+        high = np.maximum(d.range.high, 0)
+        share = np.round(high / (high - low) * 2**20) / 2**20  # of few bits, so that 1 - share is exact
         half_gap = np.maximum(-share * low, (1 - share) * high) * (0.5 + SLACK)
         return share, half_gap, half_gap[None]
 
@@ -162,13 +173,17 @@ class Balls(Cells):
     """
 
     local = True
+    # Only a series has an error that vanishes at rest. That of the cosine of a pure error is twice the plain range.
+    series_allowance = 3.0
 
     def __init__(
         self, centre: np.ndarray, radius: np.ndarray, order: int, states: int, branches: Sequence[np.ndarray] = ()
     ) -> None:
         super().__init__(centre, radius, order)
-        self.states, self.grades = states, order + 2
-        self._branches, self._whole = list(branches), not len(branches)
+        self.states = states
+        self.grades = order + 2  # the last stands for every power above the order
+        self._branches = list(branches)
+        self._whole = not len(branches)
 
     def unbranched(self) -> "Balls":
         balls = copy.copy(self)
@@ -180,11 +195,11 @@ class Balls(Cells):
         return self._one_branch(both, a, b) if self._branches else both
 
     def choose(self, test: Model, above: Model, below: Model) -> Model:
-        both, close = super().choose(test, above, below), test.at_centre
-        undecided = (close.low <= 0) & (close.high >= 0) & ~np.isnan(test.range.low)
-        return (
-            self._one_branch(both, above, below).where(undecided, both) if self._branches and undecided.any() else both
-        )
+        both = super().choose(test, above, below)
+        undecided = (test.at_centre.low <= 0) & (test.at_centre.high >= 0) & ~np.isnan(test.range.low)
+        if not (self._branches and undecided.any()):
+            return both
+        return self._one_branch(both, above, below).where(undecided, both)
 
     def _one_branch(self, both: Model, a: Model, b: Model) -> Model:
         meet = a.rests & b.rests
@@ -214,8 +229,10 @@ class Balls(Cells):
 
     def kink(self, d: Model) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """Keep the branch that holds at the equilibrium, or halve the two if they meet there."""
-        above, below = d.at_centre.low > 0, d.at_centre.high < 0
+        above = d.at_centre.low > 0
+        below = d.at_centre.high < 0
         clearance = np.maximum(d.at_centre.low, -d.at_centre.high)
+        # The other branch acts only past the clearance, and so by at most this share of d's variation.
         crossing = np.clip(1 + SLACK - clearance / self.padded(d.variation[1:].sum(0) + FLOOR), 0, 1)
         one_sided = crossing * d.variation
         one_sided[0] = 0
@@ -240,7 +257,7 @@ class Balls(Cells):
         resting = np.all([argument.rests for argument in arguments], 0)
         return super().compose(table, arguments).widened(np.where(resting, 0.0, np.nan))
 
-    def _spread(self, rounding: np.ndarray, table: Polynomials) -> np.ndarray:
+    def _graded(self, rounding: np.ndarray, table: Polynomials) -> np.ndarray:
         rounding = rounding + FLOOR * (_by_degree(table.basis) @ table.rounding[0] > 0)[:, None]
         grades = np.minimum(np.arange(len(rounding)), self.grades - 1)
         return np.asarray((grades == np.arange(self.grades)[:, None]) @ rounding)
@@ -253,12 +270,12 @@ def _by_degree(basis: Monomials) -> np.ndarray:
 
 @cache
 def _product_table(basis: Monomials) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """The rows of every pair of factors within the degree, and the matrix that adds each product into its own row."""
     from scipy.sparse import csr_array
 
-    pairs = [
-        np.indices(block.shape).reshape(2, -1) + np.c_[start, 0].T for block, start in zip(basis.products, basis.starts)
-    ]
-    left, right = np.hstack(pairs)
+    indices = [np.indices(block.shape).reshape(2, -1) for block in basis.products]
+    left = np.concatenate([within + start for (within, _), start in zip(indices, basis.starts)])
+    right = np.concatenate([other for _, other in indices])
     rows = np.concatenate([block.ravel() for block in basis.products])
     return left, right, csr_array((np.ones(len(rows)), (rows, np.arange(len(rows)))))
 
@@ -272,6 +289,7 @@ def forms(basis: Monomials, states: int) -> tuple[np.ndarray, np.ndarray]:
 
 @cache
 def _bombieri(basis: Monomials, states: int, grades: int) -> tuple[np.ndarray, np.ndarray]:
+    """The weights of the squared coefficients in each form's norm, and the (degree, grade) that each form adds to."""
     members, groups = forms(basis, states)
     weights = (groups == np.arange(len(members))[:, None]) / multinomial(basis.exponents[:, :states])
     slots = basis.degrees[members] * grades + np.minimum(basis.exponents[members, :states].sum(1), grades - 1)

@@ -12,6 +12,8 @@ from workbench.certify.enclose.interval import LIBRARY, Interval
 
 Series = list[Interval]
 
+_SINC_TERMS = 22  # for |x| <= 1 the rest of the series is below 1/22!, far inside the library's allowance
+
 
 @dataclass(frozen=True)
 class Elementary:
@@ -50,12 +52,14 @@ def _exp(x: Interval, count: int) -> Series:
 
 
 def _sin(x: Interval, count: int) -> Series:
-    sine, cosine = x.sin(), x.cos()
+    sine = x.sin()
+    cosine = x.cos()
     return _cycle([sine, cosine, -sine, -cosine], count)
 
 
 def _cos(x: Interval, count: int) -> Series:
-    sine, cosine = x.sin(), x.cos()
+    sine = x.sin()
+    cosine = x.cos()
     return _cycle([cosine, -sine, -cosine, sine], count)
 
 
@@ -72,7 +76,8 @@ def _log(x: Interval, count: int) -> Series:
 
 
 def _power(exponent: Fraction, x: Interval, count: int) -> Series:
-    terms, binomial = [], Fraction(1)
+    terms = []
+    binomial = Fraction(1)
     for j in range(count):
         terms.append(x.power(float(exponent - j)) * Interval.outward(float(binomial), float(binomial)))
         binomial *= (exponent - j) / (j + 1)
@@ -91,6 +96,7 @@ def _riccati(value: Interval, sign: int, count: int) -> Series:
 
 
 def _atan(x: Interval, count: int) -> Series:
+    """Its slope s obeys (1 + x^2) s = 1."""
     weight = (x.square() + 1).reciprocal()
     slope = [Interval.of(0.0), weight]
     while len(slope) < count:
@@ -102,6 +108,7 @@ _erf_values = np.vectorize(math.erf, otypes=[float])
 
 
 def _erf(x: Interval, count: int) -> Series:
+    """Its slope s obeys s' = -2 x s."""
     height = 2 / math.sqrt(math.pi)
     slope = [Interval.of(0.0), (-x.square()).monotone(np.exp) * Interval.outward(height, height, LIBRARY)]
     while len(slope) < count:
@@ -111,11 +118,15 @@ def _erf(x: Interval, count: int) -> Series:
 
 def _sinc(x: Interval, count: int) -> Series:
     """Away from zero, divide the series of sin by x. Near it, sum the power series, as |sinc^(j)| <= 1/(j+1)."""
-    inverse, middle, quotient, terms = x.reciprocal(), x.middle, Interval.of(0.0), []
+    inverse = x.reciprocal()
+    middle = x.middle
+    quotient = Interval.of(0.0)
+    terms = []
     near = abs(middle) <= 1
     for j, sine in enumerate(_sin(x, count)):
         quotient = (sine - quotient) * inverse
-        series = [(k % 2 == 0) * (-1) ** (k // 2) * math.comb(k, j) / math.factorial(k + 1) for k in range(j, j + 22)]
+        powers = range(j, j + _SINC_TERMS)
+        series = [(k % 2 == 0) * (-1) ** (k // 2) * math.comb(k, j) / math.factorial(k + 1) for k in powers]
         centre = np.where(near, np.polynomial.polynomial.polyval(middle, series), 0.0)
         spread = np.where(near, x.radius * (j + 1) / (j + 2), 1.0) / math.factorial(j + 1)
         summed = Interval.outward(-spread - LIBRARY, spread + LIBRARY, LIBRARY) + centre

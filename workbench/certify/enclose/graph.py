@@ -190,7 +190,7 @@ class Algebra:
         if exponent == 1:
             return base
         half = self.power(base, exponent // 2)
-        return self.product(half, half, *[base] * (exponent % 2))
+        return self.product(half, half, base) if exponent % 2 else self.product(half, half)
 
     def resting(self, node: Node) -> Node:
         """Record that a function is exactly zero at the equilibrium, for every parameter value."""
@@ -257,7 +257,9 @@ class Algebra:
         return done[root]
 
     def _compose(self, polynomial: PolyElement, states: Sequence[Node], merge: bool) -> Node:
-        if not merge and degree(polynomial) > 1 + all(state.kind == "polynomial" for state in states):
+        # Multiplying out is cheap for a linear function of anything, and for a quadratic of polynomials.
+        cheap_degree = 2 if all(state.kind == "polynomial" for state in states) else 1
+        if not merge and degree(polynomial) > cheap_degree:
             return Node("compose", tuple(states), polynomial)
         terms = []
         for powers, coefficient in polynomial.items():

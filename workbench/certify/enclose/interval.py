@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import reduce
 
 import numpy as np
 
@@ -61,9 +62,8 @@ class Interval:
     def __mul__(self, other: Interval | np.ndarray | float) -> Interval:
         if not isinstance(other, Interval):
             return _hull(self.low * other, self.high * other)
-        a, b, c, d = self.low * other.low, self.low * other.high, self.high * other.low, self.high * other.high
-        low, high = np.minimum(np.minimum(a, b), np.minimum(c, d)), np.maximum(np.maximum(a, b), np.maximum(c, d))
-        return Interval.outward(low, high)
+        products = [self.low * other.low, self.low * other.high, self.high * other.low, self.high * other.high]
+        return Interval.outward(reduce(np.minimum, products), reduce(np.maximum, products))
 
     def __truediv__(self, divisor: float) -> Interval:
         return _hull(self.low / divisor, self.high / divisor)
@@ -85,6 +85,7 @@ class Interval:
 
     def power(self, exponent: float) -> Interval:
         """x^p for x >= 0. The exponent may be rounded, which moves the result by up to |p log x| roundings."""
+        # |log x| is below 750 for any double, and ROUNDING is four roundings.
         image = self.monotone(lambda x: np.power(x, exponent), LIBRARY + 400 * ROUNDING * abs(exponent))
         return image.where(self.low >= 0 if exponent > 0 else self.low > 0)
 
@@ -99,13 +100,15 @@ class Interval:
 
     def _wave(self, function: Callable[[np.ndarray], np.ndarray], crest: float) -> Interval:
         ends = self.monotone(function)
-        low, high = np.where(self._may_hold(crest + 0.5), -1, ends.low), np.where(self._may_hold(crest), 1, ends.high)
+        low = np.where(self._may_hold(crest + 0.5), -1, ends.low)
+        high = np.where(self._may_hold(crest), 1, ends.high)
         return Interval(low, high).where(self.low <= self.high)
 
     def _may_hold(self, phase: float) -> np.ndarray:
         """False only where no angle of `phase` turns, plus whole turns, lies inside."""
         slack = LIBRARY * (1 + self.magnitude)
-        first, last = self.low / (2 * np.pi) - phase - slack, self.high / (2 * np.pi) - phase + slack
+        first = self.low / (2 * np.pi) - phase - slack
+        last = self.high / (2 * np.pi) - phase + slack
         return np.asarray(~(np.ceil(first) > last))
 
 

@@ -8,7 +8,9 @@ from sympy.polys.rings import PolyElement
 
 from workbench.numerics.monomials import Monomials, Substitution
 
-_SHARE = 2.0**-6
+_SHARE = 2.0**-6  # of the centre, added to its reach. The centre's own rounding is charged as a multiple of that
+_PRESENT = 1e-200  # stands in for a coefficient that underflows
+_UNIT_ROUNDING = 1.1 * 2.0**-53  # with a tenth more for the terms of second order
 
 
 class Polynomials:
@@ -20,7 +22,9 @@ class Polynomials:
     """
 
     def __init__(self, exact: Sequence[PolyElement], basis: Monomials, change: Substitution | None = None) -> None:
-        self.basis, self._change, count = basis, change, basis.variables
+        count = basis.variables
+        self.basis = basis
+        self._change = change
         self._matrix = np.eye(count) if change is None else change.matrix
         self.coefficients = np.zeros((len(exact), basis.size))
         present = np.zeros_like(self.coefficients)
@@ -28,9 +32,10 @@ class Polynomials:
             if polynomial:
                 rows = basis.index(np.array(list(polynomial))[:, :count])
                 self.coefficients[k, rows] = [_nearest(c.numerator, c.denominator) for c in polynomial.values()]
-                present[k, rows] = 1e-200
+                present[k, rows] = _PRESENT
+        # The roundings that a term goes through: in two sums over the basis, in its products, and from the centre.
         operations = 2 * basis.size + (basis.degree + 2) * (count + 4) + basis.degrees * count / _SHARE
-        self.rounding = (abs(self.coefficients) + present) * operations * 1.1 * 2.0**-53
+        self.rounding = (abs(self.coefficients) + present) * operations * _UNIT_ROUNDING
 
     def reach(self, centre: np.ndarray, radius: np.ndarray) -> np.ndarray:
         """A bound on |z| over each cell, with a share added so that the centre's rounding is small beside it."""
@@ -46,7 +51,8 @@ class Polynomials:
 
     def recentred(self, centre: np.ndarray, radius: np.ndarray) -> np.ndarray:
         """The coefficients in y at centre + radius * y, of shape (polynomials, monomials, lanes)."""
-        basis, at_centre = self.basis, self.basis.at(self._matrix @ centre)
+        basis = self.basis
+        at_centre = basis.at(self._matrix @ centre)
         result = np.empty((len(self.coefficients), basis.size, centre.shape[1]))
         for degree, shift in enumerate(self._shifts):
             np.matmul(shift, at_centre[: shift.shape[-1]], out=result[:, basis.rows(degree)])

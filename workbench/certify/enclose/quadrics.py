@@ -57,9 +57,11 @@ class Quadric:
         """
         rows, weights = _symmetric(self.variables)
         matrix = self.coefficients[rows] * weights
-        total, magnitude = np.zeros_like(self.error), abs(self.coefficients).sum(0)
+        total = np.zeros_like(self.error)
+        magnitude = abs(self.coefficients).sum(0)  # of all that is summed, for its rounding
         for k in range(self.variables, 0, -1):
-            line, curvature = matrix[k, :k], matrix[k, k]
+            line = matrix[k, :k]
+            curvature = matrix[k, k]
             squared = np.einsum("il,il->l", line, line)
             pivot = np.maximum(np.maximum(-curvature, np.sqrt(squared)), FLOOR)
             total += curvature + pivot
@@ -78,8 +80,10 @@ class Quadric:
 
     def _multiplier(self, constraint: Quadric) -> np.ndarray:
         """The m >= 0 that makes the lower bound on (this - m constraint) greatest, were both linear."""
-        slopes, pulls = self.slopes, constraint.slopes
+        slopes = self.slopes
+        pulls = constraint.slopes
         curved = abs(constraint.coefficients[self.variables + 1 :]).sum(0)
+        # That bound is piecewise linear in m, with a corner wherever one slope cancels.
         trials = np.maximum(np.nan_to_num(slopes / pulls, posinf=0), 0)
         scores = -trials * (constraint.coefficients[0] + constraint.error + curved / 2)
         scores -= abs(slopes - trials[:, None] * pulls).sum(1)

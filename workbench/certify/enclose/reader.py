@@ -35,7 +35,8 @@ class Reader:
         return self._done[expression]
 
     def _read(self, expression: sp.Expr) -> Node:
-        algebra, arguments = self.algebra, expression.args
+        algebra = self.algebra
+        arguments = expression.args
         if expression.is_number:
             return algebra.number(expression)
         if expression.is_Add:
@@ -53,11 +54,13 @@ class Reader:
 
     def _sum(self, terms: Sequence[sp.Expr]) -> Node:
         """Terms that differ only in a polynomial factor become one product, which is far cheaper and tighter."""
-        algebra, cofactors = self.algebra, defaultdict(list)
+        algebra = self.algebra
+        cofactors = defaultdict(list)
         for term in terms:
             factors = [self(factor) for factor in sp.Mul.make_args(term)]
             others = tuple(factor for factor in factors if factor.polynomial is None)
-            cofactors[others].append(algebra.product(*[f for f in factors if f not in others] or [algebra.number(1)]))
+            polynomials = [factor for factor in factors if factor not in others]
+            cofactors[others].append(algebra.product(*polynomials) if polynomials else algebra.number(1))
         return algebra.sum(algebra.product(algebra.sum(group), *others) for others, group in cofactors.items())
 
     def _function(self, name: str, arguments: list[Node]) -> Node:

@@ -20,6 +20,7 @@ if TYPE_CHECKING:
     from workbench.certify.enclose.cells import Cells
 
 SLACK = 2.0**-40  # the relative error of any sum of up to 8000 products, in any order, fused or not
+_TIE = 1e-9  # of a value. Errors this small are rounding, and do not decide between two enclosures
 
 
 @dataclass(frozen=True)
@@ -69,26 +70,27 @@ class Model:
         return Interval(-radius, radius) + self.coefficients[0]
 
     def _result(self, coefficients: np.ndarray, error: np.ndarray, jumps: np.ndarray | bool) -> Model:
-        return Model(
-            self.cells, coefficients, self.cells.padded(error), jumps if jumps is False else jumps & (error[0] != 0)
-        )
+        if jumps is not False:
+            jumps = jumps & (error[0] != 0)  # a jump that shrinks to nothing at y = 0 is covered by the grades
+        return Model(self.cells, coefficients, self.cells.padded(error), jumps)
 
     def __neg__(self) -> Model:
         return replace(self, coefficients=-self.coefficients)
 
     def __add__(self, other: Model) -> Model:
         total = replace(self, coefficients=self.coefficients + other.coefficients)
-        result = self._result(
-            total.coefficients, self.error + other.error + SLACK * total.size, self.jumps | other.jumps
-        )
-        result.__dict__["sizes"] = total.sizes
+        error = self.error + other.error + SLACK * total.size
+        result = self._result(total.coefficients, error, self.jumps | other.jumps)
+        result.__dict__["sizes"] = total.sizes  # the same polynomial, so its bounds need not be found again
         return result
 
     def __sub__(self, other: Model) -> Model:
         return self + -other
 
     def __mul__(self, other: Model) -> Model:
-        times, order = self.cells.times, self.cells.basis.degree
+        """(p + d)(q + e) is p q up to the order, plus p e + d (q + e), plus the terms of p q above the order."""
+        times = self.cells.times
+        order = self.cells.basis.degree
         error = times(self.size, other.error + SLACK * other.size) + times(self.error, other.size + other.error)
         tail = np.zeros_like(error)
         for degree in range(1, order + 1):
@@ -128,16 +130,20 @@ class Model:
 
     def apply(self, function: Elementary) -> Model:
         """Taylor's theorem with Lagrange's remainder, or the plain image of the range where that is narrower."""
-        cells, centre = self.cells, self.coefficients[0]
+        cells = self.cells
+        centre = self.coefficients[0]
+        # Row 0 is the centre, for the terms. Row 1 is the whole range, for the remainder and the image.
         both = Interval(np.stack([centre, self.range.low]), np.stack([centre, self.range.high]))
         *terms, last = function.series(both, cells.basis.degree + 2)
-        result, remainder = cells.constant(terms[0][0]), self.variation
+        result = cells.constant(terms[0][0])
+        remainder = self.variation
         for term, power in zip(terms[1:], self._powers):
             result = result + power.scaled(term[0].middle, cells.floored(term[0].radius))
             remainder = cells.padded(cells.times(remainder, self.variation))
         result = result.widened(remainder * cells.floored(last[1].magnitude))
         image = terms[0][1]
-        better = (result.error.sum(0) <= image.radius + 1e-9 * image.magnitude) & (centre >= function.least)
+        tolerated = cells.series_allowance * image.radius + _TIE * image.magnitude
+        better = (result.error.sum(0) <= tolerated) & (centre >= function.least)
         return result.where(better, replace(cells.constant(image), jumps=True))
 
     def maximum(self, other: Model) -> Model:

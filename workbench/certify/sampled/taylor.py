@@ -25,6 +25,8 @@ from workbench.certify.obstacles import Unprovable
 _LONGEST_SUBSTEP = 0.4  # in time constants, for a tube to be found
 _ERROR_SHARE = 0.002  # of the loop's decay in one period. A thin level set magnifies an error a hundredfold
 _MOST_SUBSTEPS = 32  # each costs about twenty evaluations of the equations
+_SUBSTEPS_AN_ORDER = 8  # the most that are taken for accuracy alone, which a low order gains from only slowly
+_COST_SHARE = 0.4  # of the programs' own estimate, as most products in a derivative are by a constant
 _INFLATION = 1.4  # of a tube that was too narrow. Times the longest substep it is below 1, so the trials converge
 _TUBE_TRIALS = 6
 _STRICTLY = 1.01  # a tube must hold its image with room to spare, which also covers all rounding in that test
@@ -96,7 +98,7 @@ class TaylorStep:
     def cost(self, order: int) -> tuple[float, float]:
         """As `Program.cost`."""
         programs = [self._series, self._remainder, *[self._rates] * (_TUBE_TRIALS // 2)]
-        elements, operations = self.substeps * np.sum([program.cost(order) for program in programs], 0)
+        elements, operations = _COST_SHARE * self.substeps * np.sum([program.cost(order) for program in programs], 0)
         return float(elements), float(operations)
 
     def _tube(self, cells: Any, states: list[Any], inputs: list[Any], series: list[Any]) -> list[Any]:
@@ -134,7 +136,7 @@ def _substeps(order: int, dt: float, speed: float, decay: float) -> int:
         )
     error = motion * math.exp(motion) / (2 * math.factorial(order))
     accurate = motion * (error / (_ERROR_SHARE * decay)) ** (1 / order) if decay > 0 else 0.0
-    return int(np.clip(np.ceil(max(accurate, motion / _LONGEST_SUBSTEP)), 1, _MOST_SUBSTEPS))
+    return math.ceil(max(min(accurate, _SUBSTEPS_AN_ORDER * order), motion / _LONGEST_SUBSTEP, 1))
 
 
 def _magnitudes(models: Sequence[Model]) -> np.ndarray:
