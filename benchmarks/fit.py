@@ -6,8 +6,9 @@ The first table fits three parameters of a hanging pendulum to its angle, under 
 since the peer simulates the whole run. The peer is told that there is no delay and no load, starts from the true state,
 and integrates from one switch of the torque to the next. Errors are root mean squares over five logs.
 
-The second table fits long logs of the cart-pole, taken in closed loop. Each row is a fresh process, and its peak memory
-includes the imports. All times are CPU times, with compiled code in the cache.
+The second table fits long logs of the cart-pole, taken in closed loop, and declares the fitted plant.
+Each row is a fresh process, and its peak memory includes the imports.
+All times are CPU times, with compiled code in the cache.
 """
 
 import argparse
@@ -28,6 +29,8 @@ from scipy.integrate import solve_ivp
 from scipy.optimize import least_squares
 
 import workbench as wb
+from workbench.logs.fit import fit_log
+from workbench.logs.reading import read_log
 
 sys.path.append(str(Path(__file__).parents[1] / "tests"))
 from recordings import binary, cart_pole, cart_pole_log, examined, noisy
@@ -66,7 +69,9 @@ def peer(log: dict[str, np.ndarray]) -> np.ndarray:
 
 
 def ours(problem: wb.Problem, log: dict[str, np.ndarray]) -> np.ndarray:
-    return np.array(list(examined(problem, log, fit=True).fitted_parameters.values()))
+    plant = problem.plant
+    fit = fit_log(plant, read_log(plant, log, every_state=False), tuple(plant.parameters))
+    return np.array([each.fitted for each in fit.parameters])
 
 
 def beside_peer(rows: int) -> None:

@@ -40,7 +40,8 @@ def unwrapped(plant: Plant, table: Table) -> Table:
 def within_domain(plant: Plant, log: Log) -> Log:
     """Without the steps far outside the domain, after whole turns are taken off angles that the model repeats in."""
     unit = plant.unit
-    if not log.steps or unit.reach(np.nan_to_num(log.states)).max() <= _MARGIN:
+    ends = np.nan_to_num([[column.min(), column.max()] for column in log.states.T]).T
+    if not log.steps or unit.reach(ends).max() <= _MARGIN:
         return log
     for k in _periodic_states(plant):
         log = _folded(plant, log, k)

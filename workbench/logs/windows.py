@@ -8,7 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import lru_cache
 from itertools import pairwise
 from typing import NamedTuple
 
@@ -36,9 +36,15 @@ class Quadrature(NamedTuple):
     integral: sparse.csr_array
 
 
+class _Windows(NamedTuple):
+    triangles: sparse.csr_array
+    change: sparse.csr_array
+    weights: np.ndarray
+
+
 @dataclass(frozen=True, eq=False)
 class Segment:
-    """The part of a log from sample `start`. `triangles[i, k]` is the weight of step k in window i.
+    """The part of a log from sample `start`.
 
     Attributes:
         nodes: the shares of each step at which integrals sample it.
@@ -48,7 +54,7 @@ class Segment:
 
     log: Log
     start: int
-    triangles: sparse.csr_array
+    windows: _Windows
     nodes: tuple[float, ...] = GAUSS
     rates: Rates | None = None
     lead: float = 0.0
@@ -58,20 +64,20 @@ class Segment:
         toward = self.lead + min(self.lead, 1 - self.lead) * (2 * share - 1)
         return self.log.inputs[:-1] + toward * self.log.switches if toward else self.log.inputs[:-1]
 
-    @cached_property
+    @property
+    def triangles(self) -> sparse.csr_array:
+        """The weight of each step in each window."""
+        return self.windows.triangles
+
+    @property
     def change(self) -> sparse.csr_array:
         """From values at the samples to each window's weighted change."""
-        triangles = self.triangles
-        shape = (triangles.shape[0], len(self.log.states))
-        starts, ends = (
-            sparse.csr_array((triangles.data, triangles.indices + k, triangles.indptr), shape) for k in (0, 1)
-        )
-        return ends - starts
+        return self.windows.change
 
-    @cached_property
+    @property
     def weights(self) -> np.ndarray:
         """A column of factors that make the windows' changes equally noisy."""
-        return np.asarray(self.change.power(2).sum(1)[:, None] ** -0.5)
+        return self.windows.weights
 
     def points(self) -> np.ndarray:
         """The states at each of the `nodes` of every step, or at the steps' starts in discrete time."""
@@ -135,9 +141,18 @@ def cut(log: Log, width: int) -> list[Segment]:
     last = len(log.states) - 1
     count = max(1, round(last / max(_SEGMENT_STEPS, _SEGMENT_WINDOWS * width)))
     parts = {start: log.part(start, stop) for start, stop in pairwise(np.linspace(0, last, 1 + count).astype(int))}
-    return [
-        Segment(part, start, _triangles(part.lengths[:-1] > 0, width)) for start, part in parts.items() if part.steps
-    ]
+    masks = {start: (part.lengths[:-1] > 0).tobytes() for start, part in parts.items() if part.steps}
+    return [Segment(parts[start], start, _windows(mask, width)) for start, mask in masks.items()]
+
+
+@lru_cache(maxsize=8)
+def _windows(usable: bytes, width: int) -> _Windows:
+    """For a mask of steps. Most segments of a long log have no gap, and so share theirs."""
+    triangles = _triangles(np.frombuffer(usable, bool), width)
+    shape = (triangles.shape[0], len(usable) + 1)
+    starts, ends = (sparse.csr_array((triangles.data, triangles.indices + k, triangles.indptr), shape) for k in (0, 1))
+    change = ends - starts
+    return _Windows(triangles, change, change.power(2).sum(1)[:, None] ** -0.5)
 
 
 def _triangles(usable: np.ndarray, width: int) -> sparse.csr_array:

@@ -168,15 +168,17 @@ def _result(
     log = search.log
     count = unknowns.delay_index
     bars = np.sqrt(covariance.diagonal())
+    delay = Delay(search.delay, float(bars[count])).rounded(log.period, whole=bool(plant.dt and not plant.source))
+    # The others follow the delay to its whole number of rows, which it most likely is, and their bars grow by as much.
+    shifts = covariance[count] * (delay.value - search.delay) / (covariance[count, count] + 1e-300)
+    values = np.clip(search.values + shifts, unknowns.low, unknowns.high)
     names = [*(p.name for p in unknowns.parameters), "", *(symbol.name for symbol in plant.u + plant.x)]
     scales = np.append(np.ones(len(free) - len(plant.x)), plant.unit.scale)
-    rows = zip(names, unknowns.declared.tolist(), search.values * scales, bars * scales, free)
+    rows = zip(names, unknowns.declared.tolist(), values * scales, (bars + abs(shifts)) * scales, free)
     found = [
         Estimate(name, was, *(_tidy(value, bar) if fitted else (was, None))) for name, was, value, bar, fitted in rows
     ]
     fitted = np.flatnonzero(free & (np.arange(len(free)) != count))
-    delay = Delay(search.delay, bars[count])
-    whole = bool(plant.dt and not plant.source)
     sensors = [plant.x[k].name for k in log.measured]
     scale = plant.unit.scale[log.measured]
     tick = ticks(log)
@@ -186,7 +188,7 @@ def _result(
         parameters=tuple(found[:count]),
         loads=tuple(each for each in found[count + 1 :] if each.error is not None),
         correlation=covariance[np.ix_(fitted, fitted)] / np.outer(bars[fitted], bars[fitted]),
-        delay=delay.rounded(log.period, whole),
+        delay=delay,
         noise=dict(zip(sensors, (scale * np.sqrt(search.variances.sensors)).tolist())),
         sensor_errors=dict(zip(sensors, map(_rounded_up, scale * (tick / 2 + _PEAK * beyond_ticks)))),
         horizon=horizon,

@@ -18,8 +18,10 @@ _EVALUATIONS = 12  # in one round
 _EVERY_DELAY = 16  # steps up to which each is tried, and beyond which they are `_DELAY_RATIO` apart
 _DELAY_RATIO = 1.2
 _DELAY_ROUNDS = 2  # the first may be misled by parameters that are far off
+_FAR_OFF = 0.3  # of a parameter's size
 _CLEARLY_BETTER = 25  # a fall of the squared errors by five standard errors
 _NEAR = 3e-3  # of its size: after a shorter Gauss-Newton step, an unknown is off by only about the square of that
+_NEAR_DELAY = 0.05  # of a step
 
 
 @dataclass
@@ -55,7 +57,10 @@ class Search:
         for _ in range(_DELAY_ROUNDS):
             self.tune()
             self._scan_delays(free)
+            before = self.values
             self._descend(self.steps(self.tuning), free)
+            if self._moved(before) < _FAR_OFF:
+                break
         self.converge(self.tuning, free)
         self._try_continuous_feedback(free)
 
@@ -76,13 +81,19 @@ class Search:
         free = linearised.determined()
         values, covariance = linearised.solve(free)
         values = np.clip(values, self.unknowns.low, self.unknowns.high)
-        moves = abs(values - self.values) / self.unknowns.sizes
-        if moves.max() < _NEAR:
+        if (
+            self._moved(values) < _NEAR
+            and abs(values[self.unknowns.delay_index] - self.delay) < _NEAR_DELAY * self.log.period
+        ):
             self.values = values
             return free, covariance
         self.values = np.where(free, self.values, self.unknowns.declared)
         self.converge(chosen, free)
         return free, self.linearised(chosen).solve(free)[1]
+
+    def _moved(self, values: np.ndarray) -> float:
+        """The largest distance of a parameter or a load from these values, in units of its size."""
+        return float(np.delete(abs(values - self.values) / self.unknowns.sizes, self.unknowns.delay_index).max())
 
     def linearised(self, chosen: np.ndarray) -> Linearised:
         """The fit to these samples, about the present values."""
