@@ -134,6 +134,11 @@ def check_length(log: Log, names: list[str]) -> None:
         )
 
 
+def usual_width(log: Log) -> int:
+    """The steps from one window to the next, where the learner sets no window."""
+    return window_width(log, max(_LEAST_WINDOWS, _WINDOWS_PER_UNKNOWN * _unknowns(log)))
+
+
 def _widths(plant: Plant, log: Log, names: list[str], window: float | None) -> tuple[int, int | None]:
     check_length(log, names)
     unknowns = _unknowns(log)
@@ -142,7 +147,7 @@ def _widths(plant: Plant, log: Log, names: list[str], window: float | None) -> t
         if width > log.steps // (2 * unknowns):
             raise InputError(f"The log is too short for {2 * unknowns} windows of {window:g} s. Use a shorter window.")
         return max(1, width), None
-    usual = window_width(log, max(_LEAST_WINDOWS, _WINDOWS_PER_UNKNOWN * unknowns))
+    usual = usual_width(log)
     wider = min(_WIDER * usual, log.steps // (4 * unknowns))
     return usual, wider if wider > usual else None
 
