@@ -2,7 +2,7 @@
 
     outputs = values + slopes (z - point) + gains w,   up to a bound on the rounding
 
-w_k is how far operation k is from its own linear part. Given a linear form l of the shares for each argument, and a
+w_k is how far operation k is from its own linear part. Given a polynomial l in the shares for each argument, and a
 bound on the rest of that argument,
 
     w_k = curvature_k l_left l_right + offset_k +- radius_k.
@@ -67,6 +67,7 @@ class Expansion:
 
     Attributes:
         left, right: for each operation, which forms are its arguments.
+        arguments: the same as a matrix that counts how often each operation reads each form.
         watched: which forms are the watched ones.
         work: the operations that both passes take for one set.
     """
@@ -82,6 +83,9 @@ class Expansion:
         row = {form: index for index, form in enumerate(forms)}
         self.left = np.array([row[pair[0]] for pair in arguments], int)
         self.right = np.array([row[pair[-1]] for pair in arguments], int)
+        self.arguments = (self.left[:, None] == np.arange(len(forms))) + 1.0 * (
+            self.right[:, None] == np.arange(len(forms))
+        )
         self.watched = np.array([row[form] for form in watched], int)
 
         self._layers = []
@@ -117,12 +121,12 @@ class Expansion:
         """Where each form's linear part is l +- `rest` with |l| <= `reach`, and `sizes` bounds |z| + |z - point|."""
         return Remainders(*self._second(linear.form_values, linear.fits, reach, rest, sizes))
 
-    def generators(self, linear: Linearisation, remainders: Remainders) -> np.ndarray:
+    def generators(self, linear: Linearisation, radii: np.ndarray) -> np.ndarray:
         """Columns whose sums, with factors in [-1, 1], hold the unknown part of gains w.
 
         Errors that reach only one output are parallel, so they share a column.
         """
-        columns = linear.gains * remainders.radii[:, None]
+        columns = linear.gains * radii[:, None]
         return np.concatenate(
             [columns[..., self._mixed], row_sums(abs(columns) * self._alone)[..., None] * self._axes], 2
         )
@@ -153,7 +157,8 @@ class Expansion:
                 assert isinstance(layer.kind, Function)
                 gradient = left @ gradients
                 radius = ca.sqrt(ca.fabs(ca.sum2((gradient @ ellipsoid) * gradient)))
-                radius += ca.sum2(ca.fabs(gradient @ generators)) + ca.fabs(left) @ blurs + FLOOR
+                radius += ca.sum2(ca.fabs(gradient @ generators)) + ca.fabs(left) @ blurs
+                radius += _LEAST_RANGE**1.5 * ca.fabs(left @ values) + FLOOR
                 _, level, left_slope, curvature = layer.kind.fit(left @ values, radius)
                 own_blur = ca.fabs(curvature) * radius**2 / 2
             chain = ca.diag(left_slope) @ left + ca.diag(right_slope) @ right

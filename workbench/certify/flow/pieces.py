@@ -8,7 +8,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from workbench.certify.flow.sets import FLOOR, SLACK, Basis, Errors, Sets, around, lengths
+from workbench.certify.flow.basis import Basis
+from workbench.certify.flow.sets import FLOOR, SLACK, Errors, Sets, around, lengths
 from workbench.certify.flow.stepper import Stepper
 from workbench.certify.flow.steps import Ready, Step, Tolerance, flow, jump
 
@@ -18,10 +19,11 @@ _SHORTEST_STEP = 1e-9
 _STEP_CHANGE = (0.25, 2.0)  # the most that a step shrinks and grows by
 _TOO_COARSE = 4.0  # a step that costs this many times the accuracy that is wanted is taken again
 # A step may add errors of this share of a set's size in each time constant, or of those that it would add anyway.
-_DRIFT = 0.02
+_DRIFT = 0.04
 _ERROR_SHARE = 0.3
 _LEAST_ERROR_SHARE = 0.12  # a piece that had to be cut takes finer steps, down to this
-_BULGE = 0.08
+_BULGE = 0.12
+_HARMLESS = 0.02  # of a set's size: errors below this do not count as growing
 # A set that starts as a point is held to errors of this share of its distance from rest, halved with each cut.
 _POINT_SIZE = 1e-2
 _FRACTIONS = 2.0**30  # steps are whole multiples of a stage's length over this, so that they add up to it exactly
@@ -168,7 +170,7 @@ class Attempt(NamedTuple):
     step: Step
     seconds: np.ndarray
     fractions: np.ndarray
-    sizes: np.ndarray
+    error_sizes: np.ndarray
 
 
 def attempt(stepper: Stepper, ready: Ready, pieces: Pieces, index: np.ndarray, durations: np.ndarray) -> Attempt:
@@ -176,11 +178,14 @@ def attempt(stepper: Stepper, ready: Ready, pieces: Pieces, index: np.ndarray, d
     sets = pieces.sets(stepper.basis, index)
     states = sets.terms[:, : sets.states, : stepper.basis.shares + 1]
     parts = lengths(states, ready.metric)
-    sizes = parts[:, 1:].sum(1) + sets.errors.size(ready.metric)
+    error_sizes = sets.errors.size(ready.metric)
+    sizes = parts[:, 1:].sum(1) + error_sizes
     sizes += _POINT_SIZE * parts[:, 0] / 2.0 ** pieces.cuts[index] + FLOOR
+    # Errors feed on each other, so a step is to blame by the share that it adds to them.
+    error_sizes += _HARMLESS * sizes
     remaining = pieces.remaining[index]
     if not ready.stage.is_flow:
-        return Attempt(index, jump(ready, sets), durations, remaining, sizes)
+        return Attempt(index, jump(ready, sets), durations, remaining, error_sizes)
     seconds = pieces.step[index]
     fractions = np.zeros(len(index))
     if np.isfinite(durations[0]):
@@ -190,12 +195,12 @@ def attempt(stepper: Stepper, ready: Ready, pieces: Pieces, index: np.ndarray, d
     shares = np.maximum(_ERROR_SHARE / (1 + pieces.cuts[index]), _LEAST_ERROR_SHARE)
     tolerance = Tolerance(_DRIFT * stepper.rate * sizes, shares, _BULGE)
     step = flow(ready, sets, seconds, pieces.velocity[index], tolerance)
-    return Attempt(index, step, seconds, fractions, sizes)
+    return Attempt(index, step, seconds, fractions, error_sizes)
 
 
 def take(stepper: Stepper, ready: Ready, pieces: Pieces, tried: Attempt, shorten: np.ndarray) -> np.ndarray:
     """Move the pieces whose step is proved and fine enough, and say which those are. The others get a shorter one."""
-    index, step, seconds, fractions, sizes = tried
+    index, step, seconds, fractions, _ = tried
     taken = step.valid
     if ready.stage.is_flow:
         taken = taken & (step.coarseness < _TOO_COARSE) & ~shorten
@@ -214,7 +219,7 @@ def take(stepper: Stepper, ready: Ready, pieces: Pieces, tried: Attempt, shorten
     pieces.terms[done] = step.sets.terms[taken]
     pieces.generators[done] = step.sets.errors.generators[taken]
     pieces.ellipsoids[done] = step.sets.errors.ellipsoids[taken]
-    pieces.blame[done] += (step.blame / sizes[:, None])[taken]
+    pieces.blame[done] += (step.blame / tried.error_sizes[:, None])[taken]
     pieces.time[done] += seconds[taken]
     pieces.remaining[done] -= fractions[taken]
     through = done[pieces.remaining[done] == 0]

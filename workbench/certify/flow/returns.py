@@ -69,9 +69,7 @@ def end_lap(stepper: Stepper, pieces: Pieces, index: np.ndarray, required: np.nd
 
 def _lasting(stepper: Stepper) -> np.ndarray:
     """Which monomials are free of the shares of the start."""
-    basis = stepper.basis
-    starts = len(stepper.varying)
-    return np.asarray(((basis.left == 0) | (basis.left > starts)) & ((basis.right == 0) | (basis.right > starts)))
+    return np.asarray(~stepper.basis.exponents[:, : len(stepper.varying)].any(1))
 
 
 def _enclosing(stepper: Stepper, terms: np.ndarray, others: np.ndarray) -> np.ndarray:

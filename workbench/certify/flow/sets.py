@@ -1,4 +1,4 @@
-"""Many sets at once. Each is a Taylor model of second order, whose remainder is a zonotope plus an ellipsoid.
+"""Many sets at once. Each is a Taylor model whose remainder is a zonotope plus an ellipsoid.
 
     z = polynomial(s) + G r + e,   every |s_i| <= 1 and |r_k| <= 1,   a'e <= sqrt(a' E a) for every direction a
 
@@ -10,43 +10,15 @@ adding them loses nothing, and the ellipsoid takes in the rest. The first axis o
 from __future__ import annotations
 
 from dataclasses import dataclass
-from functools import cache
 from typing import NamedTuple
 
 import numpy as np
 
+from workbench.certify.flow.basis import Basis
+
 SLACK = 2.0**-40  # the relative error of any sum of up to 8000 products, in any order, fused or not
 ROOT_SLACK = 2.0**-20  # what that error becomes under a square root
 FLOOR = 1e-60  # added to every error, far above where its square would underflow
-
-
-class Basis:
-    """The monomials 1, s_i and s_i s_j, as the products y_i y_j with i <= j of y = (1, s).
-
-    Each lies within `spread` of `mean`, which halves the bound on a square.
-    """
-
-    def __init__(self, shares: int) -> None:
-        self.shares = shares
-        self.left, self.right = np.triu_indices(shares + 1)
-        self.size = len(self.left)
-        self.linear = slice(1, shares + 1)
-        self._halves = np.where(self.left == self.right, 0.5, 1.0)
-        self.mean = 1 - self._halves
-        self.mean[0] = 1.0
-        self.spread = 1 - self.mean
-        self.quadratic_spread = np.where(self.left > 0, self.spread, 0.0)
-
-    def collect(self, products: np.ndarray) -> np.ndarray:
-        """The coefficients of y' products y."""
-        return np.asarray((products[..., self.left, self.right] + products[..., self.right, self.left]) * self._halves)
-
-    def magnitude(self, terms: np.ndarray) -> np.ndarray:
-        """A bound on the size of polynomials."""
-        return np.asarray(abs(terms @ self.mean) + abs(terms) @ self.spread)
-
-
-basis_of = cache(Basis)
 
 
 class Errors(NamedTuple):

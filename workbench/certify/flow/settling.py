@@ -12,7 +12,7 @@ from workbench.certify.flow.samples import SampleRuns, samples_of
 from workbench.certify.flow.stepper import Stepper
 from workbench.certify.flow.system import system_of
 from workbench.certify.flow.task import SettlingTask
-from workbench.certify.flow.widest import FEW_PIECES, widest_settling
+from workbench.certify.flow.widest import widest_settling
 from workbench.certify.results import Region
 from workbench.model import ClosedLoop
 from workbench.model.requirements import Box, Requirements
@@ -20,7 +20,8 @@ from workbench.model.requirements import Box, Requirements
 # Counted work. Required starts decide the verdict, so they get more than a search, which always has something to show.
 _REQUIRED_SECONDS = 120.0
 _SEARCH_SECONDS = 60.0
-_DOUBTED_SHARE = 0.03  # of the budget, for starts that seem to fail in simulation: a run may only have been slow
+# Of the budget. Starts that seem to fail in simulation get this much once more, as a run may only have been slow.
+_FIRST_SHARE = 0.02
 
 
 def prove_settling(
@@ -56,12 +57,13 @@ def _followed(loop: ClosedLoop, requirements: Requirements, box: Box | None, bud
 
 
 def _required(task: SettlingTask, box: Box, runs: SampleRuns, budget: Budget) -> Settling:
-    """Most boxes need few pieces. Before more are spent, samples say whether the claim can be true."""
-    (outcome,) = task.follow([box], budget, FEW_PIECES)
-    if outcome.is_given_up:
+    """Most boxes need little work. Before more is spent, samples say whether the claim can be true."""
+    follower = task.follower([box])
+    (outcome,) = follower.run(budget.part(_FIRST_SHARE * budget.seconds))
+    if not outcome.is_proved:
         middle, half = in_unit(task.loop.plant, box)
         is_doubted = not runs.settle(samples_of(middle - half, middle + half)).all()
-        (outcome,) = task.follow([box], budget.part(_DOUBTED_SHARE * budget.seconds) if is_doubted else budget)
+        (outcome,) = follower.run(budget.part(_FIRST_SHARE * budget.seconds) if is_doubted else budget)
         if is_doubted and not outcome.is_proved:
             return Settling(task.loop, reason="In simulation, some of the starts do not settle inside the domain.")
     return task.settling(box, outcome)

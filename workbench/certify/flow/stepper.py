@@ -7,8 +7,8 @@ import math
 import numpy as np
 import scipy.linalg
 
+from workbench.certify.flow.basis import basis_of
 from workbench.certify.flow.expansion import Expansion
-from workbench.certify.flow.sets import basis_of
 from workbench.certify.flow.steps import Ready
 from workbench.certify.flow.system import Stage, System
 from workbench.model.time_base import Continuous, Discrete, TimeBase

@@ -9,12 +9,13 @@ import numpy as np
 
 from workbench.certify.flow.expansion import Expansion, Linearisation, Remainders
 from workbench.certify.flow.exponential import Exponential
+from workbench.certify.flow.factors import Factors
 from workbench.certify.flow.sets import (
     FLOOR,
     ROOT_SLACK,
     SLACK,
-    Basis,
     Sets,
+    around,
     lengths,
     row_sums,
     summed,
@@ -62,22 +63,22 @@ def jump(ready: Ready, sets: Sets) -> Step:
     point = sets.centre
     offsets = _offsets(sets, point)
     linear = expansion.linearise(point, _spreads(sets))
-    forms = linear.form_slopes @ offsets
-    factors = np.concatenate([(forms @ basis.mean)[..., None], forms[..., basis.linear]], axis=2)
+    factors = Factors(expansion, basis, linear.form_slopes @ offsets)
     widths = _extended(sets.errors.extents(), expansion.variables)
-    rest = abs(forms) @ basis.quadratic_spread + sets.errors.support(linear.form_slopes[..., :states])
+    rest = factors.rest + sets.errors.support(linear.form_slopes[..., :states])
     rest += times(abs(linear.form_slopes), ROOT_SLACK * widths)
     sizes = abs(point) + row_sums(abs(offsets)) + widths
-    remainders = expansion.remainders(linear, row_sums(abs(factors)), rest, sizes)
+    remainders = expansion.remainders(linear, factors.reach, rest, sizes)
+    radii = factors.radii(remainders)
 
     terms = sets.terms.copy()
-    terms[:, :states] = linear.slopes @ offsets + basis.collect(_products(expansion, linear, remainders, factors))
+    terms[:, :states] = linear.slopes @ offsets + factors.products(linear, remainders).level
     terms[:, :states, 0] += linear.values
-    generators = expansion.generators(linear, remainders)
+    generators = expansion.generators(linear, radii)
     errors = sets.errors.image(linear.slopes[..., :states]).plus(generators, remainders.rounding + stage.error, metric)
     following = Sets(basis, terms, errors)
-    low, high = _watched(expansion, linear, remainders, factors, rest)
-    blame = _blame(expansion, basis, lengths(linear.gains, metric) * remainders.radii, factors, rest)
+    low, high = factors.bounds(linear, remainders, rest)
+    blame = factors.blame(lengths(linear.gains, metric) * radii, rest)
     valid = following.is_finite & np.isfinite(row_sums(high - low))
     return Step(following, low, high, valid, blame, np.zeros(len(point)))
 
@@ -114,27 +115,33 @@ def flow(ready: Ready, sets: Sets, steps: np.ndarray, velocity: np.ndarray, tole
     chord = _Chord(ready, sets, point, linear, steps)
     remainders, rest, enclosed = chord.enclose()
 
-    products = _products(expansion, linear, remainders, chord.factors)
+    factors = chord.factors
+    radii = factors.radii(remainders)
+    products = factors.products(linear, remainders)
     level, tilt, bend = chord.exponential.moments
     terms = sets.terms.copy()
-    terms[:, :moving] += chord.change + level @ basis.collect(products)
-    terms[:, :moving, : basis.shares + 1] += tilt @ (products[..., -1, :-1] + products[..., :-1, -1])
-    terms[:, :moving, 0] += times(bend, products[..., -1, -1])
+    terms[:, :moving] += chord.change + level @ products.level
+    terms[:, :moving, : basis.shares + 1] += tilt @ products.tilt
+    terms[:, :moving, 0] += times(bend, products.bend)
 
     own_metric = metric[:moving, :moving]
-    driven = chord.exponential.driven(expansion.generators(linear, remainders), remainders.rounding, own_metric)
+    driven = chord.exponential.driven(expansion.generators(linear, radii), remainders.rounding, own_metric)
     box = chord.rounding[:, : sets.states]
-    box[:, :moving] += driven.box + chord.exponential.rounding(row_sums(abs(products).reshape(len(steps), moving, -1)))
+    odd = linear.gains * factors.odd_radii(remainders)[:, None]
+    tilted = tilt @ odd
+    known = row_sums(abs(odd)) + row_sums(abs(products.level)) + row_sums(abs(products.tilt)) + abs(products.bend)
+    box[:, :moving] += driven.box + chord.exponential.rounding(known)
     errors = chord.errors.plus(_extended(driven.generators, sets.states), box, metric)
-    swing = _extended(transposed(_extended(driven.ellipsoids, sets.states)), sets.states)
+    swing = summed(driven.ellipsoids, around(tilted, np.zeros_like(known), own_metric), own_metric)
+    swing = _extended(transposed(_extended(swing, sets.states)), sets.states)
     following = Sets(basis, terms, errors._replace(ellipsoids=summed(errors.ellipsoids, swing, metric)))
 
-    low, high = _watched(expansion, linear, remainders, chord.factors, rest)
+    low, high = factors.bounds(linear, remainders, rest)
     harms = lengths(linear.gains, own_metric)
-    least = row_sums(harms * chord.instant.radii)
-    excess = row_sums(harms * remainders.radii) - least
+    least = row_sums(harms * factors.radii(chord.instant, is_moving=False))
+    excess = row_sums(harms * radii) - least + row_sums(lengths(tilted, own_metric)) / steps
     coarseness = np.maximum(excess / (tolerance.share * least + tolerance.drift), chord.bulge / tolerance.bulge)
-    blame = _blame(expansion, basis, harms * remainders.radii * steps[:, None], chord.factors, rest)
+    blame = factors.blame(harms * radii * steps[:, None], rest)
     valid = enclosed & following.is_finite & np.isfinite(row_sums(high - low) + coarseness)
     return Step(following, low, high, valid, blame, coarseness)
 
@@ -145,7 +152,7 @@ class _Chord:
     With the time t from -1 to 1, z - point = middle(s) + t change(s) / 2 + a mix of the two remainders + a box.
 
     Attributes:
-        factors: each form's linear part on the chord, over (1, s, t).
+        factors: each form's linear part on the chord.
         errors: the remainder at the end.
         rounding: a box that holds the error of the end as computed.
         bulge: the box's size beside the state's.
@@ -191,25 +198,22 @@ class _Chord:
         box = self.rounding + ROOT_SLACK * widths
         box[:, :moving] += curved
 
-        forms = linear.form_slopes @ middle
         sweeps = linear.form_slopes[..., :moving] @ self.change / 2
-        parts = [(forms @ basis.mean)[..., None], forms[..., basis.linear], (sweeps @ basis.mean)[..., None]]
-        self.factors = np.concatenate(parts, axis=2)
+        self.factors = factors = Factors(expansion, basis, linear.form_slopes @ middle, sweeps)
         directions = linear.form_slopes[..., :states]
         self._slope_sizes = abs(linear.form_slopes)
-        instant_rest = abs(forms) @ basis.quadratic_spread
-        instant_rest += np.maximum(sets.errors.support(directions), self.errors.support(directions))
-        self._rest = instant_rest + abs(sweeps) @ basis.spread + times(self._slope_sizes, box)
+        instant_rest = factors.rest + np.maximum(sets.errors.support(directions), self.errors.support(directions))
+        self._rest = instant_rest + times(self._slope_sizes, box)
         self._sizes = sizes + widths + box
         self._sizes[:, :moving] += row_sums(abs(self.change))
-        self.instant = expansion.remainders(linear, row_sums(abs(forms[..., basis.linear])), instant_rest, self._sizes)
+        self.instant = expansion.remainders(linear, factors.still_reach, instant_rest, self._sizes)
         extent = sizes[:, :moving]
         self.bulge = (box[:, :moving] / (extent + extent.max(1, keepdims=True) / 4)).max(1)
 
     def enclose(self) -> tuple[Remainders, np.ndarray, np.ndarray]:
         """The remainders over the whole step, the rest of each form, and for which sets they are proved."""
         moving = self._expansion.outputs
-        reach = row_sums(abs(self.factors))
+        reach = self.factors.reach
         guess = _FIRST_GUESS * times(self.exponential.gain, self.instant.nonlinear) + FLOOR
         for _ in range(_ENCLOSURE_ROUNDS):
             rest = self._rest + times(self._slope_sizes[..., :moving], guess)
@@ -250,28 +254,3 @@ def _spreads(sets: Sets, movement: np.ndarray | None = None) -> np.ndarray:
     if movement is not None:
         spreads[:, : movement.shape[1], -1] = movement
     return spreads
-
-
-def _products(expansion: Expansion, linear: Linearisation, remainders: Remainders, factors: np.ndarray) -> np.ndarray:
-    """The known part of gains w, as a matrix for each output that is a quadratic form in the factors' variables."""
-    count, _, size = factors.shape
-    left = factors[:, expansion.left] * remainders.curvatures[..., None]
-    outer = np.einsum("lki,lkj->lkij", left, factors[:, expansion.right]).reshape(count, -1, size * size)
-    products = (linear.gains @ outer).reshape(count, expansion.outputs, size, size)
-    products[..., 0, 0] += times(linear.gains, remainders.offsets)
-    return np.asarray(products)
-
-
-def _watched(
-    expansion: Expansion, linear: Linearisation, remainders: Remainders, factors: np.ndarray, rest: np.ndarray
-) -> tuple[np.ndarray, np.ndarray]:
-    rows = expansion.watched
-    middle = linear.form_values[:, rows] + factors[:, rows, 0]
-    radius = row_sums(abs(factors[:, rows, 1:])) + rest[:, rows] + remainders.form_extras[:, rows]
-    return middle - radius, middle + radius
-
-
-def _blame(expansion: Expansion, basis: Basis, harms: np.ndarray, factors: np.ndarray, rest: np.ndarray) -> np.ndarray:
-    """Each operation's error is put down to the shares, by how much of its arguments' ranges each one makes."""
-    portions = abs(factors[..., basis.linear]) / (row_sums(abs(factors)) + rest + FLOOR)[..., None]
-    return np.asarray((harms[:, None] @ (portions[:, expansion.left] + portions[:, expansion.right]))[:, 0])

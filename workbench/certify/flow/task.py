@@ -37,10 +37,9 @@ class SettlingTask:
         self._goal = Goal(required, should_rest, requirements.settling_time or math.inf)
         self._contracting = contracting_box(loop, stepper, budget) if should_rest else None
 
-    def follow(self, boxes: list[Box], budget: Budget, most_pieces: float = math.inf) -> list[Outcome]:
-        """Prove the first of the boxes that can be proved."""
+    def follower(self, boxes: list[Box], most_pieces: float = math.inf) -> Follower:
         starts = [Starts(*in_unit(self._plant, box), self._target(box)) for box in boxes]
-        return Follower(self._stepper, starts, self._goal, most_pieces).run(budget)
+        return Follower(self._stepper, starts, self._goal, most_pieces)
 
     def settling(self, box: Box, outcome: Outcome) -> Settling:
         """The claim for a box, from the earliest time at which the accuracy holds, or else why there is none."""

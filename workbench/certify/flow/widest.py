@@ -11,10 +11,14 @@ from workbench.certify.flow.results import Settling
 from workbench.certify.flow.task import SettlingTask
 
 # The widths that are tried, as shares of the widest box's. Each takes a few times the work of the next.
-_RUNGS = (0.98, 0.94, 0.86, 0.79, 0.73, 0.63, 0.53, 0.42, 0.3, 0.2, 0.12, 0.05, 0.01)
-_FIRST_RUNGS = (0, 1, 3, 6, 8, 10, 11, 12)  # tried together at first, with few pieces each
-FEW_PIECES = 4
+_RUNGS = (0.98, 0.94, 0.86, 0.79, 0.73, 0.63, 0.52, 0.46, 0.39, 0.3, 0.2, 0.12, 0.05, 0.01)
+_FIRST_RUNGS = (0, 1, 3, 6, 9, 11, 12, 13)  # tried together at first, with few pieces each
+_FIRST_PIECES = 4
 _WIDE_ENOUGH = 0.9
+# Blame is only a first-order guide, so the sides move part of the way, and none gets far narrower than their mean.
+_RESHAPING = 0.6
+_LEAST_BLAME = 0.1
+_NARROWEST = 0.5
 _NEXT_COST = 2.5  # times the last rung's: a rung that the budget cannot be expected to finish is not begun
 
 
@@ -23,7 +27,7 @@ def widest_settling(task: SettlingTask, works: float, budget: Budget) -> Settlin
     plant = task.loop.plant
     widest = scaled_domain(plant, works)
     boxes = [scaled_domain(plant, works * _RUNGS[rung]) for rung in _FIRST_RUNGS]
-    outcomes = task.follow(boxes, budget, FEW_PIECES)
+    outcomes = task.follower(boxes, _FIRST_PIECES).run(budget)
     place = next((place for place, outcome in enumerate(outcomes) if outcome.is_proved), -1)
     box = boxes[place]
     best = outcomes[place]
@@ -39,7 +43,7 @@ def widest_settling(task: SettlingTask, works: float, budget: Budget) -> Settlin
             break
         wider = _widened(sides, best.blame[: len(sides)], _RUNGS[rung])
         candidate = scaled_domain(plant, works * wider)
-        (outcome,) = task.follow([candidate], part)
+        (outcome,) = task.follower([candidate]).run(part)
         if not outcome.is_proved:
             stopped = task.settling(candidate, outcome)
             break
@@ -57,13 +61,12 @@ def widest_settling(task: SettlingTask, works: float, budget: Budget) -> Settlin
 
 
 def _widened(sides: np.ndarray, blame: np.ndarray, mean: float) -> np.ndarray:
-    """Sides with this geometric mean, of which none is shorter than before. Those least to blame for errors grow."""
-    if not sides.all():
+    """Sides with this geometric mean. For the least error, each should be as much to blame as any other."""
+    if not sides.all() or mean > _WIDE_ENOUGH:
         return np.full(len(sides), mean)
-    # Blame is only a first-order guide, so no side counts as more than ten times cheaper than the dearest.
-    ease = sides / np.maximum(blame / (blame.max() or 1.0), 0.1)
+    shape = sides / np.maximum(blame / (blame.max() or 1.0), _LEAST_BLAME) ** _RESHAPING
 
-    def filled(level: float) -> np.ndarray:
-        return np.asarray(np.clip(level * ease, sides, _RUNGS[0]))
+    def scaled(factor: float) -> np.ndarray:
+        return np.asarray(np.clip(factor * shape, _NARROWEST * mean, _RUNGS[0]))
 
-    return filled(brentq(lambda level: np.log(filled(level) / mean).sum(), 0.0, 1 / ease.min()))
+    return scaled(brentq(lambda factor: np.log(scaled(factor) / mean).sum(), 0.0, 1 / shape.min()))
