@@ -35,7 +35,9 @@ class Deployment:
 
     def claims(self) -> list[Claim]:
         """The verdict depends on none of them."""
-        return self.margins.claims()
+        assert self.loop.firmware
+        linearised = [Claim("hardware.linearised", "tested")] if self.loop.firmware.design["linearised"] else []
+        return [*linearised, *self.margins.claims()]
 
     def findings(self) -> dict[str, Any]:
         """`hardware` in result.json."""

@@ -1,40 +1,27 @@
 """From a state feedback and the hardware to the whole controller, as one closed loop."""
 
-from dataclasses import replace
+from collections.abc import Iterator
 
 import numpy as np
-import sympy as sp
 
 from workbench import progress
+from workbench.certify.budget import Work
+from workbench.certify.flow import prove_settling
 from workbench.errors import InputError
-from workbench.experiment.deployed_linear import HeldModel, selection
-from workbench.export.design.equations import FirmwareBuilder, Structure, times
-from workbench.export.design.estimator import check_detectable, estimator_model
-from workbench.export.design.retune import retuned_gain, unclipped
-from workbench.export.design.setpoints import error_to_come, linear_targets, steady_states
-from workbench.export.design.tuning import Trial, best_choice
+from workbench.export.design.candidates import Candidates
+from workbench.export.design.estimator import check_detectable
+from workbench.export.design.retune import retuned_gain
+from workbench.export.design.setpoints import steady_states
 from workbench.model import ClosedLoop, Plant, Problem
 from workbench.model.hardware import CheckedHardware, Hardware, check_hardware
 from workbench.model.requirements import Requirements
 
-# What is tried. The estimator's speed multiplies its process noise, and a decade of it is about a doubling of its
-# bandwidth. The other two are multiples of the rate at which the policy alone brings a tracked state to its set point.
-_ESTIMATOR_SPEEDS = tuple(10.0**power for power in range(-5, 5))
-_INTEGRAL_RATES = (1 / 16, 1 / 8, 1 / 4, 1 / 2, 1, 2)
-_SMOOTHING_RATES = (1 / 32, 1 / 16, 1 / 8, 1 / 4, 1 / 2, 1, np.inf)
-_FIRST_CHOICE = (5, 2, 3)  # the estimator as modelled, and a quarter of the policy's rate for the other two
-# A faster estimator must gain this much score for each decade. It passes on more of whatever was not declared, and
-# the errors that it amplifies widen the sets of a proof.
-_PRICE_OF_SPEED = 0.06
-
-# What the design aims for where nothing is required.
-_USUAL_STARTS = 0.2  # of the domain
-_USUAL_SETTLING = 10  # of the slowest time constant, and as much again for an integrator
-_SLOWEST_DECAY = 1e-6  # in one period: stands in for the decay of a loop that has none
-_SHORTEST_LAG = 2  # periods
-_LAG_OF_SLOWEST_MODE = 0.25  # a response that overshoots has a small mean delay, and is not fast for that
-
 _MOST_GROWTH = 1e8  # over a period and a delay. Beyond it, the prediction would be all rounding
+# Where the optimal gain misses the requirements, the states are weighted this many times as much, nearest first.
+_STATE_WEIGHTS = (4, 1 / 4, 16, 1 / 16)
+# Seconds of counted work to try a proof of the preferred design, and then of each other one. Most take under 3.
+_FIRST_PROOF = 24.0
+_LATER_PROOF = 8.0
 
 
 def check_deployable(plant: Plant, hardware: Hardware | CheckedHardware) -> CheckedHardware:
@@ -57,68 +44,50 @@ def deploy(
     problem: Problem | None,
     hardware: Hardware | CheckedHardware,
     requirements: Requirements | None = None,
+    time_budget: float | None = None,
 ) -> ClosedLoop:
     """The loop with its hardware, and with the firmware that is designed around its policy.
 
-    With the `problem` that the policy is optimal for, its gain at rest is retuned for the period. A sampled plant
-    is replaced by the continuous one that it stands for.
+    With the `problem` that the policy was learned for, the policy may be retuned. Without one it stays as it is. Of
+    the designs that meet the required starts in simulation, the first that a short proof confirms is taken. A sampled
+    plant is replaced by the continuous one that it stands for.
     """
     progress.report("designing the firmware")
     hardware = check_deployable(loop.plant, hardware)
-    gain = retuned_gain(problem, np.nan_to_num(loop.gain), float(hardware.period))
-    loop = ClosedLoop(loop.plant.source or loop.plant, loop.policy, hardware)
-    candidates = _Candidates(loop, hardware, gain, requirements or Requirements())
-    sizes = [len(candidates.estimator_gains), 1, 1]
-    if hardware.setpoints:
-        sizes[1:] = len(_INTEGRAL_RATES), len(_SMOOTHING_RATES)
-    first = tuple(min(index, size - 1) for index, size in zip(_FIRST_CHOICE, sizes))
-    return candidates[best_choice(sizes, first, candidates.score)]
+    requirements = requirements or Requirements()
+    candidates = _tuned(loop, problem, hardware, requirements)
+    preferred = candidates.loop(candidates.best)
+    if requirements.starts is None or not candidates.score(candidates.best).works:
+        return preferred
+    if not (others := list(_other_designs(candidates, may_linearise=problem is not None))):
+        return preferred
+    for design, seconds in [(preferred, _FIRST_PROOF), *((other, _LATER_PROOF) for other in others)]:
+        # The shorter of the two is still counted work, so that the design does not depend on the machine's load.
+        budget = Work(min(seconds, (time_budget or np.inf) * seconds / (_FIRST_PROOF + _LATER_PROOF * len(others))))
+        if prove_settling(design, requirements, time_budget=budget).proved:
+            return design
+    return preferred
 
 
-class _Candidates:
-    """The deployed loop for each choice of speeds, around a policy that is to have `gain` at rest."""
+def _tuned(loop: ClosedLoop, problem: Problem | None, hardware: CheckedHardware, wanted: Requirements) -> Candidates:
+    """Around the gain that is optimal at this period, or else the nearest with which the requirements are met."""
+    on_hardware = ClosedLoop(loop.plant.source or loop.plant, loop.policy, hardware)
+    own, period = np.nan_to_num(loop.gain), float(hardware.period)
+    gain = retuned_gain(problem, own, period)
+    optimal = Candidates(on_hardware, own if gain is None else gain, wanted)
+    if gain is None or not wanted.asks_settling or optimal.score(optimal.best).works:
+        return optimal
+    for weight in _STATE_WEIGHTS:
+        if (gain := retuned_gain(problem, own, period, weight)) is not None:
+            reweighted = Candidates(on_hardware, gain, wanted)
+            if reweighted.score(reweighted.best).works:
+                return reweighted
+    return optimal
 
-    def __init__(self, loop: ClosedLoop, hardware: CheckedHardware, gain: np.ndarray, wanted: Requirements) -> None:
-        plant, unit = loop.plant, loop.plant.unit
-        self._period = float(hardware.period)
-        held = HeldModel.of(unit.linearisation.a, unit.linearisation.b, plant.dt, hardware)
-        decay = max(1 - abs(np.linalg.eigvals(held.under(gain))).max(), _SLOWEST_DECAY)
-        slowest_rate = decay / self._period
 
-        targets = linear_targets(plant, hardware)
-        to_come = error_to_come(held, gain, selection(plant, list(hardware.setpoints)))
-        # After a unit step of a set point the errors sum to this, which is the response's mean delay in periods.
-        lag = abs(to_come[:, : len(plant.x)] @ targets.states).max(initial=0)
-        self._tracking_rate = 1 / max(lag, _SHORTEST_LAG, _LAG_OF_SLOWEST_MODE / decay)
-
-        usual_starts = unit.states(_USUAL_STARTS * np.array([unit.low, unit.high])).T
-        settling_time = _USUAL_SETTLING / slowest_rate * (1 + bool(hardware.setpoints))
-        starts = np.array(wanted.box(plant) or usual_starts, float)
-        self._trial = Trial.of(loop, starts, wanted.settling_time or settling_time, wanted.distances(plant))
-
-        visited = unit.points(self._trial.starts)
-        estimator = estimator_model(plant, hardware, gain, visited.min(0), visited.max(0), slowest_rate)
-        self.estimator_gains = estimator.gains(_ESTIMATOR_SPEEDS)
-
-        own_gain = np.nan_to_num(loop.gain)
-        self._retuning = float(np.linalg.norm(gain - own_gain) / (np.linalg.norm(own_gain) or 1))
-        feedback = tuple(map(sp.Add, unit.policy(unclipped(loop)), times(own_gain - gain, unit.z)))
-        self._structure = Structure(loop, hardware, feedback, held, estimator, targets, to_come)
-
-    def score(self, choice: tuple[int, ...]) -> float:
-        """The lower, the more room the candidate leaves."""
-        has_filter = self.estimator_gains[choice[0]] is not None
-        return self._trial.score(self[choice]) + _PRICE_OF_SPEED * choice[0] * has_filter
-
-    def __getitem__(self, choice: tuple[int, ...]) -> ClosedLoop:
-        structure = self._structure
-        estimator, integrator, smoothing = choice
-        gain = self.estimator_gains[estimator]
-        rates = self._tracking_rate * np.array([_INTEGRAL_RATES[integrator], _SMOOTHING_RATES[smoothing]])
-        design = {"retuning": self._retuning}
-        if gain is not None:
-            design["estimator_time"] = structure.estimator.time_constant(gain)
-        if structure.hardware.setpoints:
-            design["integral_time"], design["smoothing_time"] = (self._period / rates).tolist()
-        firmware = FirmwareBuilder(structure, gain, *-np.expm1(-rates)).build()
-        return replace(structure.loop, firmware=replace(firmware, design=design))
+def _other_designs(candidates: Candidates, may_linearise: bool) -> Iterator[ClosedLoop]:
+    """What may be easier to prove: another estimator and, failing that, a policy with no nonlinear terms."""
+    neighbours = candidates.neighbours()
+    yield from map(candidates.loop, neighbours)
+    if may_linearise and not candidates.is_linear:
+        yield from (candidates.loop(choice, linear=True) for choice in [candidates.best, *neighbours[:1]])

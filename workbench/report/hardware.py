@@ -52,9 +52,8 @@ def _firmware(loop: ClosedLoop) -> Section:
         unmeasured = [x for x in loop.plant.x if x not in hardware.sensors]
         gives = f", which also gives {listing(unmeasured)}" if unmeasured else ""
         estimator = f"A Kalman filter{gives}. Its slowest time constant is {number(design['estimator_time'], 2)} s."
-    policy = "As shown under Controller."
-    if design["retuning"]:
-        policy = f"As shown under Controller, with its gain at rest changed by {percentage(design['retuning'], 2)}."
+    policy = "Only the linear part of that under Controller" if design["linearised"] else "As shown under Controller"
+    policy += f", with its gain at rest changed by {percentage(design['retuning'], 2)}." if design["retuning"] else "."
     parts = [("Estimator", estimator), ("Policy", policy)]
     if hardware.delay:
         parts.insert(1, ("Predictor", f"The policy is given the state {number(float(hardware.delay))} s ahead."))

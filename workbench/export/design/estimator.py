@@ -1,6 +1,6 @@
 """A steady-state Kalman filter on the linearised plant, for the states that are not measured or are measured badly."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 
@@ -13,7 +13,7 @@ from workbench.experiment.deployed_conditions import range_table
 from workbench.experiment.deployed_linear import HeldModel, parameter_slopes, selection, transition
 from workbench.experiment.motion import motion_law
 from workbench.model import Plant
-from workbench.model.hardware import CheckedHardware
+from workbench.model.hardware import CheckedHardware, Range
 from workbench.model.modes import stuck_mode
 from workbench.model.riccati import solve_riccati
 from workbench.model.time_base import Discrete
@@ -99,9 +99,10 @@ def estimator_model(
 
     # A state that no sensor reads may start anywhere, and a load may be anything. The filter must find both out soon.
     unmeasured = 1 - sensing.sum(0)
-    spread = np.append(np.maximum(-low, high), np.ones(len(loads)))
-    drift = _DOUBT * unmeasured * spread * rate * (plant.dt or 1)
-    model_error = _model_error(plant, hardware, gain, low, high)
+    spread = np.append(_DOUBT * np.maximum(-low, high), np.ones(len(loads)))
+    drift = unmeasured * spread * rate * (plant.dt or 1)
+    ranges = {p: ends for p, ends in {**plant.parameter_ranges, **hardware.disturbances}.items() if p not in loads}
+    model_error = _model_error(plant, ranges, gain, low, high)
     covariance = scipy.linalg.block_diag(model_error, np.zeros((len(loads),) * 2)) + np.diag(drift**2)
     process_noise = held.push @ covariance @ held.push.T
     process_noise += _LEAST_PROCESS_NOISE * process_noise.diagonal().mean() * np.eye(len(a))
@@ -118,7 +119,7 @@ def sensor_errors(plant: Plant, hardware: CheckedHardware) -> np.ndarray:
 
 
 def _model_error(
-    plant: Plant, hardware: CheckedHardware, gain: np.ndarray, low: np.ndarray, high: np.ndarray
+    plant: Plant, ranges: Mapping[sp.Symbol, Range], gain: np.ndarray, low: np.ndarray, high: np.ndarray
 ) -> np.ndarray:
     """The second moment of what the linearisation leaves out of the rates, over the box and the ranges.
 
@@ -126,7 +127,6 @@ def _model_error(
     with all of it, the filter's poles would settle on the zeros of the plant, however slow those are.
     """
     unit, linear = plant.unit, plant.unit.linearisation
-    ranges = {**plant.parameter_ranges, **hardware.disturbances}
     rng = np.random.default_rng(0)
     z = rng.uniform(low, high, (_SAMPLES, len(low)))
     v = np.clip(-z @ gain.T, unit.input_low, unit.input_high)

@@ -26,26 +26,33 @@ def unclipped(loop: ClosedLoop) -> list[sp.Expr]:
     return laws
 
 
-def retuned_gain(problem: Problem | None, gain: np.ndarray, period: float) -> np.ndarray:
-    """The gain at rest to use at this period: `gain` plus the sampled-data LQR's difference from the continuous one."""
-    if problem is None or problem.plant.dt:
-        return gain
-    linear, cost = problem.plant.unit.linearisation, problem.input_cost
-    n = len(linear.a)
-    weights = _sampled_weights(linear.a, linear.b, np.block([[problem.q, cost.n], [cost.n.T, cost.r]]), period)
-    flow, integral = transition(linear.a, None, period)
+def retuned_gain(problem: Problem | None, gain: np.ndarray, period: float, weight: float = 1.0) -> np.ndarray | None:
+    """`gain` plus the difference of the sampled-data LQR from the problem's own, with the state cost times `weight`.
+
+    It is None if the gain is not the designer's to change, or if there is no such regulator.
+    """
+    if problem is None:
+        return None
+    plant, cost = problem.plant, problem.input_cost
+    linear, n = plant.unit.linearisation, len(plant.x)
+    weights = np.block([[weight * problem.q, np.sqrt(weight) * cost.n], [np.sqrt(weight) * cost.n.T, cost.r]])
+    if not plant.dt:
+        weights = _sampled_weights(linear.a, linear.b, weights, period)
+    flow, integral = transition(linear.a, plant.dt, period)
     try:
-        _, continuous = solve_riccati(problem.plant.time, linear.a, linear.b, problem.q, cost.r, cost.n)
+        _, optimal = solve_riccati(plant.time, linear.a, linear.b, problem.q, cost.r, cost.n)
         q, r, cross = weights[:n, :n], weights[n:, n:], weights[:n, n:]
         _, sampled = solve_riccati(Discrete(period), flow, integral @ linear.b, q, r, cross)
     except InputError:
-        return gain
+        return None
 
     def distance(other: np.ndarray) -> float:
         root = np.linalg.cholesky(cost.r).T
-        return float(np.linalg.norm(root @ (other - continuous)) / (np.linalg.norm(root @ continuous) or 1))
+        return float(np.linalg.norm(root @ (other - optimal)) / (np.linalg.norm(root @ optimal) or 1))
 
-    return gain + sampled - continuous if distance(gain) <= _OPTIMAL and distance(sampled) > _MATTERS else gain
+    if distance(gain) > _OPTIMAL:
+        return None
+    return gain + sampled - optimal if distance(sampled) > _MATTERS else gain
 
 
 def _sampled_weights(a: np.ndarray, b: np.ndarray, weights: np.ndarray, period: float) -> np.ndarray:

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 import sympy as sp
@@ -23,8 +24,16 @@ _MEMORY_PRICE = 0.003  # each entry is a state of the proof, so a filter that ga
 _FAILED = 1e6  # above any score of a candidate whose runs all stay in the domain
 _USUAL_ACCURACY = 0.05  # of the domain, where none is required
 _LOOSE_ACCURACY = 0.5  # for the other states, where some have an accuracy or a set point
+_CRAMPED = 2.0  # a score that takes some share above 1
 _FREQUENCIES = 60
 _ROUNDS = 3
+
+
+class Score(NamedTuple):
+    """The lower the `value`, the more room. A design `works` if no run or response is seen to miss a requirement."""
+
+    value: float
+    works: bool = False
 
 
 @dataclass(frozen=True, eq=False)
@@ -33,12 +42,14 @@ class Trial:
 
     Attributes:
         accuracy: for each state, in unit coordinates.
+        is_required: which of those are requirements. The others are only the design's own aims.
     """
 
     starts: np.ndarray
     conditions: Conditions
     settling_time: float
     accuracy: np.ndarray
+    is_required: np.ndarray
 
     @classmethod
     def of(
@@ -58,9 +69,9 @@ class Trial:
         half_widths = np.diff(np.array(plant.domain, float))[:, 0] / 2
         aims = half_widths * [_USUAL_ACCURACY if x in important else _LOOSE_ACCURACY for x in plant.x]
         accuracy = np.array([required.get(x, aim) for x, aim in zip(plant.x, aims)]) / plant.unit.scale
-        return cls(starts, conditions, min(settling_time, _MOST_PERIODS * float(hardware.period)), accuracy)
+        return cls(starts, conditions, settling_time, accuracy, np.array([x in required for x in plant.x]))
 
-    def score(self, loop: ClosedLoop) -> float:
+    def score(self, loop: ClosedLoop) -> Score:
         """A sum of powers of the shares that are used of the domain, the accuracy, the inputs and the margins.
 
         The runs show the nonlinear transients. The linearisation adds the most that errors and disturbances can do.
@@ -69,36 +80,43 @@ class Trial:
         unit = plant.unit
         linear = LinearLoop.of(loop, hardware)
         if not linear.is_stable:
-            return np.inf
+            return Score(np.inf)
         nominal = np.array([plant.parameters[p] for p in hardware.disturbances], float)
         swings = abs(range_table(hardware.disturbances) - nominal[:, None]).max(1)
         wander, jitter = linear.peak_response(sensor_errors(plant, hardware), swings)
-        wander = _PROOF_SLACK * wander[: len(plant.x)]
+        wander = wander[: len(plant.x)]
 
-        runs = run_deployed(loop, self.starts, self.settling_time, self.conditions, points=1, escape=1.0)
+        duration = min(self.settling_time, _MOST_PERIODS * float(hardware.period))
+        runs = run_deployed(loop, self.starts, duration, self.conditions, points=1, escape=1.0)
         if runs.left_domain.any():
-            return _FAILED * (1 + np.isinf(runs.reach).mean())
+            return Score(_FAILED * (1 + np.isinf(runs.reach).mean()))
         z = unit.points(runs.states)
-        domain = np.maximum((z.max((0, 1)) + wander) / unit.high, (z.min((0, 1)) - wander) / unit.low)
-        accuracy = (runs.errors_after(_EARLY * self.settling_time).max(0) / unit.scale + wander) / self.accuracy
+        # A state with no set point and no requirement may rest wherever a load or another's set point puts it.
+        has_goal = self.is_required | [x in hardware.setpoints for x in plant.x]
+        errors = abs(z - np.where(has_goal, unit.points(runs.goals), z[:, -1])[:, None]).max(0)
+        is_accurate = (errors[-1] + wander <= self.accuracy)[self.is_required].all() or duration < self.settling_time
+
+        slack = _PROOF_SLACK * wander
+        domain = np.maximum((z.max((0, 1)) + slack) / unit.high, (z.min((0, 1)) - slack) / unit.low)
+        accuracy = (errors[runs.times >= _EARLY * duration].max(0) + slack) / self.accuracy
         inputs = _PROOF_SLACK * jitter / np.minimum(-unit.input_low, unit.input_high)
         peak = abs(np.diagonal(linear.sensitivity(linear.frequencies(_FREQUENCIES)), axis1=1, axis2=2)).max()
         shares = np.concatenate([domain, accuracy, inputs, [peak / _SENSITIVITY_PEAK]])
         assert loop.firmware
-        return float(min((shares**4).sum() + _MEMORY_PRICE * len(loop.firmware.memory), _FAILED))
+        return Score(min((shares**4).sum() + _MEMORY_PRICE * len(loop.firmware.memory), _FAILED), bool(is_accurate))
 
 
 def best_choice(
     sizes: Sequence[int], first: Sequence[int], score: Callable[[tuple[int, ...]], float]
 ) -> tuple[int, ...]:
-    """Coordinate descent over a grid with these sizes: each whole axis once, and then only the neighbours."""
+    """Coordinate descent over a grid with these sizes: each whole axis, then only neighbours if they will do."""
     if max(sizes) == 1:
         return tuple(first)
     scores = {tuple(first): score(tuple(first))}
     best = tuple(first)
     for done in range(_ROUNDS):
-        for axis, size in enumerate(sizes):
-            whole_axis = done == 0 or scores[best] >= _FAILED
+        for axis, size in reversed(list(enumerate(sizes))):
+            whole_axis = done == 0 or scores[best] >= _CRAMPED
             for index in range(size):
                 choice = (*best[:axis], index, *best[axis + 1 :])
                 if choice not in scores and (whole_axis or abs(index - best[axis]) == 1):

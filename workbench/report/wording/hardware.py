@@ -22,6 +22,16 @@ def sample_period(claim: Claim) -> Wording:
     )
 
 
+@words("hardware.linearised")
+def linearised(_: Claim) -> Wording:
+    """Made only when the learned policy had to give way, so that nobody takes its cost for the firmware's."""
+    return Wording(
+        "The firmware has only the learned policy's gain at rest, without its nonlinear terms",
+        "With them, a short proof of the requirements did not succeed, and without them it did. What is said of the "
+        "learned policy's cost is not about this firmware. To deploy the whole policy, pass it to certify.",
+    )
+
+
 @words("hardware.margins")
 def margins(claim: Claim) -> Wording:
     """The worst of each margin over the inputs."""
