@@ -1,3 +1,6 @@
+import itertools
+from types import SimpleNamespace
+
 import numpy as np
 import pytest
 import sympy as sp
@@ -143,3 +146,12 @@ def test_the_same_call_gives_the_same_region():
 def test_bad_input_is_refused(settings):
     with pytest.raises(wb.InputError):
         wb.certify_region(free({x: -x}), **settings)
+
+
+def test_a_default_budget_ignores_the_clock(monkeypatch):
+    rates, size, lyapunov, _ = KNOWN["van der pol"]
+    calm = wb.certify_region(free(rates, size), lyapunov)
+    hours = itertools.count(step=3600.0)
+    monkeypatch.setattr("workbench.certify.budget.time", SimpleNamespace(perf_counter=lambda: next(hours)))
+    assert wb.certify_region(free(rates, size), lyapunov) == calm
+    assert wb.certify_region(free(rates, size), lyapunov, time_budget=20).budget_ended
