@@ -59,3 +59,12 @@ def test_a_network_is_reported_by_its_layers_and_exported(tmp_path):
     assert float(sp.sympify(record["policy"]["u"]).subs(x, 0.7)) == pytest.approx(expected, abs=1e-9)
     assert "The output layer" in (tmp_path / "report.html").read_text(encoding="utf-8")
     assert "tanh" in (tmp_path / "controller.c").read_text()
+
+
+def test_a_badly_scaled_plant_is_not_taken_for_one_that_runs_away():
+    plant = wb.Plant({x: 1e6 * y, y: u}, [u], domain={x: (-1, 1), y: (-1, 1)}, dt=1)
+    problem = wb.Problem(plant, x**2 + y**2 + u**2)
+    choice = chosen(problem)
+    assert choice.runner_up is None
+    assert choice.winner.performance.excess < 1e-6
+    assert "too few starts" in chosen(problem, wb.FromTrajectories()).winner.learning.failure

@@ -86,6 +86,8 @@ def _shortfall(candidate: Candidate, may_chase_cost: bool) -> str | None:
 def _beats(second: Candidate, first: Candidate) -> bool:
     """By the required starts, then by keeping the starting policy's, and then by cost from the same starts."""
     performance = first.performance
+    if not second.learning.converged:
+        return False
     if second.performance.missed != performance.missed:
         return second.performance.missed < performance.missed
     comparison = second.learning.comparison

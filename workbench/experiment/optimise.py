@@ -94,7 +94,7 @@ class _Optimiser:
         self._policy = policy
         self._room = 1.0 if inside_domain else np.inf
         self._planner = Planner(problem, self._room)
-        self._replay = Replay(problem, rig, self._planner.fastest, self._planner.slowest)
+        self._replay = Replay(problem, rig, self._planner)
 
     def best(self, start: np.ndarray) -> Trajectory:
         """Plan, replay, and plan again on a finer mesh until the two agree."""

@@ -43,7 +43,10 @@ class Search:
 
 
 class Planner:
-    """Solves in unit coordinates. With `room`, states keep within that share of the way to the domain's edge."""
+    """Solves in unit coordinates. With `room`, states keep within that share of the way to the domain's edge.
+
+    Under LQR near rest, `fastest` and `slowest` are time constants, and `overshoot` is how far a unit start gets.
+    """
 
     def __init__(self, problem: Problem, room: float = np.inf) -> None:
         plant = problem.plant
@@ -58,6 +61,7 @@ class Planner:
         poles = np.linalg.eigvals(self._loop)
         self.slowest = float(max(-1 / plant.time.growth(poles).max(), plant.dt or 0))
         self.fastest = float(plant.dt or 1 / abs(poles).max())
+        self.overshoot = max(abs(self._linear_path(start).states).max() for start in np.eye(len(self._loop)))
         is_limited = np.isfinite([*self._unit.input_low, *self._unit.input_high, room]).any()
         self._block = 2 * _BLOCK if is_limited else _BLOCK
 

@@ -10,6 +10,7 @@ from scipy.linalg import expm
 from workbench.codegen import Law, Status
 from workbench.experiment.motion import motion_law
 from workbench.experiment.optimal.collocation import Path, Solution
+from workbench.experiment.optimal.planner import Planner
 from workbench.experiment.rig import Rig
 from workbench.model import Problem
 from workbench.symbolic.lqr import lqr
@@ -17,13 +18,16 @@ from workbench.symbolic.lqr import lqr
 _HOLDS = 48  # held corrections in one interval: enough that holding adds under 1e-5 to the cost
 _TOLERANCE = 1e-9
 _AT_REST = 1e-6  # as a share of the start's distance
-_RUNAWAY = 100  # in domains
+_RUNAWAY = 100  # times as far as LQR's linear response gets
 
 
 class Replay:
-    """`fastest` and `slowest` are time constants of the plant under LQR. A cost is infinite unless its run settles."""
+    """The planner gives the scales of time and distance. A cost is infinite unless its run settles."""
 
-    def __init__(self, problem: Problem, rig: Rig, fastest: float, slowest: float) -> None:
+    def __init__(self, problem: Problem, rig: Rig, planner: Planner) -> None:
+        fastest = planner.fastest
+        slowest = planner.slowest
+        self._escape = _RUNAWAY * planner.overshoot
         self._problem = problem
         self._rig = rig
         # These resolve the fastest mode, and last until far slower policies than LQR have settled.
@@ -122,7 +126,7 @@ class Replay:
             times,
             pushes=np.roll(held, 1, axis=0)[None],  # the rig wants what is held up to each time
             tolerance=_TOLERANCE,
-            escape=float(_RUNAWAY * (1 + size)),
+            escape=float(self._escape * (1 + size)),
             rest=float(_AT_REST * size),
         )
         kept = times <= flow.stop[0] + (rig.dt or 0) / 2

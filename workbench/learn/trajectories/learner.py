@@ -10,6 +10,7 @@ from workbench.errors import whole
 from workbench.experiment.laws import policy_law
 from workbench.learn.handover import safeguard
 from workbench.learn.learner import Method
+from workbench.learn.regression import LearningError
 from workbench.learn.result import Learning
 from workbench.learn.task import Task, instability
 from workbench.learn.trajectories.network import Network
@@ -72,9 +73,12 @@ class FromTrajectories(Method):
         clock = task.rig.seconds
         start = policy_law(problem.plant, lqr(problem).policy) if instability(problem) else task.start.law
         required = task.required if task.required is not None and np.any(task.required) else None
-        with np.errstate(all="ignore"):
-            training = Training(problem, task.rig, start, required, rng)
-            rounds = training.rounds(self._widths(problem))
+        try:
+            with np.errstate(all="ignore"):
+                training = Training(problem, task.rig, start, required, rng)
+                rounds = training.rounds(self._widths(problem))
+        except LearningError as error:
+            return Learning(learner=self, task=task, policy=task.start, failure=str(error), basis="no network")
         network = best_round(rounds).network
         trained = task.rig.seconds
         policy, comparison = safeguard(task, network.policy(), rng)

@@ -9,6 +9,7 @@ from workbench.codegen import Law
 from workbench.experiment import Rig
 from workbench.experiment.optimal.collocation import Path
 from workbench.experiment.optimal.starts import UnitBox
+from workbench.learn.regression import LearningError
 from workbench.learn.trajectories.demonstrations import Demonstrator
 from workbench.learn.trajectories.descent import LOST, Descent
 from workbench.learn.trajectories.imitation import imitate
@@ -86,6 +87,11 @@ class Training:
         planner = self._demonstrator.planner
         self.simulation = Simulation(problem, rig, planner.fastest, planner.slowest, _USUAL_MOTION * planner.slowest)
         domain = domain_starts(self.simulation, start, _TRAINING_RUNS + _CHECKING_RUNS, bool(self._anchors), rng)
+        if len(domain.points) < _TRAINING_RUNS:
+            raise LearningError(
+                "The starting policy brings too few starts to rest near the domain to train on. Give each state a "
+                "range that suits how far it really moves, or give a better initial_policy."
+            )
         is_checked = np.arange(len(domain.points)) < _CHECKING_RUNS * len(domain.points) / (
             _TRAINING_RUNS + _CHECKING_RUNS
         )
