@@ -246,11 +246,17 @@ def compilable(expression: sp.Expr, what: str) -> sp.Expr:
     return expression
 
 
-def clip(expression: sp.Expr, low: sp.Expr, high: sp.Expr) -> sp.Expr:
-    """Max(low, Min(high, expression)), leaving out infinite limits and limits that are already applied."""
+def unclip(expression: sp.Expr, low: sp.Expr, high: sp.Expr) -> sp.Expr:
+    """What `clip` was given: the expression without these limits around it."""
     for function, limit in ((sp.Max, low), (sp.Min, high)):
         if isinstance(expression, function) and limit in expression.args and len(expression.args) == 2:
             expression = next(argument for argument in expression.args if argument != limit)
+    return expression
+
+
+def clip(expression: sp.Expr, low: sp.Expr, high: sp.Expr) -> sp.Expr:
+    """Max(low, Min(high, expression)), leaving out infinite limits and limits that are already applied."""
+    expression = unclip(expression, low, high)
     for function, limit in ((sp.Min, high), (sp.Max, low)):
         if limit.is_finite:
             expression = function(limit, expression, evaluate=expression.is_number)

@@ -11,8 +11,8 @@ from workbench.model.adjustments import Adjustment
 from workbench.model.expressions import LONG, length, parts
 from workbench.model.names import listing
 from workbench.report.page import Block, Equations, Section, Table, number
+from workbench.report.record import versions
 from workbench.studies.records import adjustments
-from workbench.studies.study import versions
 
 _ARITHMETIC = "Proofs assume IEEE 754 arithmetic, and a maths library as accurate as the manual states."
 _ADJUSTED = {

@@ -122,7 +122,7 @@ class BasisFamily:
             power_exp=False,
         )
         terms = (
-            sp.factor_terms(term).as_independent(*unit.z, as_Add=False)[1]
+            _normalised(sp.factor_terms(term).as_independent(*unit.z, as_Add=False)[1])
             for term in sp.Add.make_args(expanded)
             if term != 0
         )
@@ -191,3 +191,14 @@ def _simplest(function: sp.Expr) -> tuple[object, ...]:
     """Low powers first, in an order that is the same in every run."""
     powers = function.as_powers_dict()
     return sum(abs(power) for base, power in powers.items() if power.is_number and base != 1), function.sort_key()
+
+
+def _normalised(product: sp.Expr) -> sp.Expr:
+    """Scale each sum among the factors to a largest coefficient of 1. Factoring leaves them with huge integers."""
+    factors = []
+    for base, exponent in (factor.as_base_exp() for factor in sp.Mul.make_args(product)):
+        if base.is_Add and exponent.is_Integer:
+            largest = max(abs(term.as_coeff_Mul()[0]) for term in base.args)
+            base = sp.Add(*(term / largest for term in base.args))
+        factors.append(base**exponent)
+    return sp.Mul(*factors)

@@ -41,8 +41,6 @@ def words(claim_id: str) -> Callable[[Writer], Writer]:
 
 def worded(claim: Claim) -> WordedClaim:
     """The claim with its statement, evidence and remedy."""
-    if not isinstance(claim, Claim):  # TRANSITION
-        return WordedClaim("", claim.status, {}, claim.required, statement=claim.statement, evidence=claim.evidence, remedy=claim.remedy)  # fmt: skip # noqa: E501
     _load_topics()
     write = _WRITERS[claim.id]
     if failure := claim.figures.get("failed_replay"):
