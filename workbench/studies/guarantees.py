@@ -95,8 +95,11 @@ class _Court:
             self.claims.append(replace(claim, status="undecided"))
 
     def region(self, candidates: list[sp.Expr]) -> Region:
+        """It aims to hold required starts around rest, as `in_region` may guard them. A far box is left to flows."""
         loop = self.loop
-        region = prove_region(loop, candidates=candidates, time_budget=self.time_budget)
+        is_around_rest = all(low <= rest <= high for (low, high), rest in zip(self.box or (), loop.plant.x_rest))
+        starts = self.box if is_around_rest else None
+        region = prove_region(loop, candidates=candidates, starts=starts, time_budget=self.time_budget)
         figures = {"level": region.level, "upper": region.upper, "method": region.method, "reason": region.reason}
         claim = Claim("region", "proved", figures | {"budget_ended": region.budget_ended})
         if not region.level:
