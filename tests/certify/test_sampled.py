@@ -115,6 +115,16 @@ def test_a_nonlinear_cost_bound_covers_the_excess_over_dynamic_programming():
     assert (paid[inside] / best[inside]).max() - 1 < claim.bound < 0.5
 
 
+def test_a_held_input_does_not_cancel_the_plant():
+    """From x = 10 the held input gives x' = x^3 - 1010, which runs away within the period."""
+    region = wb.certify_region(scalar(x**3 + u, 0.1), x**2, {u: -(x**3) - x})
+    assert region.level > 0
+    assert not region.converges_everywhere
+    ranged = scalar(c * x + u, 0.1, parameters={c: 0}, parameter_ranges={c: (-1, 1)})
+    assert wb.certify_region(ranged, x**2, {u: -2 * x}).converges_everywhere
+    assert Dynamics(ClosedLoop.declared(scalar(sp.sign(x - 1) * (x + u) - x, 0.1), {u: -x})).may_jump
+
+
 def test_a_plant_too_stiff_to_follow_gets_the_reason():
     assert "time constant" in wb.certify_region(scalar(-1e4 * sp.sin(x) + u, 0.1), x**2, {u: 0}).reason
 

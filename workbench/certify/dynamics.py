@@ -158,12 +158,15 @@ class Dynamics:
     @cached_property
     def is_linear(self) -> bool:
         """Whether the loop is linear in the states at every state, whatever the parameters. No input is limited."""
-        return all(self.algebra.degree(rate) <= 1 for rate in self._equations(self.states, self.efforts))
+        # A held input cancels nothing after the sample, so the plant and the policy must each be linear.
+        if self.is_integrated and not self._declared.is_linear:
+            return False
+        return all(self.algebra.degree(node) <= 1 for node in (self.efforts if self.is_integrated else self.rates))
 
     @cached_property
     def may_jump(self) -> bool:
         """Whether the equations under the policy may be discontinuous."""
-        return may_jump(self._equations(self.states, self.efforts))
+        return may_jump(self._open_loop + self.efforts if self.is_integrated else self.rates)
 
     def jacobian(self, functions: Sequence[Node]) -> np.ndarray:
         """Approximate slopes at the equilibrium, for the middle of the parameter ranges. At a kink they are means."""
