@@ -69,6 +69,13 @@ def test_a_load_in_a_range_gives_a_band():
     assert "settles in a band" in result.claims[0].statement
 
 
+def test_a_load_that_spoils_the_accuracy_refutes_that_alone():
+    plant = wb.Plant({x: k + u}, [u], domain={x: (-1, 1)}, parameters={k: 0}, parameter_ranges={k: (-0.1, 0.1)})
+    wanted = wb.Requirements(starts={x: (-0.5, 0.5)}, accuracy={x: 0.05})
+    found = statuses(wb.certify_controller(plant, -x, requirements=wanted))
+    assert (found["settling"], found["settling.accuracy"]) == ("proved", "refuted")
+
+
 def test_a_box_that_is_a_speck_beside_what_works_is_undecided(monkeypatch):
     honest = guarantees.prove_settling
     monkeypatch.setattr(guarantees, "prove_settling", lambda *a, **k: replace(honest(*a, **k), share=0.09))

@@ -42,7 +42,9 @@ def failing_run(
     starts = box_points(box, _CORNERS, _INNER_STARTS)
     if holds_its_input(loop):
         paths = held_paths(loop, starts, _held_horizon(simulator, settling_time))
-        return _breach(paths, accuracy, settling_time)
+        witness = _breach(paths, accuracy, settling_time)
+        if witness or loop.hardware:  # under errors that never end, no run shows where the state stays for good
+            return witness
     for parameters in parameter_corners(loop.plant, _PARAMETER_CORNERS):
         search = _Search(simulator.varied(parameters), parameters, accuracy, settling_time)
         if witness := search.among(loop.plant.unit.points(starts)):

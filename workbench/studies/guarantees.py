@@ -127,7 +127,9 @@ class _Court:
         claim = Claim("settling", "proved", figures, required=True)
         place = len(self.claims)
         found = paths = None
-        if witness and witness.kind != "accuracy":
+        # Where the equilibrium moves, the claim allows any band, and settling elsewhere only misses the accuracy.
+        refuting = ("domain",) if plant.moving_parameters else ("domain", "rest point", "cycle")
+        if witness and witness.kind in refuting:
             self._unproved(claim, witness)
             witness = None
         else:
