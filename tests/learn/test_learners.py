@@ -80,9 +80,8 @@ def test_an_unstable_start_is_refused_but_value_iteration_needs_none():
     assert learning.converged and abs(excess(learning, problem, [[0.8, -0.3, best]])) < 1e-3
 
 
-def test_hard_plants_come_close_to_their_known_optima():
-    oscillator, stall = model("oscillator").problem, model("f8_stall").problem
-    assert excess(learned(oscillator), oscillator, [[0, 1, 3.34510], [1, -1, 2.60102], [0.5, 0.5, 2.78906]]) < 0.01
+def test_the_f8_comes_close_to_its_known_optimum():
+    stall = model("f8_stall").problem
     assert excess(learned(stall), stall, [[0.4363323130, 0, 0, 0.038988]]) < 0.02
 
 

@@ -4,13 +4,13 @@ import numpy as np
 import pytest
 from examples import model
 
-from workbench.assess.truth import Truth
+from workbench.assess.exact import ExactSolution
 from workbench.learn import learn
 
 
 def run(name, learner=None):
     file = model(name)
-    return learn(file.problem, file.learner(learner)).chosen, Truth(file.problem)
+    return learn(file.problem, file.learner(learner)).chosen, ExactSolution(file.problem)
 
 
 @pytest.mark.parametrize(
@@ -25,14 +25,14 @@ def test_example_1(learner, windows):
 
 
 def test_example_2_with_an_exact_actor():
-    attempt, truth = run("lee_example_2_case_1")
+    attempt, exact = run("lee_example_2_case_1")
     assert len(attempt.iterations) == 6
-    assert truth.errors_on_data(attempt.last).policy <= 1e-10
+    assert exact.errors_on_data(attempt.last).policy <= 1e-10
     np.testing.assert_allclose(attempt.last.policy.weights, [0, 0, -1, -2], atol=1e-9)
 
 
 def test_example_2_with_a_polynomial_actor():
-    attempt, truth = run("lee_example_2_case_2")
-    assert truth.errors_on_data(attempt.last).value < 1e-8
+    attempt, exact = run("lee_example_2_case_2")
+    assert exact.errors_on_data(attempt.last).value < 1e-8
     table_iii = [0, 0, 0, 0, 0, 0, 0.0001, -3, 0, 2, 0, -0.6667, 0, 0.0889]
     np.testing.assert_allclose(attempt.last.policy.weights, table_iii, atol=1e-4)

@@ -8,13 +8,11 @@ import scipy.integrate
 import scipy.signal
 import sympy as sp
 from examples import ROOT, model, u, x, y
-from workbench.assess.held import tested_region as region_on_plant
 
 import workbench as wb
 from workbench.assess.iterates import Iterate, Iterates, follow_iterates
 from workbench.cli import run
 from workbench.learn import learn
-from workbench.model.vary import varied
 
 k = sp.Symbol("k")
 BOX = {x: (-1, 1), y: (-4, 4)}
@@ -27,7 +25,7 @@ def test_a_sampled_linear_plant_is_the_zero_order_hold_and_is_proved_outright():
     slopes = np.array(sp.Matrix(plant.rates).jacobian(plant.x + plant.u), float)
     assert slopes == pytest.approx(np.hstack([a, b]), abs=1e-13)
     result = wb.verify(wb.Problem(plant, x**2 + y**2 + u**2))
-    assert result.verdict == "verified" and not any("step model" in claim.statement for claim in result.claims)
+    assert result.verdict == "verified"
 
 
 @pytest.mark.parametrize(("drag", "error"), [(y**3 / 10, 1e-8), (sp.Abs(y), 1e-3)])
@@ -46,24 +44,17 @@ def test_a_sampled_plant_runs_as_scipy_integrates_it(drag, error):
     assert states == pytest.approx(np.array(expected), abs=error)
 
 
-def test_proofs_for_a_sampled_nonlinear_plant_say_that_they_are_about_its_step_model():
+def test_a_sampled_nonlinear_plant_is_itself_learned_on_and_proved():
     problem = model("sampled_pendulum").problem
     result = wb.verify(problem, wb.LSPI(degree=4))
-    proved = [claim.statement for claim in result.claims if claim.status == "proved"]
-    assert result.verdict == "verified" and proved and all(text.startswith("On the step model") for text in proved)
-    assert result.to_dict()["region"]["about"] == "step model" and "step model" in result.page().summary
+    assert result.verdict == "verified" and result.region.loop.plant.source is problem.plant.source
     assert result.performance.excess < 1e-3
-    assert varied(problem, {}).plant.approximate
-    with pytest.raises(wb.InputError, match="step_model"):
-        wb.certify_region(problem.plant, policy=result.policy)
 
 
-def test_the_region_is_cut_back_where_the_step_model_is_too_kind():
+def test_a_sampled_plants_region_stops_short_of_its_other_rest_point():
     plant = wb.sample(wb.Plant({x: -x + x**3 + u}, [u], domain={x: (-1.1, 1.1)}), 0.5)
-    result = wb.certify_controller(plant, {u: 0})
-    # The plant itself is at rest at x = 1, whatever was proved of its step model.
-    region, claim = region_on_plant(result.loop, replace(result.region, lyapunov=x**2, level=1.2))
-    assert 0.8 < region.level < 1 and "cut back" in claim.evidence
+    region = wb.certify_controller(plant, {u: 0}).region
+    assert region.contains(np.array([[0.5], [1.0]])).tolist() == [True, False]
 
 
 def test_sampling_is_refused_where_it_cannot_work():
@@ -80,7 +71,7 @@ def test_a_neural_loop_is_proved_and_the_papers_claims_are_tested():
     file = model("zhao_mass_spring")
     result = wb.verify(file.problem, file.get("learner"), time_budget=1)
     assert result.verdict == "verified" and result.policy[u].has(sp.tanh)
-    assert [claim.status for claim in result.claims[-3:]] == ["tested"] * 3
+    assert [claim.status for claim in result.claims if claim.id.startswith("iterates.")] == ["tested"] * 3
     assert result.iterates.policies[-1].mean < 0.85 and "Policy iteration" in result.page().html()
 
 
@@ -167,9 +158,6 @@ def test_a_discrete_plants_signal_is_checked_for_rank_and_safety(signal, verdict
     assert result.verdict == verdict and any(words in claim.evidence for claim in result.claims)
 
 
-def test_probing_a_sampled_plant_is_proved_for_its_step_model_and_simulated_on_itself():
+def test_probing_a_sampled_plant_is_proved_and_simulated():
     result = wb.design_signal(model("sampled_pendulum").problem, duration=4)
-    assert all(c.statement.startswith("On the step model") for c in result.claims if c.status == "proved")
-    assert (
-        result.verdict == "verified" and result.assessment.excursion.reach < 1 and "step model" in result.page().html()
-    )
+    assert result.verdict == "verified" and result.assessment.excursion.reach < 1

@@ -50,8 +50,6 @@ class Learning:
     plant_seconds: float = 0.0
     judging_seconds: float = 0.0
     seconds: float = 0.0
-    judged_by_start: bool = False  # TRANSITION
-    survey_seconds: float = 0.0  # TRANSITION
 
     @property
     def converged(self) -> bool:

@@ -1,0 +1,124 @@
+"""The loop, the search over degree and the required starts. Each heuristic has a case here that fails without it."""
+
+import numpy as np
+import pytest
+import scipy.integrate
+import sympy as sp
+from examples import model, scalar, u, x, y
+
+import workbench as wb
+from workbench.learn import learn
+
+BOX = {x: (-1, 1), y: (-1, 1)}
+
+
+def costs(learning, problem, starts):
+    task = learning.task
+    return task.rig.settle(learning.policy.law, problem.plant.unit.points(np.array(starts)), task.scales.horizon).costs
+
+
+def degrees(learning):
+    return [attempt.features.bases.degree for attempt in learning.attempts]
+
+
+def test_damping_settles_a_fit_that_swings_back_and_forth():
+    attempt = learn(model("oscillator").problem, wb.OffPolicy(degree=4)).attempts[0]
+    assert attempt.failure is None
+
+
+def test_the_loop_goes_on_while_the_value_falls_though_the_change_does_not():
+    learning = learn(scalar(u, initial_policy={u: -1e7 * x}), wb.IAPI(degree=2))
+    assert len(learning.attempts[0].iterations) > 23 and learning.attempts[0].exact  # Kleinman halves the gain
+
+
+def test_the_loop_gives_up_on_steps_that_lead_nowhere():
+    class Aimless(wb.OffPolicy):
+        def step(self, trial, policy):
+            return super().step(trial, trial.features.policy(trial.rng.uniform(-9, -2, 1)))
+
+    assert len(learn(scalar(x + u), Aimless(degree=2)).attempts[0].iterations) < 40
+
+
+def test_the_search_waits_out_degrees_that_fit_poorly_and_save_nothing():
+    problem = model("oscillator").problem
+    learning = learn(problem, wb.OffPolicy())
+    ratios = [attempt.score.ratio for attempt in learning.attempts]
+    assert min(ratios[1:3]) > ratios[0]
+    assert costs(learning, problem, [[0, 1], [1, -1], [0.5, 0.5]]) == pytest.approx(
+        [3.34510, 2.60102, 2.78906], rel=0.01
+    )
+
+
+def test_the_search_ends_at_once_when_a_fair_fit_saves_nothing():
+    assert degrees(learn(scalar(x * sp.Abs(x) / 50 + u), wb.OffPolicy())) == [2, 4]
+
+
+def test_the_search_follows_a_sharpening_fit_to_the_exact_solution():
+    problem = wb.converse_cost(x**2 + x**6 / 1000, wb.Plant({x: u - x}, [u], domain={x: (-1, 1)}))
+    learning = learn(problem, wb.OffPolicy())
+    assert degrees(learning) == [2, 4, 6] and learning.value.weights == pytest.approx([1, 0, 1e-3], abs=1e-9)
+
+
+def test_a_basis_that_would_take_minutes_is_not_tried_unasked():
+    states = sp.symbols("x:9")
+    inputs = sp.symbols("u:9")
+    rates = {each: each**2 / 3 - each + v * sp.cos(each) for each, v in zip(states, inputs)}
+    plant = wb.Plant(rates, inputs, domain=dict.fromkeys(states, (-1, 1)))
+    learning = learn(wb.Problem(plant, sum(each**2 for each in states + inputs)), wb.IAPI())
+    assert learning.task.degrees == [2, 3] and set(degrees(learning)) == {2}
+
+
+def test_required_starts_take_the_f8_beyond_the_basin_of_lqr():
+    problem = model("f8_stall").problem
+    plant = wb.Plant(**problem.plant.arguments(domain=dict(zip(problem.plant.x, [(-0.8, 0.8), (-1.5, 1.5), (-4, 4)]))))
+    problem = wb.Problem(plant, problem.cost)
+    learning = learn(problem, wb.OffPolicy(), requirements=wb.Requirements(starts={plant.x[0]: (0, 0.611)}))
+    starts = [[0.4363323130, 0, 0], [0.5235987756, 0, 0], [0.6108652382, 0, 0]]
+    assert costs(learning, problem, starts) == pytest.approx([0.038988, 0.102889, 0.296590], rel=0.01)
+    assert learning.comparison.par.missed and not learning.comparison.score.missed and learning.comparison.no_worse
+
+
+def test_a_model_free_learner_grows_its_region_to_turn_a_satellite_round():
+    problem = model("satellite").problem
+    learning = learn(problem, wb.OffPolicy(), requirements=model("satellite").get("requirements"))
+    assert costs(learning, problem, [[-2, 1.57e-5, 0, 0, 0, 0, 0]]) < 1.15 * 32.58825
+    assert learning.converged and "grown" in learning.shown_basis and not learning.comparison.losses
+
+
+@pytest.mark.parametrize("learner", [wb.OffPolicy(), wb.IAPI(), wb.IntegralQ1()])
+def test_a_cross_term_is_learned_exactly(learner):
+    # With w = u + x/2, this is x' = x/2 + w at the cost 3 x^2 / 4 + w^2, whose value is 3 x^2 / 2.
+    learning = learn(scalar(x + u, x**2 + x * u + u**2, initial_policy={u: -5 * x}), learner)
+    assert (learning.value(np.ones(1)), learning.policy(np.ones(1))) == pytest.approx((1.5, -2))
+
+
+def test_a_cross_term_gives_the_discrete_riccati_gain():
+    learning = learn(scalar(x + u, x**2 + x * u + u**2, {"dt": 1}, initial_policy={u: -x / 2}), wb.LSPI())
+    p = 3**0.5 / 2  # p = 1 + p - (p + 1/2)^2 / (1 + p)
+    assert learning.policy(np.ones(1)) == pytest.approx(-(p + 0.5) / (1 + p))
+
+
+def test_a_barrier_cost_is_learned_to_its_known_optimum():
+    # For x' = u the Hamiltonian is x^2 - 2 log cosh(V' / 2), so V' = 2 acosh(exp(x^2 / 2)).
+    problem = scalar(u, x**2 + 2 * u * sp.atanh(u) + sp.log(1 - u**2), {"input_limits": {u: (-1, 1)}})
+    best = scipy.integrate.quad(lambda state: 2 * np.arccosh(np.exp(state**2 / 2)), 0, 1)[0]
+    assert costs(learn(problem, wb.OffPolicy()), problem, [[1.0]]) == pytest.approx(best, rel=1e-4)
+
+
+@pytest.mark.parametrize(
+    ("problem", "learner", "words"),
+    [
+        (lambda: scalar(u + u**3), wb.IntegralQ1(), "integral-q1 needs dynamics that are affine"),
+        (lambda: scalar(x + u + u**3, plant={"dt": 1}), wb.LSPI(), "lspi needs dynamics that are affine"),
+        (lambda: scalar(x + u, x**2 + u**2 + u**4, {"dt": 1}), wb.TimeBasedADP(), "quadratic in the inputs"),
+    ],
+)
+def test_a_learner_says_what_it_needs(problem, learner, words):
+    with pytest.raises(wb.InputError, match=words):
+        learn(problem(), learner)
+
+
+@pytest.mark.parametrize(("learner", "setting"), [(wb.LSPI, "supervised"), (wb.ADHDP, "degree"), (wb.IAPI, "degre")])
+def test_a_learner_has_only_the_settings_that_it_uses(learner, setting):
+    with pytest.raises(wb.InputError, match=f"has no setting {setting}. Its settings are .*tolerance"):
+        learner(**{setting: 2})
