@@ -13,9 +13,8 @@ from hypothesis import strategies as st
 
 import workbench as wb
 from workbench.assess.learning import learning_claims, learning_record
-from workbench.codegen import Law
 from workbench.learn import Function, learn
-from workbench.learn.blend import Ellipsoid, Trusted, hand_over
+from workbench.learn.blend import Blend, Ellipsoid, Trusted
 from workbench.learn.handover import safeguard
 from workbench.learn.task import make_task
 from workbench.report.wording import worded
@@ -56,7 +55,7 @@ def test_the_levitator_loses_none_of_the_starts_that_lqr_brings_to_rest():
 
 
 def test_a_learning_crosses_processes_with_its_hand_over():
-    problem, learning = levitator()
+    _, learning = levitator()
     copy = pickle.loads(pickle.dumps(learning))
     assert copy.policy.express() == learning.policy.express() and copy.chosen in copy.attempts
     assert learning_record(copy, None) == learning_record(learning, None)
@@ -70,10 +69,10 @@ def test_the_blend_is_one_policy_inside_the_other_beyond_and_the_same_in_sympy(s
     plant = wb.Plant({x: y, y: u - 1}, [u], domain=domain, equilibrium={x: 2, u: 1}, input_limits={u: (-4, 3)})
     task = make_task(wb.Problem(plant, (x - 2) ** 2 + y**2 + (u - 1) ** 2))
     law = 1 + sp.sin(plant.x[0] - 2) * plant.x[1]
-    learned = Function.written(Law.of(plant.unit.z, plant.unit.policy([law])), [law])
+    learned = Function.written(task.policy_law([law]), [law])
     root = rng.normal(size=(2, 2))
     trusted = Trusted(task.low, task.high, (Ellipsoid(rng.normal(size=2) / 9, root @ root.T),) * (seed % 3))
-    controller = hand_over(task, learned, trusted)
+    controller = Blend(task, learned).on(trusted)
     points = np.vstack([task.low, task.high, rng.uniform(2 * task.low, 2 * task.high, (400, 2))])
     inside = trusted.holds(points)
     beyond = task.reach(points) > 1.25
@@ -85,9 +84,9 @@ def test_the_blend_is_one_policy_inside_the_other_beyond_and_the_same_in_sympy(s
 def test_a_policy_that_fails_inside_the_domain_is_trusted_only_near_rest():
     problem = scalar(x + u, initial_policy={u: -9 * x})
     task = make_task(problem)
-    (z,) = problem.plant.unit.z
-    failing = Function(Law.of([z], [-2.4 * z + 3 * z**7]), tuple)  # it has another rest point at 0.88
-    controller, comparison = safeguard(task, failing, np.random.default_rng(0))
+    (state,) = problem.plant.x
+    law = [-24 * state / 10 + 3 * state**7]  # it has another rest point at 0.88
+    controller, comparison = safeguard(task, Function.written(task.policy_law(law), law), np.random.default_rng(0))
     states = np.linspace(0.01, 1, 200)[:, None]
     assert (states + controller(states) < 0).all()
     assert comparison.no_worse and 0.3 < comparison.share < 0.88 and comparison.score.ratio < 0.8
@@ -124,7 +123,7 @@ def test_a_basis_that_fits_poorly_still_has_the_optimal_gain_at_rest(learner):
 
 def test_a_gain_that_is_not_optimal_is_not_said_to_be():
     problem = scalar(x + u, initial_policy={u: -9 * x})
-    claim = claims(learn(problem, wb.OffPolicy(iterations=1)), problem)["learning.gain_at_rest"]
+    claim = claims(learn(problem, wb.OffPolicy(degree=2, iterations=1)), problem)["learning.gain_at_rest"]
     assert claim.status == "refuted" and claim.figures["error"] == pytest.approx(82 / 16 / (1 + 2**0.5) - 1)
 
 

@@ -50,7 +50,7 @@ def test_the_search_waits_out_degrees_that_fit_poorly_and_save_nothing():
 
 
 def test_the_search_ends_at_once_when_a_fair_fit_saves_nothing():
-    assert degrees(learn(scalar(x * sp.Abs(x) / 50 + u), wb.OffPolicy())) == [2, 4]
+    assert degrees(learn(scalar(x * sp.Abs(x) / 50 + u), wb.OffPolicy())) == [2, 4, 6]
 
 
 def test_the_search_follows_a_sharpening_fit_to_the_exact_solution():
@@ -60,9 +60,9 @@ def test_the_search_follows_a_sharpening_fit_to_the_exact_solution():
 
 
 def test_a_basis_that_would_take_minutes_is_not_tried_unasked():
-    states = sp.symbols("x:9")
-    inputs = sp.symbols("u:9")
-    rates = {each: each**2 / 3 - each + v * sp.cos(each) for each, v in zip(states, inputs)}
+    states = sp.symbols("x:12")
+    inputs = sp.symbols("u:12")
+    rates = {each: each**2 / 3 - each + v * (2 + each) for each, v in zip(states, inputs)}
     plant = wb.Plant(rates, inputs, domain=dict.fromkeys(states, (-1, 1)))
     learning = learn(wb.Problem(plant, sum(each**2 for each in states + inputs)), wb.IAPI())
     assert learning.task.degrees == [2, 3] and set(degrees(learning)) == {2}

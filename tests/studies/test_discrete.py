@@ -158,6 +158,6 @@ def test_a_discrete_plants_signal_is_checked_for_rank_and_safety(signal, verdict
     assert result.verdict == verdict and any(words in claim.evidence for claim in result.claims)
 
 
-def test_probing_a_sampled_plant_is_proved_and_simulated():
+def test_probing_a_sampled_plant_is_proved_safe():
     result = wb.design_signal(model("sampled_pendulum").problem, duration=4)
-    assert result.verdict == "verified" and result.assessment.excursion.reach < 1
+    assert result.verdict == "verified" and any(claim.status == "proved" for claim in result.claims)

@@ -1,9 +1,10 @@
 """A learned policy that hands over to the starting one, as one exact and continuous expression:
 
-    u = s mu + (1 - s) u0,        s = max(0, 1 - sum of max(0, (q(z) - 1) / fade))
+    u = clip(s mu + (1 - s) u0),     s = max(0, 1 - sum of max(0, (q(z) - 1) / fade))
 
 Each q is a quadratic that is at most 1 where the learned policy mu is trusted: one for each side pair of a box, and
-one for a union of ellipsoids. Where all hold, s is exactly 1 and has no kink, so provers meet mu alone.
+one for a union of ellipsoids. Where all hold, s is exactly 1 and has no kink, so provers meet mu alone. The limits
+apply once, to the blend, so that firmware can tell how far beyond them the policy asks.
 """
 
 from __future__ import annotations
@@ -19,6 +20,7 @@ import sympy as sp
 from workbench.codegen import Law
 from workbench.learn.functions import Function, rounded
 from workbench.learn.task import Task
+from workbench.model.expressions import clip, unclip
 
 # Widths of the blend, as shares of q. A polynomial of high degree is wild just beyond its data, so a box's is narrow.
 _BOX_FADE = sp.Rational(1, 10)
@@ -75,21 +77,37 @@ class Trusted:
         return _positive_part(1 - sp.Add(*map(_positive_part, excesses)))
 
 
-def hand_over(task: Task, policy: Function, trusted: Trusted) -> Function:
-    """Exactly `policy` where it is trusted, and the task's starting policy from a little beyond."""
-    z = sp.symbols(f"z:{len(task.low)}", real=True)
-    laws = Law.of(z, [trusted.share(z)]), policy.law, task.start.law
-    point = ca.SX.sym("point", len(z))
-    slots = [ca.SX.sym("constants", len(law.weights)) for law in laws]
-    share, learned, start = (law.function(point, own) for law, own in zip(laws, slots))
-    blended = share * learned + (1 - share) * start
-    law = Law.build(point, ca.vertcat(*slots), blended, np.concatenate([law.weights for law in laws]))
-    return Function(law, partial(_exact_blend, trusted, task.coordinates, policy, task.start), policy.weights)
+class Blend:
+    """A policy and the task's starting one, to be joined on any trusted set."""
 
+    def __init__(self, task: Task, policy: Function) -> None:
+        self._task = task
+        self._weights = policy.weights
+        self._learned = self._before_limits(policy)
+        self._start = self._before_limits(task.start)
 
-def _exact_blend(trusted: Trusted, z: Sequence[sp.Expr], policy: Function, start: Function) -> tuple[sp.Expr, ...]:
-    share = trusted.share(z)
-    return tuple(share * learned + (1 - share) * old for learned, old in zip(policy.express(), start.express()))
+    def _before_limits(self, policy: Function) -> Function:
+        asked = [unclip(law, *limits) for law, limits in zip(policy.express(), self._task.limits)]
+        return Function.written(self._task.policy_law(asked), asked)
+
+    def on(self, trusted: Trusted) -> Function:
+        """Exactly the policy where it is trusted, and the starting policy from a little beyond."""
+        rig = self._task.rig
+        z = sp.symbols(f"z:{rig.states}", real=True)
+        laws = Law.of(z, [trusted.share(z)]), self._learned.law, self._start.law
+        point = ca.SX.sym("point", rig.states)
+        slots = [ca.SX.sym("constants", len(law.weights)) for law in laws]
+        share, learned, start = (law.function(point, own) for law, own in zip(laws, slots))
+        inputs = share * learned + (1 - share) * start
+        for j in np.flatnonzero(np.isfinite([rig.input_low, rig.input_high]).any(0)):
+            inputs[j] = ca.fmax(rig.input_low[j], ca.fmin(rig.input_high[j], inputs[j]))
+        law = Law.build(point, ca.vertcat(*slots), inputs, np.concatenate([law.weights for law in laws]))
+        return Function(law, partial(self._exact, trusted), self._weights)
+
+    def _exact(self, trusted: Trusted) -> tuple[sp.Expr, ...]:
+        share = trusted.share(self._task.coordinates)
+        rows = zip(self._learned.express(), self._start.express(), self._task.limits)
+        return tuple(clip(share * learned + (1 - share) * start, *limits) for learned, start, limits in rows)
 
 
 def _positive_part(expression: sp.Expr) -> sp.Expr:

@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+from collections import defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property, partial
+from itertools import compress
 
 import casadi as ca
 import numpy as np
@@ -166,4 +168,9 @@ def _tidy_sum(weights: np.ndarray, functions: Sequence[sp.Expr], samples: np.nda
     """The weighted sum, without the terms that the functions' `samples` show to be rounding noise."""
     terms = samples * weights
     visible = np.linalg.norm(terms, axis=0) > _ROUNDING_NOISE * np.linalg.norm(terms.sum(1))
-    return sp.Add(*(rounded(w) * f for w, f, keep in zip(weights, functions, visible) if keep))
+    numerators = defaultdict(list)  # so that a denominator of g is written, and evaluated, only once
+    for weight, function in compress(zip(weights, functions), visible):
+        factors = sp.Mul.make_args(function)
+        below = [factor for factor in factors if factor.is_Pow and factor.exp.is_negative]
+        numerators[sp.Mul(*below)].append(sp.Mul(rounded(weight), *(each for each in factors if each not in below)))
+    return sp.Add(*(reciprocal * sp.Add(*above) for reciprocal, above in numerators.items()))

@@ -9,7 +9,7 @@ from functools import cached_property
 import numpy as np
 
 from workbench import progress
-from workbench.learn.blend import Ellipsoid, Trusted, hand_over
+from workbench.learn.blend import Blend, Ellipsoid, Trusted
 from workbench.learn.functions import Function
 from workbench.learn.judge import Judge, Score
 from workbench.learn.runs import costs_to_rest, follow
@@ -90,12 +90,13 @@ class Safeguard:
         paths = self._paths(policy, self._judge.starts)
         points = np.vstack([self._task.low, self._task.high, *(box or ()), paths])
         trusted = Trusted(points.min(0), points.max(0))
-        best = self._tried(policy, trusted)
+        blend = Blend(self._task, policy)
+        best = self._tried(blend, trusted)
         widest = best[1]
         if widest.no_worse:
             return best
         for smaller in self._smaller(policy, trusted):
-            controller, comparison = self._tried(policy, smaller)
+            controller, comparison = self._tried(blend, smaller)
             if comparison.score.missed > widest.score.missed or _dearer_when_required(comparison, widest):
                 break
             if best[1].no_worse:
@@ -111,8 +112,8 @@ class Safeguard:
         points = paths.states[np.isfinite(paths.costs)].reshape(-1, self._task.rig.states)
         return np.asarray(points[np.isfinite(points).all(1)])
 
-    def _tried(self, policy: Function, trusted: Trusted) -> tuple[Function, Comparison]:
-        controller = hand_over(self._task, policy, trusted)
+    def _tried(self, blend: Blend, trusted: Trusted) -> tuple[Function, Comparison]:
+        controller = blend.on(trusted)
         return controller, self._compared(controller, self._judge.score(controller), trusted, _STARTS)
 
     def _compared(self, controller: Function, score: Score, trusted: Trusted | None, count: int) -> Comparison:

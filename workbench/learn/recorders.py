@@ -7,6 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 import scipy.sparse as sparse
 
+from workbench.codegen import Status
 from workbench.experiment import Signal
 from workbench.explore.safety import SafeSet
 from workbench.learn.equations import Regression
@@ -21,6 +22,7 @@ _PIECE = 0.08  # the longest smooth piece, in units of the plant's quickest time
 _CONTRAST = 5.0  # how much more the difference of two opposite pushes counts than their sum
 _TOLERANCE = 1e-14  # the regressor's condition number multiplies any error of the data
 _JUMP_TOLERANCE = 1e-10  # a tighter one would need steps across a jump that are shorter than rounding
+_STEPS_PER_SAMPLE = 100  # a smooth run takes one, and a kink a few dozen
 _MAX_PIECES = 500_000  # about a gigabyte of basis values
 _SHORT_WINDOW = 0.03  # in the same units as _PIECE: a restart's window stays near its site
 WINDOWS_PER_WEIGHT = 10  # along one trajectory, whose neighbouring windows say much the same
@@ -113,8 +115,7 @@ class Restarts(Recorder):
         pushes = np.stack([self._pushes, -self._pushes] if probing else [0 * self._pushes])
         starts = np.tile(points, (len(pushes), 1))
         pushed = pushes.reshape(-1, 1, rig.inputs)
-        flow = rig.run(policy.law, starts, sample_times(edges), pushes=pushed, tolerance=_TOLERANCE)
-        states = flow.states[..., : rig.states]
+        states = self._run(policy, starts, pushed)
         good = np.isfinite(states).reshape(len(pushes), len(points), -1).all((0, 2))
         if good.mean() < 0.5:
             raise LearningError(
@@ -128,6 +129,19 @@ class Restarts(Recorder):
         pairing = [[1, 1], [_CONTRAST, -_CONTRAST]] if probing else [[1.0]]
         mixing = sparse.kron(pairing, sparse.diags_array(self._sites.weights[good]))
         return windows.mixed(mixing, np.tile(self._sites.emphasis[good], len(pushes)))
+
+    def _run(self, policy: Function, starts: np.ndarray, pushes: np.ndarray) -> np.ndarray:
+        """The states at the samples. Runs that rounding keeps from the full accuracy are repeated with less."""
+        rig = self._task.rig
+        times = sample_times(self._edges)
+        steps = _STEPS_PER_SAMPLE * len(times)
+        flow = rig.run(policy.law, starts, times, pushes=pushes, tolerance=_TOLERANCE, max_steps=steps)
+        states = flow.states
+        if (rough := flow.status == Status.STALLED).any():
+            states[rough] = rig.run(
+                policy.law, starts[rough], times, pushes=pushes[rough], tolerance=_JUMP_TOLERANCE, max_steps=steps
+            ).states
+        return states[..., : rig.states]
 
 
 class Continuing(Recorder):

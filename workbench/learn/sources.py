@@ -70,10 +70,13 @@ class RigSource(Source):
         self.judge = judge if judge.usable else None
 
     def trial(self, degree: int | None, best: Attempt | None) -> Trial | None:
-        position = self.learner.degrees(self.task).index(degree)
+        degrees = self.learner.degrees(self.task)
+        position = degrees.index(degree)
         allowed = _WORK if position > 1 else _WORK_FOR_SECOND_BASIS
-        if position and self._work + _USUAL_ITERATIONS * self.task.features(degree).size ** 3 > allowed:
-            return None
+        # A large basis takes seconds to build, which is spared where the one before it is already too large.
+        for each in degrees[position - 1 : position + 1] if position else ():
+            if self._work + _USUAL_ITERATIONS * self.task.features(each).size ** 3 > allowed:
+                return None
         return self.trial_within(1.0, degree, best)
 
     def trial_within(self, radius: float, degree: int | None, best: Attempt | None) -> Trial:

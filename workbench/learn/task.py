@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, replace
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import TypeVar
 
 import numpy as np
@@ -38,6 +38,7 @@ class Task:
     Attributes:
         features: from one of `degrees` to its bases.
         coordinates: z in terms of the states.
+        policy_law: from a policy's inner expressions to its law.
         resting_inputs, limits: u = `resting_inputs` + v stays within `limits`.
         required: the (low, high) of the starts that the user requires, if any.
         f, g: the drift, and the input matrix row by row. Each is None unless the learner declares that it needs it,
@@ -54,6 +55,7 @@ class Task:
     degrees: list[int | None]
     features: Callable[[int | None], Features]
     coordinates: tuple[sp.Expr, ...]
+    policy_law: Callable[[Sequence[sp.Expr]], Law]
     resting_inputs: tuple[sp.Expr, ...]
     limits: tuple[tuple[sp.Expr, sp.Expr], ...]
     required: Box | None = None
@@ -172,6 +174,7 @@ def _whole_task(problem: Problem) -> Task:
         degrees=family.degrees(),
         features=_FeatureCache(problem, family),
         coordinates=tuple(map(unit.from_unit, unit.z)),
+        policy_law=partial(policy_law, plant),
         resting_inputs=tuple(plant.u_rest),
         limits=plant.input_limits,
     )
