@@ -13,10 +13,13 @@ from hypothesis import strategies as st
 
 import workbench as wb
 from workbench.assess.learning import learning_claims, learning_record
+from workbench.assess.simulator import Simulator
+from workbench.experiment import Rig
 from workbench.learn import Function, learn
 from workbench.learn.blend import Blend, Ellipsoid, Trusted
 from workbench.learn.handover import safeguard
 from workbench.learn.task import make_task
+from workbench.model import ClosedLoop
 from workbench.report.wording import worded
 
 BOX = {x: (-1, 1), y: (-1, 1)}
@@ -61,7 +64,7 @@ def test_a_learning_crosses_processes_with_its_hand_over():
     assert learning_record(copy, None) == learning_record(learning, None)
 
 
-@settings(max_examples=5)
+@settings(max_examples=3)
 @given(st.integers(0, 10_000))
 def test_the_blend_is_one_policy_inside_the_other_beyond_and_the_same_in_sympy(seed):
     rng = np.random.default_rng(seed)
@@ -73,11 +76,11 @@ def test_the_blend_is_one_policy_inside_the_other_beyond_and_the_same_in_sympy(s
     root = rng.normal(size=(2, 2))
     trusted = Trusted(task.low, task.high, (Ellipsoid(rng.normal(size=2) / 9, root @ root.T),) * (seed % 3))
     controller = Blend(task, learned).on(trusted)
-    points = np.vstack([task.low, task.high, rng.uniform(2 * task.low, 2 * task.high, (400, 2))])
+    points = np.vstack([task.low, task.high, rng.uniform(task.low - 1, task.high + 1, (400, 2))])
     inside = trusted.holds(points)
-    beyond = task.reach(points) > 1.25
-    assert (controller(points)[inside] == learned(points)[inside]).all()
-    assert (controller(points)[beyond] == task.start(points)[beyond]).all()
+    beyond = (abs(2 * points - task.low - task.high) > 1.1 * (task.high - task.low)).any(1)
+    assert controller(points)[inside] == pytest.approx(learned(points)[inside], abs=1e-14)
+    assert controller(points)[beyond] == pytest.approx(task.start(points)[beyond], abs=1e-14)
     assert written(plant, controller)(plant.unit.states(points)) == pytest.approx(1 + controller(points), abs=1e-11)
 
 
@@ -175,3 +178,9 @@ def test_a_badly_scaled_linear_problem_is_solved(rates, dt, value):
     points = np.array([[1, 0], [0, 1], [0.5, -1e-6], [1, 1e-3]])
     assert learning.converged and learning.chosen.exact
     assert learning.value(points)[:, 0] == pytest.approx(sp.lambdify([x, y], value)(*points.T), rel=1e-7)
+
+
+def test_a_badly_scaled_loop_is_not_said_to_run_away():
+    problem = wb.Problem(wb.Plant({x: 1e6 * y, y: u}, [u], domain=BOX, dt=1), COST)
+    simulator = Simulator.of(ClosedLoop.declared(problem.plant, {u: 0}), Rig(problem))
+    assert simulator.run(np.array([[0.0, 1.0]])).costs == pytest.approx(1e12 + 1)

@@ -1,15 +1,15 @@
 """The loop, the search over degree and the required starts. Each heuristic has a case here that fails without it."""
 
+from functools import cache
+
 import numpy as np
 import pytest
 import scipy.integrate
 import sympy as sp
-from examples import model, scalar, u, x, y
+from examples import model, scalar, u, x
 
 import workbench as wb
 from workbench.learn import learn
-
-BOX = {x: (-1, 1), y: (-1, 1)}
 
 
 def costs(learning, problem, starts):
@@ -21,9 +21,15 @@ def degrees(learning):
     return [attempt.features.bases.degree for attempt in learning.attempts]
 
 
-def test_damping_settles_a_fit_that_swings_back_and_forth():
-    attempt = learn(model("oscillator").problem, wb.OffPolicy(degree=4)).attempts[0]
-    assert attempt.failure is None
+@cache
+def oscillator():
+    problem = model("oscillator").problem
+    return problem, learn(problem, wb.OffPolicy())
+
+
+def test_damping_settles_fits_that_swing_back_and_forth():
+    _, learning = oscillator()
+    assert [attempt.failure for attempt in learning.attempts[:4]] == [None] * 4
 
 
 def test_the_loop_goes_on_while_the_value_falls_though_the_change_does_not():
@@ -40,8 +46,7 @@ def test_the_loop_gives_up_on_steps_that_lead_nowhere():
 
 
 def test_the_search_waits_out_degrees_that_fit_poorly_and_save_nothing():
-    problem = model("oscillator").problem
-    learning = learn(problem, wb.OffPolicy())
+    problem, learning = oscillator()
     ratios = [attempt.score.ratio for attempt in learning.attempts]
     assert min(ratios[1:3]) > ratios[0]
     assert costs(learning, problem, [[0, 1], [1, -1], [0.5, 0.5]]) == pytest.approx(
@@ -72,7 +77,7 @@ def test_required_starts_take_the_f8_beyond_the_basin_of_lqr():
     problem = model("f8_stall").problem
     plant = wb.Plant(**problem.plant.arguments(domain=dict(zip(problem.plant.x, [(-0.8, 0.8), (-1.5, 1.5), (-4, 4)]))))
     problem = wb.Problem(plant, problem.cost)
-    learning = learn(problem, wb.OffPolicy(), requirements=wb.Requirements(starts={plant.x[0]: (0, 0.611)}))
+    learning = learn(problem, wb.OffPolicy(degree=8), requirements=wb.Requirements(starts={plant.x[0]: (0, 0.611)}))
     starts = [[0.4363323130, 0, 0], [0.5235987756, 0, 0], [0.6108652382, 0, 0]]
     assert costs(learning, problem, starts) == pytest.approx([0.038988, 0.102889, 0.296590], rel=0.01)
     assert learning.comparison.par.missed and not learning.comparison.score.missed and learning.comparison.no_worse
@@ -122,3 +127,12 @@ def test_a_learner_says_what_it_needs(problem, learner, words):
 def test_a_learner_has_only_the_settings_that_it_uses(learner, setting):
     with pytest.raises(wb.InputError, match=f"has no setting {setting}. Its settings are .*tolerance"):
         learner(**{setting: 2})
+
+
+def test_a_comparison_names_its_winners():
+    problem = scalar(sp.sin(2 * x) + u)
+    learners = {"plain": wb.IAPI(degree=2), "rich": wb.IAPI(degree=8), "model-free": wb.OffPolicy(degree=8)}
+    result = wb.compare(problem, learners)
+    assert result.to_dict()["winners"] == ["rich", "model-free"] and "tie for first place" in result.page().html()
+    del learners["rich"]
+    assert "model-free wins" in repr(wb.compare(problem, learners))

@@ -12,6 +12,8 @@ from workbench.codegen import Flow, Law, Status
 from workbench.experiment import Rig
 from workbench.experiment.laws import policy_law
 from workbench.experiment.motion import motion_law
+from workbench.learn.runs import ESCAPE
+from workbench.learn.scales import room_of
 from workbench.model import ClosedLoop, Plant
 
 _FIRST_TIME = 0.05  # of the fastest time constant, so that the first swing is seen
@@ -74,6 +76,11 @@ class Simulator:
         later = np.geomspace(_FIRST_TIME / fastest, self.loop.time.horizon(poles, fastest), _TIMES)
         return self.rig.on_grid(np.append(0, later))
 
+    @cached_property
+    def _escape(self) -> float:
+        """How far a run may stray. A badly scaled loop swings far beyond the domain, and still comes to rest."""
+        return float(ESCAPE * room_of(self.loop, self.times) * np.sqrt(self.rig.states))
+
     def inputs(self, points: np.ndarray) -> np.ndarray:
         """The v that the actuators apply at each point."""
         return self.rig.clip(self.law(points))
@@ -81,7 +88,7 @@ class Simulator:
     def run(self, starts: np.ndarray, times: np.ndarray | None = None, tolerance: float = 1e-8) -> Runs:
         """Run each start until it comes to rest, runs away, or the times end."""
         times = self.times if times is None else times
-        flow = self.rig.run_to_rest(self.law, starts, times, tolerance)
+        flow = self.rig.run_to_rest(self.law, starts, times, tolerance, self._escape)
         states = flow.states[..., : self.rig.states]
         visited = np.concatenate([states, flow.final[:, None, : self.rig.states]], axis=1)
         reach = np.nanmax(self.plant.unit.reach(visited), axis=1)

@@ -54,7 +54,7 @@ def minimise(objective: Objective, weights: np.ndarray, steps: int, progress: fl
                 slope += rows @ residuals
             return normal, slope
 
-        return sum(residuals @ residuals for residuals, _ in parts), derivatives
+        return sum(float(residuals @ residuals) for residuals, _ in parts), derivatives
 
     weights, cost = descend(model, objective.penalty, weights, steps, progress)
     return Trained(weights, float(np.sqrt(cost)))

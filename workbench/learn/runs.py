@@ -9,7 +9,7 @@ from workbench.learn.functions import Function
 from workbench.learn.task import Task
 
 NEAR_DOMAIN = 1.5  # runs that give data stay this near, where 1 is the domain's edge
-_ESCAPE = 4.0  # times the unit box's diagonal: a run that goes beyond this has usually failed
+ESCAPE = 4.0  # times the unit box's diagonal: a run that goes beyond this has usually failed
 _RESOLUTION = 1e-3  # the integrator's tolerance is absolute near rest, and must let the nearest start be seen to arrive
 _PATH_SAMPLES = 48
 _FIRST_SAMPLE = 0.2  # in units of the quickest time constant
@@ -29,7 +29,7 @@ class Paths:
 
 def costs_to_rest(task: Task, policy: Function, starts: np.ndarray, tolerance: float, room: float = 1.0) -> np.ndarray:
     """The total cost from each start, infinite unless it comes to rest. With more `room`, a run may stray farther."""
-    escape = _ESCAPE * room * task.scales.room * np.sqrt(task.rig.states)
+    escape = ESCAPE * room * task.scales.room * np.sqrt(task.rig.states)
     nearest = np.linalg.norm(starts, axis=1).min(initial=1)
     tolerance = min(tolerance, _RESOLUTION * nearest) or tolerance
     flow = task.rig.run_to_rest(policy.law, starts, np.array([0, task.scales.horizon]), tolerance, escape)

@@ -14,6 +14,7 @@ _SAMPLES = 200
 _HIGH_QUANTILE = 0.9  # stands for the most, and ignores a corner where the equations blow up
 _SLOWEST_SHARE = 0.1  # of the quickest pole: a typical speed is no less, so that probing still moves a stiff plant
 _USUAL_OVERSHOOT = 20.0  # up to this, runs can be kept near the domain by starting them nearer to rest
+_ALLOWED_OVERSHOOT = 4.0  # up to this, a run stays within the usual distance at which it counts as running away
 _TRANSIENT_TIMES = 30
 
 
@@ -28,6 +29,7 @@ class Scales:
         stroke: for each input, about the most that a good controller asks for.
         extent: for each state, the share of its domain to start experiments from. It is 1 unless the states are badly
             scaled, so that a small move of this one swings another far beyond the domain.
+        room: how many times farther than usual a run from anywhere in the domain may then stray. It is at least 1.
     """
 
     rate: float
@@ -35,11 +37,7 @@ class Scales:
     push: np.ndarray
     stroke: np.ndarray
     extent: np.ndarray
-
-    @property
-    def room(self) -> float:
-        """How many times more than usual a run from anywhere in the domain may stray."""
-        return float(1 / self.extent.min())
+    room: float
 
 
 def scales_of(problem: Problem, start: ClosedLoop, policy: Law) -> Scales:
@@ -71,7 +69,12 @@ def scales_of(problem: Problem, start: ClosedLoop, policy: Law) -> Scales:
     times = np.geomspace(1 / rate, horizon, _TRANSIENT_TIMES)
     flows = _flows(start.matrix if start.is_stable else optimal, times, plant.dt)
     kicks = unit.linearisation.b * push / (1 if plant.dt else rate)
-    return Scales(float(rate), float(horizon), push / _excess(flows @ kicks), stroke, 1 / _excess(flows))
+    return Scales(float(rate), float(horizon), push / _excess(flows @ kicks), stroke, 1 / _excess(flows), _room(flows))
+
+
+def room_of(loop: ClosedLoop, times: np.ndarray) -> float:
+    """`Scales.room` for any loop, from its linearisation at these times. One that is not stable gets no more."""
+    return _room(_flows(loop.matrix, times, loop.plant.dt)) if loop.is_stable else 1.0
 
 
 def _flows(matrix: np.ndarray, times: np.ndarray, dt: float | None) -> np.ndarray:
@@ -79,6 +82,10 @@ def _flows(matrix: np.ndarray, times: np.ndarray, dt: float | None) -> np.ndarra
     if dt:
         return np.array([np.linalg.matrix_power(matrix, round(time / dt)) for time in times])
     return np.asarray(scipy.linalg.expm(times[:, None, None] * matrix))
+
+
+def _room(flows: np.ndarray) -> float:
+    return float(max(1.0, np.nanmax(abs(flows).sum(2)) / _ALLOWED_OVERSHOOT))
 
 
 def _excess(responses: np.ndarray) -> np.ndarray:

@@ -47,15 +47,14 @@ def comparison_page(result: Comparison) -> Page:
         comparison_table(result),
         f"Excess cost is the mean over the cheapest of them, over those of {len(result.starts)} common starts that "
         "a policy brings to rest. The data are those of every basis tried, and all plant time adds the runs that "
-        "placed them and judged policies. The condition number is the worst of the chosen basis, after scaling."
-        + " Errors are the largest sampled over the domain."
-        * bool(exact),
+        "placed them and judged policies. The condition number is the worst of the chosen basis, after scaling.",
     ]
     measures = {
         "Relative change": lambda step: step.change,
         "Condition number": lambda step: step.update.fit.condition,
     }
     if exact:
+        blocks.append("Errors are the largest sampled over the domain.")
         measures["Value error where the data lay"] = lambda step: exact.errors_on_data(step.update).value
         measures["Policy error where the data lay"] = lambda step: exact.errors_on_data(step.update).policy
     for title, measure in measures.items() if attempts else ():
@@ -84,7 +83,15 @@ def comparison_page(result: Comparison) -> Page:
     summary = "The learners are compared in simulation. Nothing here is proved."
     opening = (result.verdict, summary, result.claims, model_assumptions(plant, proofs=False))
     steps = ["Run workbench verify --learner NAME to prove a region for one of these policies."]
-    return Page(result.name, "comparison of learners", sections, *opening, next_steps=steps)
+    return Page(
+        result.name,
+        "comparison of learners",
+        sections,
+        *opening,
+        next_steps=steps,
+        highlights=result.highlights(),
+        plant=plant,
+    )
 
 
 def _shared_weights(blocks: list[Block], title: str, learners: dict[str, dict[str, Any]]) -> None:

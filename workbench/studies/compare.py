@@ -23,6 +23,7 @@ from workbench.studies.arguments import checked_requirements, require_problem
 from workbench.studies.records import model_record, policy_record
 from workbench.studies.result import Result
 
+TIE = 1e-4  # costs this near each other differ by less than another seed would change them
 _COMMON_STARTS = 200
 _TOLERANCE = 1e-9  # so that learners whose costs differ in the sixth digit are told apart
 
@@ -56,6 +57,14 @@ class Comparison(Result):
     seed: int
     seconds: dict[str, float]
 
+    @property
+    def winners(self) -> list[str]:
+        """The labels of those that bring the most starts to rest and, among them, are as cheap as any."""
+        most = max(entry.settled for entry in self.entries.values())
+        excesses = {label: entry.excess for label, entry in self.entries.items() if entry.settled == most > 0}
+        least = min(excesses.values(), default=0.0)
+        return [label for label, excess in excesses.items() if not excess > least + TIE]
+
     def findings(self) -> dict[str, Any]:
         plant = self.problem.plant
         learners = {}
@@ -71,6 +80,7 @@ class Comparison(Result):
         settings = {"seed": self.seed, "starts": len(self.starts)}
         return {
             "learners": learners,
+            "winners": self.winners,
             "model": model_record(plant, self.problem),
             "settings": settings,
             "seconds": self.seconds,
