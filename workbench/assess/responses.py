@@ -7,6 +7,7 @@ from typing import Any, Literal
 import numpy as np
 import sympy as sp
 
+from workbench.certify.flow import Tube
 from workbench.codegen.firmware import runtime_of
 from workbench.experiment.deployed import DeployedRuns, run_deployed
 from workbench.experiment.deployed_conditions import Conditions, Constant, hardware_of
@@ -33,6 +34,7 @@ class Response:
         kind, subject, values: what steps at time zero, and to which value in each run.
         states, inputs: of shape (runs, times, size).
         peaks: each state's largest distance from its goal, of shape (runs, states).
+        setpoints: of shape (runs, set points).
         steps: for a set point, each run's rise time, overshoot and settling time. A time is NaN if it never came.
         tubes: proved bounds that hold the runs.
     """
@@ -44,8 +46,9 @@ class Response:
     states: np.ndarray
     inputs: np.ndarray
     peaks: np.ndarray
+    setpoints: np.ndarray
     steps: tuple[tuple[float, float, float], ...] = ()
-    tubes: tuple[Any, ...] = ()
+    tubes: tuple[Tube, ...] = ()
 
 
 def responses(loop: ClosedLoop, starts: Sequence[Sequence[Any]] | None, duration: float) -> tuple[Response, ...]:
@@ -120,9 +123,9 @@ def _pushes(loop: ClosedLoop) -> list[float]:
 
 def _thinned(kind: Kind, subject: Any, values: tuple[float, ...], runs: DeployedRuns) -> Response:
     kept = np.unique(np.linspace(0, len(runs.times) - 1, _POINTS).round().astype(int))
-    return Response(
-        kind, subject, values, runs.times[kept], runs.states[:, kept], runs.inputs[:, kept], runs.errors_after(0)
-    )
+    tracked = [runs.loop.plant.x.index(x) for x in hardware_of(runs.loop).setpoints]
+    paths = runs.times[kept], runs.states[:, kept], runs.inputs[:, kept]
+    return Response(kind, subject, values, *paths, runs.errors_after(0), runs.goals[:, tracked])
 
 
 def _step_figures(times: np.ndarray, path: np.ndarray, goal: float) -> tuple[float, float, float]:

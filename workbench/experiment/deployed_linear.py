@@ -18,6 +18,7 @@ from workbench.model.hardware import CheckedHardware
 from workbench.model.time_base import Discrete
 
 _NUDGE = 1e-9  # of the domain: slopes are averaged from either side of rest, where a policy may have a kink
+_BELOW_SLOWEST = 0.03  # a response is flat, or a straight line, this far below its slowest pole
 _BLOCK = 256  # periods of an impulse response that are summed at once
 _MOST_BLOCKS = 400
 _DIED_OUT = 1e-3  # of the sum so far
@@ -142,6 +143,11 @@ class LinearLoop:
     def is_stable(self) -> bool:
         return self.time.is_stable(self.closed)
 
+    @property
+    def slowest_time(self) -> float:
+        """The time constant of the slowest mode of a stable loop, in seconds."""
+        return float(-1 / self.time.growth(np.linalg.eigvals(self.closed)).max())
+
     def sensitivity(self, frequencies: np.ndarray) -> np.ndarray:
         """(I + L)^-1 at the actuators, of shape (frequencies, inputs, inputs). Frequencies are in rad/s."""
         points = np.exp(1j * frequencies * self.time.dt)[:, None, None]
@@ -151,8 +157,7 @@ class LinearLoop:
     def frequencies(self, count: int) -> np.ndarray:
         """From well below the slowest closed-loop pole up to the Nyquist frequency."""
         nyquist = np.pi / self.time.dt
-        slowest = abs(self.time.growth(np.linalg.eigvals(self.closed))).min()
-        return np.geomspace(np.clip(slowest / 30, 1e-8 * nyquist, nyquist / 100), nyquist, count)
+        return np.geomspace(min(_BELOW_SLOWEST / self.slowest_time, nyquist / 100), nyquist, count)
 
     def peak_response(self, sensor_errors: np.ndarray, disturbances: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The most that errors and disturbances of these sizes can move S and v: sums of |impulse responses|."""

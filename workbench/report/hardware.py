@@ -15,9 +15,10 @@ from workbench.model.names import listing
 from workbench.report.charts import COLOURS, chart, powers_of_ten
 from workbench.report.page import Block, Section, Table, number, percentage
 
-_MOST_CHARTS = 4  # of states, and of inputs, for the runs from the starts
+_MOST_INPUTS = 4  # that get a chart
+_MOVED = 0.1  # of the most that any state moves
 _TUBE_ROWS = 300  # that are drawn: each is the hull of the proved rows that it stands for
-_STEPS = {"setpoint": "set point of", "disturbance": "disturbance", "parameter": "load", "input": "push on"}
+_STEPS = {"setpoint": "of the set point of", "disturbance": "of", "parameter": "of", "input": "that is added to"}
 
 
 def hardware_sections(deployment: Deployment) -> list[Section]:
@@ -80,25 +81,20 @@ def _range(ends: Sequence[sp.Expr]) -> str:
 
 def _responses(deployment: Deployment) -> Section:
     loop = deployment.loop
-    plant, hardware = loop.plant, hardware_of(loop)
-    important = list(dict.fromkeys([*hardware.setpoints, *hardware.sensors, *plant.x]))[:_MOST_CHARTS]
+    plant = loop.plant
     blocks: list[Block] = []
     for response in deployment.responses:
         if response.kind == "starts":
-            caption = "From corners of the starts, with errors, set points and ranges at their ends."
-            shown = important
-        else:
-            caption = f"From rest, after a step of the {_STEPS[response.kind]} {response.subject}."
-            shown = [response.subject if response.kind == "setpoint" else _most_moved(loop, response, important)]
-        for x in shown:
-            with chart(blocks, caption, "time (s)", str(x)) as axes:
-                _draw_runs(axes, response, response.states[..., plant.x.index(x)])
-                _draw_tube(axes, response, plant.x.index(x))
-        for k, u in enumerate(plant.u[:_MOST_CHARTS] if response.kind == "starts" else ()):
-            with chart(blocks, "The input in those runs. Dashed lines are its limits.", "time (s)", str(u)) as axes:
-                _draw_runs(axes, response, response.inputs[..., k])
-                for limit in (limit for limit in plant.input_limits[k] if limit.is_finite):
-                    axes.axhline(float(limit), color=COLOURS[-1], linestyle="--", linewidth=0.8)
+            _add_inputs(blocks, loop, response)
+            continue
+        x = response.subject if response.kind == "setpoint" else _most_moved(loop, response)
+        caption = f"From rest, after a step {_STEPS[response.kind]} {response.subject}."
+        caption += " The tube holds for all declared errors and ranges too." * bool(response.tubes)
+        with chart(blocks, caption, "time (s)", str(x)) as axes:
+            for value, path in zip(response.values, response.states[..., plant.x.index(x)]):
+                axes.plot(response.times, path, label=f"to {number(value)}")
+            _draw_tubes(axes, response, plant.x.index(x))
+            axes.set_xlim(0, response.times[-1])
     steps = [
         (response.subject, value, rise, percentage(overshoot, 2), settled)
         for response in deployment.responses
@@ -110,22 +106,24 @@ def _responses(deployment: Deployment) -> Section:
     return Section("Responses", blocks)
 
 
-def _most_moved(loop: ClosedLoop, response: Response, states: Sequence[sp.Symbol]) -> sp.Symbol:
-    """A state with a set point if there is one, since its return to it is what the run should show."""
-    plant = loop.plant
+def _add_inputs(blocks: list[Block], loop: ClosedLoop, response: Response) -> None:
+    caption = "From corners of the starts, with errors and ranges at their ends. Dashed lines are the input's limits."
+    for k, u in enumerate(loop.plant.u[:_MOST_INPUTS]):
+        with chart(blocks, caption, "time (s)", str(u)) as axes:
+            axes.plot(response.times, response.inputs[..., k].T, color=COLOURS[0], linewidth=0.7)
+            for limit in (limit for limit in loop.plant.input_limits[k] if limit.is_finite):
+                axes.axhline(float(limit), color=COLOURS[-1], linestyle="--", linewidth=0.8)
+
+
+def _most_moved(loop: ClosedLoop, response: Response) -> sp.Symbol:
+    """Of the states with a set point, which must come back to it, or else of the measured ones, which engineers see."""
+    plant, hardware = loop.plant, hardware_of(loop)
     shares = dict(zip(plant.x, response.peaks.max(0) / plant.unit.scale))
-    return max(hardware_of(loop).setpoints or states, key=shares.__getitem__)
+    moved = [x for x in hardware.setpoints if shares[x] >= _MOVED * max(shares.values())]
+    return max(moved or hardware.sensors, key=shares.__getitem__)
 
 
-def _draw_runs(axes: Axes, response: Response, paths: np.ndarray) -> None:
-    if not response.values:
-        axes.plot(response.times, paths.T, color=COLOURS[0], linewidth=0.7)
-    for value, path in zip(response.values, paths):
-        axes.plot(response.times, path, label=f"to {number(value)}")
-    axes.set_xlim(0, response.times[-1])
-
-
-def _draw_tube(axes: Axes, response: Response, column: int) -> None:
+def _draw_tubes(axes: Axes, response: Response, column: int) -> None:
     for count, tube in enumerate(response.tubes):
         rows = np.searchsorted(tube.times[:-1], response.times[-1])
         firsts = np.unique(np.linspace(0, rows, _TUBE_ROWS, endpoint=False).astype(int))

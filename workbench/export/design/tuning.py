@@ -25,6 +25,7 @@ _FAILED = 1e6  # above any score of a candidate whose runs all stay in the domai
 _USUAL_ACCURACY = 0.05  # of the domain, where none is required
 _LOOSE_ACCURACY = 0.5  # for the other states, where some have an accuracy or a set point
 _CRAMPED = 2.0  # a score that takes some share above 1
+_TIME_CONSTANTS = 3  # of the slowest mode should fit in the settling time
 _FREQUENCIES = 60
 _ROUNDS = 3
 
@@ -72,7 +73,7 @@ class Trial:
         return cls(starts, conditions, settling_time, accuracy, np.array([x in required for x in plant.x]))
 
     def score(self, loop: ClosedLoop) -> Score:
-        """A sum of powers of the shares that are used of the domain, the accuracy, the inputs and the margins.
+        """A sum of powers of the shares that are used of the domain, the accuracy, the inputs, margin and time.
 
         The runs show the nonlinear transients. The linearisation adds the most that errors and disturbances can do.
         """
@@ -101,7 +102,9 @@ class Trial:
         accuracy = (errors[runs.times >= _EARLY * duration].max(0) + slack) / self.accuracy
         inputs = _PROOF_SLACK * jitter / np.minimum(-unit.input_low, unit.input_high)
         peak = abs(np.diagonal(linear.sensitivity(linear.frequencies(_FREQUENCIES)), axis1=1, axis2=2)).max()
-        shares = np.concatenate([domain, accuracy, inputs, [peak / _SENSITIVITY_PEAK]])
+        # A mode that no run excites, such as an integrator with no load, must still die out for a proof to end.
+        slowness = _TIME_CONSTANTS * linear.slowest_time / self.settling_time
+        shares = np.concatenate([domain, accuracy, inputs, [peak / _SENSITIVITY_PEAK, slowness]])
         assert loop.firmware
         return Score(min((shares**4).sum() + _MEMORY_PRICE * len(loop.firmware.memory), _FAILED), bool(is_accurate))
 
