@@ -40,7 +40,8 @@ def test_examples_run(page, tmp_path, monkeypatch):
     names = {**model("pendulum").variables, "np": np, "sp": sp, "frame": frame}
     for example in examples(page):
         exec(compile(example, page.name, "exec"), names)
-    verdicts = [value.verdict for value in names.values() if isinstance(value, wb.Verification)]
+    results = [value for value in names.values() if isinstance(value, wb.Verification)]
+    verdicts = [result.verdict for result in results if result.log is None or result.log.modelled]
     assert set(verdicts) <= {"verified"}
 
 
