@@ -15,10 +15,7 @@ from workbench.model import ClosedLoop, Problem
 from workbench.model.requirements import Requirements
 from workbench.stages import Stages
 
-# The goal is 1% above the optimum. Sample starts are the farthest, where a controller does worst, while a few required
-# ones stand for a whole box, and so must do better.
-_CLOSE_FROM_FAR_STARTS = 0.01
-_CLOSE_FROM_REQUIRED_STARTS = 0.005
+_CLOSE = 0.005  # half the goal of 1% above the optimum, since a few starts stand for all of them
 _WORTH_A_NETWORK = 1e-3  # a smaller saving does not make up for having no value function
 
 
@@ -79,8 +76,7 @@ def _shortfall(candidate: Candidate, may_chase_cost: bool) -> str | None:
         return "missed" if any(np.isfinite(path.cost) for path in performance.best) else None
     if not candidate.learning.converged:
         return "unconverged"
-    close = _CLOSE_FROM_REQUIRED_STARTS if performance.required else _CLOSE_FROM_FAR_STARTS
-    return "cost" if may_chase_cost and (performance.excess or 0) > close else None
+    return "cost" if may_chase_cost and (performance.excess or 0) > _CLOSE else None
 
 
 def _beats(second: Candidate, first: Candidate) -> bool:
