@@ -76,6 +76,31 @@ def test_a_load_that_spoils_the_accuracy_refutes_that_alone():
     assert (found["settling"], found["settling.accuracy"]) == ("proved", "refuted")
 
 
+def test_a_shifted_policy_is_named_at_the_top_and_in_the_header():
+    plant = wb.Plant({x: u}, [u], domain={x: (599, 601)}, equilibrium={x: 600})
+    result = wb.certify_controller(plant, 600.005 - x)
+    note = "All claims are for your policy shifted to give u = 0 at rest, not 0.005."
+    assert note in result.page().highlights and "policy shifted" in " ".join(
+        result.attachments()["controller.h"].split()
+    )
+
+
+def test_a_policy_that_rests_far_away_at_the_end_of_a_range_is_refused():
+    options = {"equilibrium": {x: 600}, "parameters": {k: 0}, "parameter_ranges": {k: (0, 0.998)}}
+    plant = wb.Plant({x: k * (x - 600) + u}, [u], domain={x: (599, 601)}, **options)
+    with pytest.raises(wb.InputError, match=r"rests at x = 604\.5"):
+        wb.certify_controller(plant, 600.009 - x)
+
+
+def test_a_required_bound_is_refused_for_a_cost_with_a_ranged_weight():
+    plant = wb.Plant({x: u}, [u], domain={x: (-1, 1)}, parameters={k: 1}, parameter_ranges={k: (0.01, 100)})
+    problem = wb.Problem(plant, k * x**2 + u**2)
+    with pytest.raises(wb.InputError, match="The cost uses k"):
+        wb.verify(problem, requirements=wb.Requirements(suboptimality=0.01))
+    with pytest.raises(wb.InputError, match="The cost uses k"):
+        wb.certify_suboptimality(problem, x**2, {u: -x}, bound=0.01)
+
+
 def test_a_box_that_is_a_speck_beside_what_works_is_undecided(monkeypatch):
     honest = guarantees.prove_settling
     monkeypatch.setattr(guarantees, "prove_settling", lambda *a, **k: replace(honest(*a, **k), share=0.09))

@@ -93,7 +93,8 @@ class Paths:
         """The run that is farthest beyond an accuracy from the time `after` on, if any is."""
         plant = self.loop.plant
         allowed = np.array([accuracy.get(x, np.inf) for x in plant.x])
-        errors = abs(self.states - self.goals[:, None])
+        goals = np.where(self.goals == plant.unit.x_rest, declared_rest(plant), self.goals)
+        errors = abs(self.states - goals[:, None])
         errors[:, self.times < after] = 0
         excess = np.nan_to_num((errors - allowed) / plant.unit.scale, nan=0)
         run, moment, state = np.unravel_index(excess.argmax(), excess.shape)
@@ -106,8 +107,13 @@ class Paths:
             time=float(self.times[moment]),
             error=float(errors[run, moment, state]),
             allowed=float(allowed[state]),
-            goal=float(self.goals[run, state]),
+            goal=float(goals[run, state]),
         )
+
+
+def declared_rest(plant: Plant) -> np.ndarray:
+    """The resting values as the user typed them, from which accuracy is measured."""
+    return np.array(plant.typed_rest[: len(plant.x)], float)
 
 
 def holds_its_input(loop: ClosedLoop) -> bool:

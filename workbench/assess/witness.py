@@ -6,7 +6,16 @@ import numpy as np
 import sympy as sp
 
 from workbench.assess.attractor import TOLERANCE, attractor_at
-from workbench.assess.paths import ALLOWANCE, Paths, Witness, by_name, held_paths, holds_its_input, parameter_corners
+from workbench.assess.paths import (
+    ALLOWANCE,
+    Paths,
+    Witness,
+    by_name,
+    declared_rest,
+    held_paths,
+    holds_its_input,
+    parameter_corners,
+)
 from workbench.assess.simulator import Simulator
 from workbench.model import ClosedLoop, Plant
 from workbench.model.requirements import Box
@@ -123,4 +132,4 @@ class _Search:
         if not plant.moving_parameters:
             return bool(point.any())
         allowed = np.array([self.accuracy.get(x, np.inf) for x in plant.x]) / plant.unit.scale
-        return bool((abs(point) > allowed + ALLOWANCE).any())
+        return bool((abs(point - plant.unit.points(declared_rest(plant))) > allowed + ALLOWANCE).any())

@@ -14,6 +14,7 @@ from workbench.model.equilibrium import Drift
 from workbench.model.evaluate import Precise, vectorised
 from workbench.model.expressions import substitute_all
 from workbench.model.names import listing
+from workbench.numerics.boxes import corners
 
 if TYPE_CHECKING:
     from workbench.model.plant import Plant
@@ -21,6 +22,7 @@ if TYPE_CHECKING:
 _NEGLIGIBLE = 1e-4  # of the policy's range over the domain, as for a constant that was typed as zero
 _ROUNDING = 4 * np.finfo(float).eps
 _SAMPLES = 50
+_CORNERS = 16
 
 
 def read_policy(plant: Plant, policy: Any, what: str) -> list[sp.Expr]:
@@ -51,7 +53,8 @@ def centre_policy(
                 f"{float(rest):.6g}, so the plant would not stay there. Write it as the resting input plus feedback."
             )
     if not np.allclose(np.array(given, float), plant.unit.u_rest, rtol=_ROUNDING, atol=0):
-        _check_resting_point(plant, laws, what)
+        for parameters in _parameter_cases(plant):
+            _check_resting_point(plant, laws, parameters, what)
     centred = [law if value == rest else law - value + rest for law, value, rest in zip(laws, given, plant.u_rest)]
     return centred, tuple(moves(kind, plant.u, given, plant.u_rest))
 
@@ -64,10 +67,19 @@ def _slack(plant: Plant, law: sp.Expr, rest: sp.Expr) -> float:
     return float(np.append(abs(slopes), 1) @ error + _NEGLIGIBLE * size)
 
 
-def _check_resting_point(plant: Plant, laws: Sequence[sp.Expr], what: str) -> None:
+def _parameter_cases(plant: Plant) -> list[dict[sp.Symbol, sp.Expr]]:
+    """The declared values, and corners of the ranges that leave the equilibrium where it is."""
+    ranges = {p: ends for p, ends in plant.parameter_ranges.items() if p not in plant.moving_parameters}
+    ends = corners(*np.array(list(ranges.values()), object).T, _CORNERS) if ranges else []
+    return [plant.parameters, *(plant.parameters | dict(zip(ranges, values)) for values in ends)]
+
+
+def _check_resting_point(
+    plant: Plant, laws: Sequence[sp.Expr], parameters: dict[sp.Symbol, sp.Expr], what: str
+) -> None:
     rates = substitute_all(plant.rates, dict(zip(plant.u, laws)))
     drift = [entry - residual for entry, residual in zip(plant.time.drift(plant.x, rates), plant.residual)]
-    point = Drift(drift, plant.x, plant.parameters, plant.half_widths).complete(plant.x_rest)
+    point = Drift(drift, plant.x, parameters, plant.half_widths).complete(plant.x_rest)
     if point is None:
         fault = "has no point at rest near the equilibrium"
     else:

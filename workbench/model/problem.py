@@ -10,8 +10,10 @@ import sympy as sp
 from workbench.errors import InputError
 from workbench.model.adjustments import Adjustment
 from workbench.model.cost import split_cost
+from workbench.model.expressions import parts
 from workbench.model.limits import MAX_BASIS, check_size
 from workbench.model.modes import stuck_mode
+from workbench.model.names import listing
 from workbench.model.plant import Plant
 from workbench.model.policy import centre_policy, read_policy
 from workbench.model.tangent import without_tangent
@@ -59,6 +61,7 @@ class Problem:
         self.value_basis = self._read_basis(value_basis, "value_basis", lambda e: without_tangent(plant, e))
         self.policy_basis = self._read_basis(policy_basis, "policy_basis", lambda e: e - plant.at_rest(e))
         declared = plant.names.adopt(cost, "The cost", (*plant.x, *plant.u, *plant.parameters))
+        self._ranged_in_cost = [p for p in plant.parameter_ranges if p in set(parts(declared))]
         split = split_cost(plant, plant.with_values(declared, "The cost"))
         self.state_cost = split.state_cost
         self.input_cost = split.input_cost
@@ -123,6 +126,14 @@ class Problem:
         if not any(function != 0 for function in functions):
             raise InputError(f"{what} has no function that can shape the result. Add some, or leave it out.")
         return tuple(dict.fromkeys(function for function in functions if function != 0))
+
+    def require_fixed_cost(self) -> None:
+        """Refuse a bound over the ranges if the cost uses a ranged parameter, which there keeps its declared value."""
+        if self._ranged_in_cost:
+            raise InputError(
+                f"The cost uses {listing(self._ranged_in_cost)}, which has a range, and a bound on suboptimality holds "
+                "for one cost only. Write the number in the cost, or drop that range."
+            )
 
     def _check_modes(self) -> None:
         plant = self.plant

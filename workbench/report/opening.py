@@ -1,15 +1,20 @@
 """The first screen of a verification: what is proved and for which loop, for how many starts, and at what cost."""
 
+import math
 from collections.abc import Iterable, Sequence
 from typing import Any
 
 from workbench.model import ClosedLoop
-from workbench.report.page import Table, number, percentage, rounded
+from workbench.model.names import listing
+from workbench.report.page import Table, number, rounded
 from workbench.report.wording import WordedClaim
+from workbench.report.wording.guarantees import width_sentence
+from workbench.studies.records import adjustments
 from workbench.studies.verification import Verification
 
 # What learning did not achieve must not be left for the reader to find in the table of claims.
 _SHOWN_AT_THE_TOP = ("learning.recovered_lqr", "learning.fallback", "learning.kept_start", "learning.winner")
+_VISIBLE_MOVE = 1e-6  # of a state's half-range, or of an input's resting value
 
 
 def summary(result: Verification, claims: Sequence[WordedClaim]) -> str:
@@ -29,15 +34,43 @@ def summary(result: Verification, claims: Sequence[WordedClaim]) -> str:
 def highlights(result: Verification, claims: Sequence[WordedClaim]) -> list[str]:
     """Sentences on what the proof leaves out, how much it covers, and how the controller compares."""
     lines = [_ideal(result.loop)] if result.policy and not result.loop.hardware else []
+    lines += adjustment_notes(result)
     for claim in claims:
         if claim.id == "settling.width":
-            share = percentage(claim.figures["share"], 2)
-            lines.append(f"The proved box is {share} as wide as the widest that works in simulation.")
+            lines.append(f"{width_sentence(claim.figures['share'])}.")
         elif claim.id == "performance.excess" and claim.holds:
             lines.append(_costs(result.loop, **claim.figures))
         elif claim.id in _SHOWN_AT_THE_TOP:
             lines.append(f"{claim.statement}.")
     return lines
+
+
+def adjustment_notes(result: Verification) -> list[str]:
+    """A sentence for each visible move of a state's resting value or of the policy, as the claims rest on it."""
+    plant = result.plant
+    sizes = {("equilibrium", x.name): half for x, half in zip(plant.x, plant.half_widths)}
+    sizes |= {("policy", u.name): abs(rest) for u, rest in zip(plant.u, plant.unit.u_rest)}
+    notes = []
+    for move in adjustments(plant, result.problem, result.loop):
+        if abs(move.used - move.declared) > _VISIBLE_MOVE * sizes.get((move.kind, move.symbol), math.inf):
+            used, declared = number(move.used, 10), number(move.declared, 10)
+            if move.kind == "policy":
+                shift = f"shifted to give {move.symbol} = {used} at rest, not {declared}"
+                notes.append(f"All claims are for your policy {shift}.")
+            else:
+                notes.append(f"The plant rests at {move.symbol} = {used}, not at the declared {declared}.")
+    return notes
+
+
+def conditions_note(loop: ClosedLoop) -> list[str]:
+    """A sentence with the bounds that the proofs assume, for a reader who has only the C header."""
+    bounds = [f"{p} from {_span(ends)}" for p, ends in loop.plant.parameter_ranges.items()]
+    if hardware := loop.hardware:
+        bounds += [f"an error in {x} of at most {number(float(most), 15)}" for x, most in hardware.sensors.items()]
+        bounds += [f"the disturbance {p} from {_span(ends)}" for p, ends in hardware.disturbances.items()]
+        bounds += [f"a constant set point for {x} from {_span(ends)}" for x, ends in hardware.setpoints.items()]
+        bounds += ["exactly that period and delay"]
+    return [f"The proof assumes {listing(bounds)}."] if bounds else []
 
 
 def _ideal(loop: ClosedLoop) -> str:

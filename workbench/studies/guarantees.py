@@ -121,6 +121,7 @@ class _Court:
         figures: dict[str, Any] = {
             "required_starts": bool(self.box),
             "hardware": bool(loop.hardware),
+            "setpoints": bool(loop.hardware and loop.hardware.setpoints),
             "comes_to_rest": not (loop.hardware or plant.moving_parameters),
             "reason": "",
         }

@@ -68,6 +68,8 @@ def verify(
     is_modelled = data is None or not isinstance(problem, UnmodelledProblem)
     declared = require_problem(problem if is_modelled else getattr(problem, "frame", None), "verify")
     study = Examination.checked(declared.plant, hardware, requirements, seed, time_budget, name, description)
+    if study.requirements.suboptimality:
+        declared.require_fixed_cost()
     method = choose(learner, bool(declared.plant.dt))
     posed = method.posed(declared)
     named = None if learner is None else method
@@ -117,7 +119,7 @@ def _examined(
     safety = None
     if not study.hardware:
         with study.stage("proving a safe amplitude"):
-            safety = verified_safety(problem, ideal.loop.policy, study.time_budget)
+            safety = verified_safety(problem, ideal.loop, study.time_budget)
     return replace(
         result,
         claims=(*result.claims, *(part.claim() for part in (exact, safety) if part)),

@@ -5,7 +5,7 @@ from typing import Any
 
 from workbench.certify.extent import Extent
 from workbench.export.controller import C_FILES, Controller
-from workbench.report.opening import highlights
+from workbench.report.opening import adjustment_notes, conditions_note, highlights
 from workbench.report.page import Page
 from workbench.report.results import Report, reporting
 from workbench.report.wording.witness import witness_sentence
@@ -34,6 +34,7 @@ class Verification(Report, verification.Verification):
         shown = [claim for claim in self.claims if claim.id in _IN_THE_C_HEADER and claim.holds]
         remarks = [f"The verdict on {self.name} is: {self.verdict}.", *self._proved_box()]
         remarks += [f"{claim.status.capitalize()}: {claim.statement}. {claim.evidence}" for claim in shown]
+        remarks += [*conditions_note(self.loop), *adjustment_notes(self)]
         return Controller.of(self.loop, self.region if self.region.level else None, remarks)
 
     def findings(self) -> dict[str, Any]:

@@ -43,7 +43,7 @@ def settling(claim: Claim) -> Wording:
         return Wording(statement, "The box lies in a set that is proved invariant. No settling time is proved.")
     evidence = (
         f"The whole box was followed through time. From {rounded(figures['after'], True, 3)} s on, it keeps "
-        f"{_distances(figures['accuracy'])}."
+        f"{_distances(figures['accuracy'])} of {'its set point, or else of rest' if figures['setpoints'] else 'rest'}."
     )
     return Wording(statement, evidence)
 
@@ -68,12 +68,18 @@ def accuracy(claim: Claim) -> Wording:
     )
 
 
+def width_sentence(share: float) -> str:
+    """Samples give the widest box only roughly, and of one shape, so a proved box can be wider."""
+    how = "at least" if share >= 1 else percentage(share, 2)
+    return f"The proved box is {how} as wide as the widest that works in simulation"
+
+
 @words("settling.width")
 def width(claim: Claim) -> Wording:
     share = percentage(claim.figures["share"], 2)
     evidence = "By the geometric mean of its sides, beside the widest box of the domain's shape whose runs all settle."
     if claim.holds:
-        return Wording(f"The proved box is {share} as wide as the widest that works in simulation", evidence)
+        return Wording(width_sentence(claim.figures["share"]), evidence)
     return Wording(
         "The proved box is at least a tenth as wide as the widest that works in simulation",
         f"It is {share} as wide. {evidence}",
