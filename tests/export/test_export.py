@@ -1,22 +1,22 @@
-import ctypes
+import pickle
 import subprocess
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
 import sympy as sp
+from rigs_on_hardware import STRICT, Compiled
 
 import workbench as wb
 from workbench.model import ClosedLoop
 
 x, y, u = sp.symbols("x y u")
+BOX = {x: (-1, 1), y: (-1, 1)}
 POINTER = np.ctypeslib.ndpointer(float)
 
 
 def compiled(controller, folder):
-    source = controller.write_c(folder)
-    flags = ["-std=c99", "-pedantic", "-Wall", "-Wextra", "-Werror", "-shared", "-fPIC"]
-    subprocess.run(["cc", *flags, source, "-o", folder / "controller.so", "-lm"], check=True)
-    library = ctypes.CDLL(str(folder / "controller.so"))
+    library = Compiled(controller, folder).library
     library.controller_input.argtypes, library.controller_in_region.argtypes = [POINTER] * 2, [POINTER]
     return library
 
@@ -87,10 +87,68 @@ def test_a_function_that_cannot_be_bounded_gets_no_test_of_its_region():
 
 
 def test_sample_period_of_an_integrator():
-    """Held for h, u = -4 x multiplies x by 1 - 4 h, so 0.5 s is the limit."""
+    """Held for h and one period late, u = -4 x has the poles z^2 - z + 4 h = 0, so 0.25 s is the limit."""
     result = wb.certify_controller(wb.Plant({x: u}, [u], domain={x: (-1, 1)}), {u: -4 * x})
-    assert 0.4 <= result.sampling.period < 0.5
+    assert 0.18 <= result.sampling.period < 0.25
     assert result.to_dict()["sample_period"] == result.sampling.period
+
+
+def test_a_region_belongs_to_its_own_loop():
+    plant = wb.Plant({x: x + u}, [u], domain={x: (-1, 1)})
+    region = wb.certify_region(plant, x**2, {u: -x * (2 + x**2)})
+    assert wb.Controller(plant, {u: -2 * x - x**3}, region).in_region([0.5])
+    with pytest.raises(wb.InputError, match="another policy"):
+        wb.Controller(plant, {u: x}, region)
+    with pytest.raises(wb.InputError, match="another plant"):
+        wb.Controller(wb.Plant({x: 5 * x + u}, [u], domain={x: (-1, 1)}), {u: -x * (2 + x**2)}, region)
+    with pytest.raises(wb.InputError, match="ideal loop"):
+        wb.Controller(plant, {u: -x * (2 + x**2)}, region, hardware=wb.Hardware(0.1))
+
+
+def test_a_policy_that_was_moved_to_rest_is_exported_as_it_was_proved():
+    plant = wb.Plant({x: u - 1}, [u], domain={x: (-1, 1)}, equilibrium={u: 1})
+    policy = {u: 1.00001 - x}
+    assert wb.Controller(plant, policy, wb.certify_region(plant, x**2, policy))([0]) == 1
+
+
+def test_a_state_that_is_not_finite_gives_the_resting_input(tmp_path):
+    """Also where the policy does not use that state, or where clipping would hide it."""
+    plant = wb.Plant({x: u - 1, y: -y}, [u], domain=BOX, equilibrium={u: 1}, input_limits={u: (-3, 3)})
+    controller = wb.Controller(plant, {u: 1 - 2 * x})
+    c, states = Compiled(controller, tmp_path), [[np.nan, 0], [np.inf, 0], [0.5, np.nan], [9, 0]]
+    expected = [1, 1, 1, -3]
+    assert [c.input(state)[0] for state in states] == controller(states)[:, 0].tolist() == expected
+    assert [float(controller.to_casadi()(state)) for state in states] == expected
+
+
+def test_casadis_types_cannot_be_changed_from_outside(tmp_path):
+    plant = wb.Plant({x: u}, [u], domain={x: (-1, 1)})
+    controller = wb.Controller(plant, {u: -x}, claimed(plant, 1 - sp.cos(x), 1 - np.cos(0.5)))
+    c = Compiled(controller, tmp_path, "-Dcasadi_real=float", "-Dcasadi_int=int")
+    c.library.controller_in_region.argtypes = [POINTER]
+    assert c.input([0.1]) == -0.1
+    assert [c.library.controller_in_region(np.array([state])) for state in (0.49, 0.5000001)] == [1, 0]
+    subprocess.run(["c++", "-x", "c++", *STRICT, "-fsyntax-only", tmp_path / "controller.c"], check=True)
+
+
+@pytest.mark.parametrize("extra", [0, sp.sin(x) ** 2 / 10**6])
+def test_terms_that_cancel_add_nothing_to_the_region(extra):
+    """Along the valley, terms of 1e14 leave a value near 0.25, and their rounding is a tenth of that."""
+    lyapunov = sp.expand(10**14 * (3 * x - y) ** 2 / 7) + y**2 + extra
+    plant = wb.Plant({x: u, y: -y}, [u], domain=BOX)
+    controller = wb.Controller(plant, {u: -x}, claimed(plant, lyapunov, 0.25))
+    beyond = np.linspace(0.5000001, 0.55, 2000)
+    assert not controller.in_region(np.column_stack([beyond / 3, beyond])).any()
+    assert controller.in_region([0, 0])
+
+
+def test_threads_and_processes_share_a_controller():
+    plant = wb.Plant({x: u}, [u], domain={x: (-1, 1)})
+    controller = wb.Controller(plant, {u: -x}, claimed(plant, x**2, 0.25))
+    assert controller.in_region([0.4])
+    with ThreadPoolExecutor(2) as pool:
+        assert not any(pool.map(lambda s: any(controller([s])[0] != -s for _ in range(3000)), (0.25, -0.5)))
+    assert pickle.loads(pickle.dumps(controller)).in_region([[0.4], [0.6]]).tolist() == [True, False]
 
 
 def test_other_forms():
