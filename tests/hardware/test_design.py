@@ -118,12 +118,17 @@ def test_a_learned_policy_gives_way_to_its_gain_only_if_that_alone_is_proved(mon
     assert input_at_one(None) == -2
 
 
-def test_noisier_sensors_get_a_slower_estimator():
-    plant = wb.Plant({x: v, v: 4 * x + u}, [u], domain=BOX, input_limits={u: (-6, 6)})
-    problem = wb.Problem(plant, x**2 + v**2 + u**2)
-    loops = [deployed_lqr(problem, wb.Hardware(0.02, sensors={x: error})) for error in (1e-4, 2e-2)]
-    fine, coarse = (loop.firmware.design["estimator_time"] for loop in loops)
-    assert coarse > 2 * fine
+def test_the_estimator_is_no_faster_than_it_must_be():
+    """With so fine a sensor, a filter of two periods would leave a little more room. The loop's own time is 0.5 s."""
+    loop = deployed_lqr(wb.Problem(UPRIGHT, x**2 + v**2 + u**2), wb.Hardware(0.02, sensors={x: 1e-4}))
+    assert 0.06 < loop.firmware.design["estimator_time"] < 0.3
+
+
+def test_an_integrator_with_no_load_to_remove_still_settles_in_time():
+    wanted = wb.Requirements(accuracy={x: 0.05}, settling_time=2)
+    hardware = wb.Hardware(0.02, sensors={x: 0.001}, setpoints={x: (-0.5, 0.5)})
+    loop = deploy(ClosedLoop.declared(INTEGRATOR, {u: -4 * x}), None, hardware, wanted)
+    assert LinearLoop.of(loop, loop.hardware).slowest_time < 0.6
 
 
 @pytest.mark.parametrize("is_sampled", [False, True])

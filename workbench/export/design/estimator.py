@@ -18,6 +18,7 @@ from workbench.model.modes import stuck_mode
 from workbench.model.riccati import solve_riccati
 from workbench.model.time_base import Discrete
 
+_ROUNDING = 1e-14  # of a matrix exponential's largest entry
 _SAMPLES = 400
 _DOUBT = 0.1  # even an exact model is given errors of this share of what the inputs do, and of the starts' speed
 _LEAST_SPREAD = 0.05  # of the domain: a state that starts at rest does not stay there
@@ -80,7 +81,9 @@ def check_detectable(plant: Plant, hardware: CheckedHardware) -> None:
             f"The sensors cannot see the {mode}, which does not decay by itself. Add a sensor for one of those states."
         )
     period = float(hardware.period)
-    if mode := stuck_mode(transition(a, plant.dt, period)[0].T, sensing.T, plant.x, Discrete(period)):
+    step = transition(a, plant.dt, period)[0]
+    step = np.where(abs(step) > _ROUNDING * abs(step).max(), step, 0)
+    if not plant.dt and (mode := stuck_mode(step.T, sensing.T, plant.x, Discrete(period))):
         raise InputError(
             f"Read every {period:g} s, the sensors miss the {mode} from one sample to the next. Shorten the period."
         )

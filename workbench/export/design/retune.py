@@ -7,6 +7,7 @@ import sympy as sp
 from workbench.errors import InputError
 from workbench.experiment.deployed_linear import transition
 from workbench.model import ClosedLoop, Problem
+from workbench.model.expressions import unclip
 from workbench.model.riccati import solve_riccati
 from workbench.model.time_base import Discrete
 
@@ -17,13 +18,7 @@ _DOUBLINGS = 12  # the cost is integrated over 2^-12 of the period first, where 
 
 def unclipped(loop: ClosedLoop) -> list[sp.Expr]:
     """What the policy asks of the actuators, before their limits. A correction belongs inside them."""
-    laws = []
-    for law, (low, high) in zip(loop.policy, loop.plant.input_limits):
-        for function, limit in ((sp.Max, low), (sp.Min, high)):
-            if isinstance(law, function) and limit in law.args and len(law.args) == 2:
-                law = next(argument for argument in law.args if argument != limit)
-        laws.append(law)
-    return laws
+    return [unclip(law, *limits) for law, limits in zip(loop.policy, loop.plant.input_limits)]
 
 
 def retuned_gain(problem: Problem | None, gain: np.ndarray, period: float, weight: float = 1.0) -> np.ndarray | None:

@@ -100,6 +100,8 @@ class Trial:
         slack = _PROOF_SLACK * wander
         domain = np.maximum((z.max((0, 1)) + slack) / unit.high, (z.min((0, 1)) - slack) / unit.low)
         accuracy = (errors[runs.times >= _EARLY * duration].max(0) + slack) / self.accuracy
+        # An aim of our own may be out of reach, and must not then outweigh the limits and the margins.
+        accuracy = np.where(self.is_required, accuracy, accuracy / np.hypot(1, accuracy))
         inputs = _PROOF_SLACK * jitter / np.minimum(-unit.input_low, unit.input_high)
         peak = abs(np.diagonal(linear.sensitivity(linear.frequencies(_FREQUENCIES)), axis1=1, axis2=2)).max()
         # A mode that no run excites, such as an integrator with no load, must still die out for a proof to end.
