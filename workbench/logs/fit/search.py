@@ -15,10 +15,11 @@ from workbench.logs.log import Log
 _ROUNDS = 12  # an exact log takes the most, as its variances fall by many decades
 _SETTLED = 0.02  # a round that lowers the cost by a smaller share would hardly change the gains
 _EVALUATIONS = 12  # in one round
-_EVERY_DELAY = 16  # steps up to which each is tried, and beyond which they are `_DELAY_RATIO` apart
+_EVERY_DELAY = 16  # candidates that are evenly spaced. Longer ones are `_DELAY_RATIO` apart
 _DELAY_RATIO = 1.2
+_INPUT_CHANGE = 0.3  # of an input's variance: descent bridges a shift that changes it by less, in mean square
 _DELAY_ROUNDS = 2  # the first may be misled by parameters that are far off
-_FAR_OFF = 0.3  # of a parameter's size
+_FAR_OFF = 0.5  # of a parameter's size
 _CLEARLY_BETTER = 25  # a fall of the squared errors by five standard errors
 _NEAR = 3e-3  # of its size: after a shorter Gauss-Newton step, an unknown is off by only about the square of that
 _NEAR_DELAY = 0.05  # of a step
@@ -161,10 +162,7 @@ class Search:
     def _scan_delays(self, free: np.ndarray) -> None:
         """Descent alone would miss a delay that is longer than the inputs take to change."""
         index = self.unknowns.delay_index
-        period = self.log.period
-        longest = self.unknowns.high[index] / period
-        sparse = _EVERY_DELAY * _DELAY_RATIO ** np.arange(np.log(max(longest / _EVERY_DELAY, 1)) / np.log(_DELAY_RATIO))
-        delays = np.append(self.delay, period * np.append(np.arange(min(_EVERY_DELAY, longest)), sparse.round()))
+        delays = np.append(self.delay, _candidate_delays(self.log, self.unknowns.high[index]))
         steps = Steps.of(self.log, self.tuning, self.substeps)
         filtered = self._filtered(steps)
         is_delay = np.arange(len(free)) == index
@@ -193,3 +191,12 @@ class Search:
             self.log = steady
             self.values = values
             self.converge(self.tuning, free)
+
+
+def _candidate_delays(log: Log, longest: float) -> np.ndarray:
+    """Whole numbers of rows, as near each other as the inputs' quickest changes call for."""
+    pace = np.max(np.mean(log.switches**2, axis=0) / log.inputs.var(0))
+    spacing = max(1, int(_INPUT_CHANGE / pace))
+    growing = _EVERY_DELAY * _DELAY_RATIO ** np.arange(_EVERY_DELAY * 2)
+    delays = log.period * np.round(spacing * np.append(np.arange(_EVERY_DELAY), growing))
+    return np.asarray(delays[delays < longest])

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 
 import numpy as np
 
@@ -48,7 +49,7 @@ class Steps:
         begins = log.clock[samples] + part * lengths
         return cls(log, samples, restart & (part == 0), real & (part == 0), begins, lengths, lengths)
 
-    @property
+    @cached_property
     def readings(self) -> np.ndarray:
         """Of shape (lanes, steps, sensors)."""
         return np.asarray(self.log.states[self.samples[..., None], self.log.measured])
@@ -58,16 +59,19 @@ class Steps:
         return self.log.mean_inputs(self.begins.ravel() - delay, self.lengths.ravel()).reshape(*self.samples.shape, -1)
 
     def input_slopes(self, delay: float) -> np.ndarray:
-        """The slope of `inputs` in the delay."""
+        """The slope of `inputs` as the delay grows."""
         nudge = _NUDGE * self.log.period
-        return np.asarray((self.inputs(delay + nudge) - self.inputs(delay - nudge)) / (2 * nudge))
+        return np.asarray((self.inputs(delay + nudge) - self.table(delay)[..., -self.log.inputs.shape[1] :]) / nudge)
+
+    @cached_property
+    def _undelayed(self) -> np.ndarray:
+        return np.dstack([self.restart, self.seen, self.lengths, self.exposure, self.readings])
 
     def table(self, delay: float) -> np.ndarray:
         """All that the filter needs of each step. The last is kept, as most runs differ only in other things."""
         if delay not in self._tables:
-            flags = np.stack([self.restart, self.seen, self.lengths, self.exposure], axis=-1)
             self._tables.clear()
-            self._tables[delay] = np.concatenate([flags, self.readings, self.inputs(delay)], axis=-1)
+            self._tables[delay] = np.dstack([self._undelayed, self.inputs(delay)])
         return self._tables[delay]
 
     def blinded(self, blind: np.ndarray) -> Steps:
