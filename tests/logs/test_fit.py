@@ -112,6 +112,13 @@ def test_what_the_log_cannot_tell_keeps_its_declared_value_and_is_named():
     assert list(examined(problem, pendulum_log(), fit=[l, "m"]).fitted_parameters) == ["m", "l"]
 
 
+def test_the_unit_of_a_state_that_is_not_measured_is_not_fitted():
+    plant = wb.Plant({x: a * v - x, v: b * u - 2 * v}, [u], domain={x: (-1, 1), v: (-1, 1)}, parameters={a: 1, b: 1})
+    log = rig_log(lambda x, u: [1.5 * x[1] - x[0], u - 2 * x[1]], lambda x: 0, binary(1000, 1, 20), 0.05, [0.01, 0])
+    fit = fitted(wb.Problem(plant, x**2 + u**2), {"t": log[:, 0], "x": log[:, 1], "u": log[:, 3]})
+    assert fit.undetermined == ["b"] and fit.parameters[0].fitted == pytest.approx(1.5, rel=0.01)
+
+
 def test_a_parameter_keeps_its_sign_and_then_the_fit_fails():
     log = examined(pendulum(12, -3), pendulum_log(), fit=True)
     assert log.fitted_parameters["b"] < 0

@@ -79,12 +79,12 @@ class LogFindings:
     @property
     def delay(self) -> float | None:
         """Seconds from an input's row until it acts."""
-        return self.timing and self._seconds(max(self.timing.value, 0))
+        return self._seconds(max(self.timing.value, 0)) if self.timing else None
 
     @property
     def delay_error(self) -> float | None:
         """The half-width of its 95% error bar."""
-        return self.timing and self._seconds(self.timing.error)
+        return self._seconds(self.timing.error) if self.timing else None
 
     @property
     def period(self) -> float:

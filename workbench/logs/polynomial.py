@@ -116,19 +116,29 @@ def unpruned_polynomial(segments: Sequence[Segment], model: PolynomialModel) -> 
     for degree in range(max(3, len(model.terms[-1]) + 1), 1, -1):
         if len(terms := affine_terms(segments[0], degree)) <= most:
             with suppress(np.linalg.LinAlgError):
-                return _fit(segments, terms, prune=False)
+                return _fit(segments, terms, model)
     return model
 
 
-def _fit(segments: Sequence[Segment], terms: tuple[Term, ...], prune: bool = True) -> PolynomialModel:
+def _fit(
+    segments: Sequence[Segment], terms: tuple[Term, ...], pruned: PolynomialModel | None = None
+) -> PolynomialModel:
+    """With the `pruned` model, no term is dropped, and those that it lacks are only held to a plausible size."""
     balance = Balance.of(segments, partial(term_values, terms))
-    optional = np.array([prune and len(term) > 1 for term in terms])
+    optional = np.array([pruned is None and len(term) > 1 for term in terms])
     sizes = np.linalg.norm(balance.integrals, axis=0) + 1e-300
     triangle = np.linalg.qr(np.hstack([balance.integrals / sizes, balance.change]), "r")
     regressor, targets = np.hsplit(triangle, [len(terms)])
     if len(triangle) < len(terms) or not np.linalg.cond(regressor) < _MOST_CONDITION:
         raise np.linalg.LinAlgError("The log leaves some weights open.")
-    fits = [_pruned(regressor, target, optional, len(balance.change)) for target in targets.T]
+    systems = [(regressor, target) for target in targets.T]
+    if pruned:
+        pulls = _pulls(segments, terms, sizes, pruned)
+        systems = [
+            (np.vstack([regressor, np.diag(pull)]), np.append(target, 0 * pull))
+            for target, pull in zip(targets.T, pulls)
+        ]
+    fits = [_pruned(*system, optional, len(balance.change)) for system in systems]
     weights, roots, misfit = (np.stack(part, axis=-1) for part in zip(*fits))
     weights /= sizes[:, None]
     roots /= sizes[:, None, None]
@@ -139,6 +149,22 @@ def _fit(segments: Sequence[Segment], terms: tuple[Term, ...], prune: bool = Tru
     noise = measure_noise(segments, partial(_rates, kept, weights[used]), slopes, residuals, misfit)
     motion = np.sqrt(np.mean(balance.change**2, axis=0))
     return PolynomialModel(kept, weights[used], roots[used][:, used], misfit, motion, noise)
+
+
+def _pulls(
+    segments: Sequence[Segment], terms: tuple[Term, ...], sizes: np.ndarray, pruned: PolynomialModel
+) -> np.ndarray:
+    """By state, the ridge on each scaled term that `pruned` lacks.
+
+    At the domain's edge such a term is taken to be about as large as the largest linear one. Where the log lies, it is
+    then smaller by the log's reach for each degree above the first. Without this a log near rest, which cannot tell
+    a cubic from a line, would leave even the slopes open.
+    """
+    reach = min(max(np.quantile(abs(segment.log.states), 0.99, axis=0).max() for segment in segments), 1)
+    linear = np.hstack([pruned.a, pruned.b])
+    largest = abs(linear * sizes[1 : 1 + linear.shape[1]]).max(1)
+    shares = np.array([np.inf if term in pruned.terms else reach ** (len(term) - 1) for term in terms])
+    return np.asarray(pruned.misfit[:, None] / (np.outer(largest + 1e-300, shares)))
 
 
 def _pruned(

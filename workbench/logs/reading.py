@@ -69,7 +69,7 @@ def _check_states(table: Table, states: list[str], every_state: bool, earlier: l
 def _joined(runs: list[Log]) -> Log:
     if len(runs) == 1:
         return runs[0]
-    arrays = {
+    arrays: dict[str, Any] = {
         name: np.concatenate([getattr(run, name) for run in runs]) for name in ("times", "states", "inputs", "lengths")
     }
     notes = tuple(note for run in runs for note in run.notes)

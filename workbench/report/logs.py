@@ -98,7 +98,7 @@ def _learning_section(log: LogFindings, learning: Learning) -> Section:
 
 def _gain_table(log: LogFindings, gain: np.ndarray, error: np.ndarray) -> Table:
     plant = log.declared
-    rows = [[plant.u[j], plant.x[k], *_with_bar(gain[j, k], error[j, k])] for j, k in np.ndindex(gain.shape)]
+    rows = [[plant.u[j], plant.x[k], *_with_bar(gain.item(j, k), error.item(j, k))] for j, k in np.ndindex(gain.shape)]
     return Table(["Input", "State", "K", "95% error bar"], rows[:_LISTED], "The optimal gain at rest, with no delay.")
 
 

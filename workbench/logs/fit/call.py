@@ -56,8 +56,9 @@ def fit_log(plant: Plant, log: Log, parameters: tuple[sp.Symbol, ...]) -> Parame
     with np.errstate(all="ignore"):
         horizon = _horizon(plant, log, width)
         search = _best_start(search, horizon)
-        search.refit(tuning)
-        tests = [simulate(search, chosen, horizon) for chosen in (tuning, _most_excited(log, unseen, _TESTED_ROWS))]
+        tested = replace(search)
+        tested.refit(tuning)
+        tests = [simulate(tested, chosen, horizon) for chosen in (tuning, _most_excited(log, unseen, _TESTED_ROWS))]
         most_rows = _MOST_SLOPES // (search.substeps * len(log.measured) * (model.size + 1))
         free, covariance = search.refit(_most_excited(log, everything, most_rows))
     return _result(plant, search, free, covariance, horizon, tests, search.log is not log)
@@ -98,9 +99,9 @@ def _best_start(blank: Search, horizon: int) -> Search:
         search.start()
 
     def vagueness(search: Search) -> float:
-        linearised = search.linearised(search.tuning)
-        variances = linearised.solve(linearised.independent())[1].diagonal()[: max(blank.unknowns.delay_index, 1)]
-        return float(np.log(variances[variances > 0]).sum())
+        variances = search.linearised(search.tuning).solve(search.candidates)[1].diagonal()
+        variances = np.where(search.candidates, variances, blank.unknowns.prior**2)
+        return float(np.log(variances[: max(blank.unknowns.delay_index, 1)]).sum())
 
     return min(fits, key=vagueness)
 

@@ -19,10 +19,10 @@ _ABSORBED = 1.3  # with it, the bars cover the truth under dry friction of up to
 _MEMORIES = (1, 4, 16)  # rows over which the past is averaged, as a model's error shows in the filter with some lag
 _TESTED_ROWS = 8000  # in which that error is looked for
 _ROWS_PER_FEATURE = 5
-_CHANCE = 3.0  # standard deviations of what the past explains by chance
-_INDEPENDENT = 1e-5  # of an unknown's effect: less than this apart from the earlier ones' effects is rounding
+_CHANCE = 4.0  # standard deviations of what the past explains by chance
+_MISTUNED = 1.3  # and times as much, since the filter's gains are only near the best
 _ROUNDING = 1e-6  # of an unknown's size: the least bar, for the error of integrating between rows
-_VAGUE = 0.5  # of a parameter: with a wider bar the log does not determine it
+VAGUE = 0.5  # of a parameter: with a wider bar the log does not determine it
 _CLEAR_LOAD = 1.5  # bars: one of many loads would often pass a single bar by chance
 _SLIGHT_LOAD = 2e-3  # of its size
 
@@ -46,18 +46,6 @@ class Linearised:
         self._predictable = (frame.T @ table[tested].reshape(len(tested), -1)).reshape(-1, table.shape[-1])
         self._tested_share = len(tested) / len(rows)
 
-    def independent(self) -> np.ndarray:
-        """Which unknowns have an effect that the earlier ones cannot make."""
-        information = self._sums.sum(0)[:-1, :-1]
-        sizes = np.sqrt(information.diagonal()) + 1e-300
-        left = information / np.outer(sizes, sizes)
-        found = np.zeros(len(sizes), bool)
-        for k in range(len(sizes)):
-            found[k] = left[k, k] > _INDEPENDENT**2
-            if found[k]:
-                left = left - np.outer(left[k], left[k]) / left[k, k]
-        return found
-
     def solve(self, free: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The best values if only these are free, and their covariance scaled so that its diagonal is bars squared."""
         unknowns = self._unknowns
@@ -77,7 +65,7 @@ class Linearised:
         variance = max(move @ total @ move / self._count, 0)
         blockwise = inverse @ (scores.T @ scores * _BLOCKS / (_BLOCKS - 1) + prior) @ inverse
         scatter = blockwise * _widening(blockwise, variance * inverse)
-        chance = len(self._predictable) + _CHANCE * np.sqrt(2 * len(self._predictable))
+        chance = _MISTUNED * len(self._predictable) + _CHANCE * np.sqrt(2 * len(self._predictable))
         systematic = max(np.sum((self._predictable @ move) ** 2) - chance * variance, 0) / self._tested_share
         covariance = np.zeros((len(free), len(free)))
         covariance[np.ix_(index, index)] = (
@@ -87,16 +75,16 @@ class Linearised:
         )
         return self._values + move[:-1], covariance
 
-    def determined(self) -> np.ndarray:
+    def determined(self, candidates: np.ndarray) -> np.ndarray:
         """The unknowns to fit. The others are taken out one at a time, last first, as each may hide an earlier one."""
         unknowns = self._unknowns
-        free = self.independent()
+        free = candidates.copy()
         kind = np.sign(np.arange(len(free)) - unknowns.delay_index)
         while True:
             values, covariance = self.solve(free)
             bars = np.sqrt(covariance.diagonal())
             moved = abs(values - unknowns.declared)
-            vague = (bars > _VAGUE * np.maximum(abs(values), abs(unknowns.declared))) & (moved <= bars)
+            vague = (bars > VAGUE * np.maximum(abs(values), abs(unknowns.declared))) & (moved <= bars)
             slight = moved <= np.maximum(_CLEAR_LOAD * bars, _SLIGHT_LOAD * unknowns.sizes)
             doubtful = np.flatnonzero(free & np.where(kind < 0, vague, slight & (kind > 0)))
             if not len(doubtful):

@@ -1,12 +1,13 @@
 """Minimise the prediction errors, in turn over the variances that set the filter's gains and over the unknowns."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 import scipy
 
 from workbench.logs.fit.errors import HUBER, Linearised
 from workbench.logs.fit.filter import Filter, Filtered, Variances
+from workbench.logs.fit.identifiability import identifiable, independent
 from workbench.logs.fit.steps import Steps
 from workbench.logs.fit.unknowns import Unknowns
 from workbench.logs.fit.variances import likeliest_variances
@@ -19,6 +20,7 @@ _EVERY_DELAY = 16  # candidates that are evenly spaced. Longer ones are `_DELAY_
 _DELAY_RATIO = 1.2
 _INPUT_CHANGE = 0.3  # of an input's variance: descent bridges a shift that changes it by less, in mean square
 _DELAY_ROUNDS = 2  # the first may be misled by parameters that are far off
+_MOST_DOUBT = 0.1  # of a state's variance: with more noise than this, the filter would never find its first state
 _FAR_OFF = 0.5  # of a parameter's size
 _CLEARLY_BETTER = 25  # a fall of the squared errors by five standard errors
 _NEAR = 3e-3  # of its size: after a shorter Gauss-Newton step, an unknown is off by only about the square of that
@@ -41,6 +43,7 @@ class Search:
     values: np.ndarray
     variances: Variances
     slowness: float = 1.0
+    candidates: np.ndarray = field(default_factory=lambda: np.zeros(0, bool))  # the unknowns that can be told apart
 
     @property
     def delay(self) -> float:
@@ -53,17 +56,30 @@ class Search:
         return Steps.of(self.log, known if known.sum() > chosen.sum() / 4 else chosen, self.substeps)
 
     def start(self) -> None:
-        """From the declared values to a fit of everything on the `tuning` samples, at the best of all delays."""
-        free = self.linearised(self.tuning).independent()
+        """From the declared values to a fit of all candidates on the `tuning` samples, at the best of all delays."""
+        first = self.values, self.variances
+        steps = self.steps(self.tuning)
+        table = self.model.sensitivities(steps, self.values, self._filtered(steps))
+        self.candidates = independent(table.reshape(-1, table.shape[-1])[:, :-1])
+        self._fit_candidates()
+        chosen = np.flatnonzero(self.candidates[: self.unknowns.delay_index])
+        if len(chosen) and len(self.log.measured) < self.log.states.shape[1]:
+            kept = identifiable(self.model, self.steps(self.tuning), self.values, self.variances, chosen)
+            if not kept.all():  # the fit may have drifted far along what it cannot tell
+                self.values, self.variances = first
+                self.candidates[chosen] = kept
+                self._fit_candidates()
+        self._try_continuous_feedback(self.candidates)
+
+    def _fit_candidates(self) -> None:
         for _ in range(_DELAY_ROUNDS):
             self.tune()
-            self._scan_delays(free)
+            self._scan_delays(self.candidates)
             before = self.values
-            self._descend(self.steps(self.tuning), free)
+            self._descend(self.steps(self.tuning), self.candidates)
             if self._moved(before) < _FAR_OFF:
                 break
-        self.converge(self.tuning, free)
-        self._try_continuous_feedback(free)
+        self.converge(self.tuning, self.candidates)
 
     def tune(self) -> None:
         """Estimate the variances for the present values."""
@@ -79,7 +95,7 @@ class Search:
     def refit(self, chosen: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Fit only what these samples determine. It gives that choice, and the covariance from `Linearised.solve`."""
         linearised = self.linearised(chosen)
-        free = linearised.determined()
+        free = linearised.determined(self.candidates)
         values, covariance = linearised.solve(free)
         values = np.clip(values, self.unknowns.low, self.unknowns.high)
         if (
@@ -104,10 +120,14 @@ class Search:
         return Linearised(self.unknowns, self.values, table, steps, filtered)
 
     def _filtered(self, steps: Steps) -> Filtered:
-        variances = replace(self.variances, sensors=self.slowness * self.variances.sensors)
-        filtered = self.model.run(steps, self.values, variances)
+        variances = self.variances
         if self.slowness == 1:
-            return filtered
+            return self.model.run(steps, self.values, variances)
+        # Doubting the sensors and trusting the model give the same gains, but the first keeps errors from seeming wild.
+        most = np.maximum(_MOST_DOUBT * variances.spread[self.log.measured], variances.sensors)
+        sensors = np.minimum(self.slowness * variances.sensors, most)
+        disturbances = variances.disturbances * np.min(sensors / variances.sensors) / self.slowness
+        filtered = self.model.run(steps, self.values, replace(variances, sensors=sensors, disturbances=disturbances))
         sizes = np.mean((filtered.errors**2 / filtered.variances)[steps.seen], axis=0)
         return filtered._replace(variances=filtered.variances * (sizes + 1e-300))
 

@@ -22,6 +22,7 @@ class Steps:
         samples: the log's sample that each step follows.
         restart: whether the filter starts afresh there, and `seen` is whether it may use the reading.
         begins, lengths: the step on the log's clock, and `exposure` is how long disturbances act in it.
+        dither: simulated noise on the readings.
     """
 
     log: Log
@@ -31,12 +32,13 @@ class Steps:
     begins: np.ndarray
     lengths: np.ndarray
     exposure: np.ndarray
+    dither: np.ndarray | float = 0.0
     _tables: dict[float, np.ndarray] = field(default_factory=dict, init=False)
 
     @classmethod
     def of(cls, log: Log, chosen: np.ndarray, substeps: int) -> Steps:
         """From a mask over the samples."""
-        samples = np.flatnonzero(chosen)
+        samples: np.ndarray = np.flatnonzero(chosen)
         lanes = int(np.clip(len(samples) // _LANE_ROWS, 1, _MOST_LANES))
         size = -(-len(samples) // lanes)
         real = (np.arange(lanes * size) < len(samples)).reshape(lanes, size)
@@ -52,7 +54,12 @@ class Steps:
     @cached_property
     def readings(self) -> np.ndarray:
         """Of shape (lanes, steps, sensors)."""
-        return np.asarray(self.log.states[self.samples[..., None], self.log.measured])
+        return np.asarray(self.log.states[self.samples[..., None], self.log.measured] + self.dither)
+
+    @property
+    def ages(self) -> np.ndarray:
+        """The log's rows since the last restart."""
+        return np.asarray(self.samples - np.maximum.accumulate(self.samples * self.restart, axis=1))
 
     def inputs(self, delay: float) -> np.ndarray:
         """The mean of those that act in each step."""

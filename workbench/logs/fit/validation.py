@@ -32,8 +32,7 @@ def simulate(search: Search, chosen: np.ndarray, horizon: int) -> Simulated:
     """The filter gets `horizon` rows of readings, then none for as many, and so on. NaN if no stretch is that long."""
     steps = search.steps(chosen)
     index = np.arange(steps.seen.shape[1])
-    age = (index - np.maximum.accumulate(index * steps.restart, axis=1)) // search.substeps
-    blind = (age >= _SETTLING) & ((age - _SETTLING) // horizon % 2 == 1)
+    blind = (steps.ages >= _SETTLING) & ((steps.ages - _SETTLING) // horizon % 2 == 1)
     blinded = steps.blinded(blind)
     filtered = search.model.run(blinded, search.values, search.variances)
     readings = steps.readings
@@ -49,7 +48,7 @@ def simulate(search: Search, chosen: np.ndarray, horizon: int) -> Simulated:
         unexplained = np.sqrt(np.maximum(beyond_noise, 0) / np.maximum(np.mean(moves**2, axis=0, where=kept), least))
     stretches = np.cumsum(steps.restart).reshape(steps.seen.shape)
     liveliest = np.bincount(stretches[tested], np.sum(moves**2, axis=1), 2).argmax()
-    shown = np.flatnonzero(steps.seen & (stretches == max(liveliest, 1)))
-    shown = np.unravel_index(shown[: max(_DRAWN, 6 * horizon)][:: 1 + 6 * horizon // _DRAWN], steps.seen.shape)
+    rows = np.flatnonzero(steps.seen & (stretches == max(liveliest, 1)))
+    shown = np.unravel_index(rows[: max(_DRAWN, 6 * horizon)][:: 1 + 6 * horizon // _DRAWN], steps.seen.shape)
     predictions = np.where(blind[shown][:, None], readings[shown] - filtered.errors[shown], np.nan)
     return Simulated(unexplained, search.log.times[steps.samples[shown]], readings[shown], predictions)

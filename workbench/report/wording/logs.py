@@ -27,7 +27,7 @@ _UNUSABLE = {
     ),
     "wide bars": (
         "The error bars of the gain are {share} of its size, and admit gains that do not stabilise the plant.",
-        "Probe harder near rest, or record flonger.",
+        "Probe harder near rest, or record for longer.",
     ),
     "undetermined": ("It determines none of the parameters: {parameters}.", _PROBE),
     "slow rows": (
