@@ -1,5 +1,6 @@
 import json
 import math
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
@@ -21,8 +22,10 @@ from recordings import (
 )
 
 import workbench as wb
-from workbench.logs.fit import fit_log, information
+from workbench.logs.fit import Estimate, fit_log, information
+from workbench.logs.gain import check_vague
 from workbench.logs.reading import read_log
+from workbench.logs.unusable import UnusableLog
 
 x, v, u, a, b = sp.symbols("x v u a b")
 SHEET = pendulum(10, 3.5)  # the rig has 12 and 3
@@ -171,6 +174,14 @@ def test_a_shaft_that_rings_does_not_take_over_the_fit():
     log = rig_log(rates, lambda x: -x[1] - x[3], binary(2000, 1, 30), 0.005, [1e-4, 1e-3, 0, 0])
     fit = fitted(pendulum(-10, 3.5), {"t": log[:, 0], "v": log[:, 2] + log[:, 4], "u": log[:, 5]})
     assert [each.fitted for each in fit.parameters] == pytest.approx([-12, 3], rel=0.1)
+
+
+def test_a_poor_fit_gives_no_gain_that_rests_on_a_value_it_leaves_open():
+    problem = pendulum()
+    fit = fitted(problem, pendulum_log(rows=300))
+    check_vague(problem, replace(fit, vague=(Estimate("b", 3, 3, 1.4),)), PENDULUM_GAIN * problem.plant.unit.scale)
+    with pytest.raises(UnusableLog):  # it falls below b = 12 / 8.12
+        check_vague(problem, replace(fit, vague=(Estimate("b", 3, 3, 1.6),)), PENDULUM_GAIN * problem.plant.unit.scale)
 
 
 def test_a_controller_faster_than_the_logger():

@@ -7,7 +7,7 @@ import numpy as np
 
 from workbench.assess.log import LogFindings
 from workbench.claims import Claim, Status
-from workbench.logs.agreement import IRREGULAR, Misfit
+from workbench.logs.agreement import Misfit
 from workbench.logs.fit import ParameterFit
 from workbench.logs.gain import tolerates
 from workbench.model.hardware import CheckedHardware
@@ -70,7 +70,7 @@ def _fit_claims(log: LogFindings, fit: ParameterFit) -> Iterator[Claim]:
         "unseen": float(fit.unseen.unexplained[worst]),
         "horizon": fit.horizon * log.period,
     }
-    yield Claim("log.fit", "tested" if shares.max() <= IRREGULAR else "undecided", figures, required=True)
+    yield Claim("log.fit", "tested" if fit.explains else "undecided", figures, required=True)
     if determined := {each.name: [each.fitted, each.error] for each in fit.parameters if each.error}:
         yield Claim("log.parameters", "tested", {"parameters": determined})
     if fit.undetermined:

@@ -1,9 +1,11 @@
 """The gain at rest under what a log leaves in doubt: its error bars, and the delay."""
 
+from contextlib import suppress
 from math import factorial
 
 import numpy as np
 
+from workbench.errors import InputError
 from workbench.logs.fit import ParameterFit
 from workbench.logs.unusable import UnusableLog
 from workbench.model import Problem
@@ -36,6 +38,18 @@ def fitted_gain(problem: Problem, fit: ParameterFit) -> tuple[np.ndarray, np.nda
         )
         move += slope * each.error
     return nominal, np.sqrt(abs(np.einsum("pij,pq,qij->ij", moves, fit.correlation[:count, :count], moves)))
+
+
+def check_vague(problem: Problem, fit: ParameterFit, gain: np.ndarray) -> None:
+    """Raise UnusableLog if the gain, in unit coordinates, fails at a value that the log allows a vague parameter."""
+    for each in fit.vague:
+        for end in each.range:
+            with suppress(InputError):  # no such plant rests in the domain
+                plant = varied(problem, {problem.plant.names.symbols[each.name]: decimal(end)}).plant
+                if not tolerates(plant.time, plant.unit.linearisation, gain, 0 * gain, 0):
+                    raise UnusableLog(
+                        "excitation", "vague", {"parameter": each.name, "low": each.range[0], "high": each.range[1]}
+                    )
 
 
 def check_gain(

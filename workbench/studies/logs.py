@@ -15,7 +15,7 @@ from workbench.learn.logged import check_reads_logs, learn_from_log
 from workbench.logs.agreement import compare_model
 from workbench.logs.fit import fit_log
 from workbench.logs.fit.unknowns import chosen_parameters
-from workbench.logs.gain import check_gain, fitted_gain
+from workbench.logs.gain import check_gain, check_vague, fitted_gain
 from workbench.logs.prepared import PreparedLog, prepare
 from workbench.logs.problems import fitted_problem, measured_hardware, measured_problem
 from workbench.logs.reading import read_log
@@ -97,6 +97,8 @@ class _LogStudy:
                 raise UnusableLog("model", "refused", {"reason": str(refusal)}) from None
             unit = problem.plant.unit
             check_gain(plant.time, unit.linearisation, gain * unit.scale, error * unit.scale, (0, 0))
+            if not fit.explains:  # then the log bears out no declared value that it leaves open
+                check_vague(problem, fit, gain * unit.scale)
             self._add(problem=problem, hardware=hardware, K=gain, K_error=error)
 
     def learn(self, learner: Iterative, seed: int) -> None:

@@ -173,7 +173,10 @@ def _chunks(file: TextIO, layout: Layout, path: str) -> Iterator[pd.DataFrame]:
     import pandas as pd
 
     width = max(layout.width + 1, layout.widest)  # the spare columns show a row that has too many cells
-    options: dict[str, Any] = {"sep": r"\s+" if layout.separator == " " else layout.separator, "decimal": layout.decimal}
+    options: dict[str, Any] = {
+        "sep": r"\s+" if layout.separator == " " else layout.separator,
+        "decimal": layout.decimal,
+    }
     options |= {"skipinitialspace": True, "skip_blank_lines": False, "keep_default_na": False}
     empty = [*EMPTY, *map(str.upper, EMPTY), "NaN"]
     try:

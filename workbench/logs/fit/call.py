@@ -59,9 +59,15 @@ def fit_log(plant: Plant, log: Log, parameters: tuple[sp.Symbol, ...]) -> Parame
         tested = replace(search)
         tested.refit(tuning)
         tests = [simulate(tested, chosen, horizon) for chosen in (tuning, _most_excited(log, unseen, _TESTED_ROWS))]
+        loose = zip(parameters, unknowns.declared.tolist(), *(each.tolist() for each in search.unconstrained()))
         most_rows = _MOST_SLOPES // (search.substeps * len(log.measured) * (model.size + 1))
         free, covariance = search.refit(_most_excited(log, everything, most_rows))
-    return _result(plant, search, free, covariance, horizon, tests, search.log is not log)
+    vague = tuple(
+        Estimate(p.name, *figures) for (p, *figures), fitted in zip(loose, free) if figures[-1] and not fitted
+    )
+    return replace(
+        _result(plant, search, free, covariance, horizon, tests), vague=vague, continuous_feedback=search.log is not log
+    )
 
 
 def information(plant: Plant, log: Log, noise: Mapping[str, float], fit: Any = True) -> tuple[list[str], np.ndarray]:
@@ -99,9 +105,8 @@ def _best_start(blank: Search, horizon: int) -> Search:
         search.start()
 
     def vagueness(search: Search) -> float:
-        variances = search.linearised(search.tuning).solve(search.candidates)[1].diagonal()
-        variances = np.where(search.candidates, variances, blank.unknowns.prior**2)
-        return float(np.log(variances[: max(blank.unknowns.delay_index, 1)]).sum())
+        bars = np.where(search.candidates, search.unconstrained()[1], blank.unknowns.prior)
+        return float(np.log(bars[: max(blank.unknowns.delay_index, 1)]).sum())
 
     return min(fits, key=vagueness)
 
@@ -163,7 +168,6 @@ def _result(
     covariance: np.ndarray,
     horizon: int,
     tests: list[Simulated],
-    continuous_feedback: bool,
 ) -> ParameterFit:
     unknowns = search.unknowns
     log = search.log
@@ -195,7 +199,6 @@ def _result(
         horizon=horizon,
         seen=tests[0],
         unseen=tests[1],
-        continuous_feedback=continuous_feedback,
     )
 
 

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from workbench.logs.agreement import IRREGULAR
 from workbench.logs.delay import Delay
 from workbench.logs.fit.validation import Simulated
 from workbench.logs.log import Log
@@ -41,6 +42,7 @@ class ParameterFit:
         delay: in the log's time.
         noise, sensor_errors: by measured state, the standard deviation and the largest size of its sensor's error.
         horizon: the rows for which the model ran without readings in the tests.
+        vague: what the log says of the parameters that it bounds too loosely to determine.
         continuous_feedback: whether the inputs in `log` were taken to move steadily between their jumps.
     """
 
@@ -54,7 +56,13 @@ class ParameterFit:
     horizon: int
     seen: Simulated
     unseen: Simulated
-    continuous_feedback: bool
+    vague: tuple[Estimate, ...] = ()
+    continuous_feedback: bool = False
+
+    @property
+    def explains(self) -> bool:
+        """Whether the fitted model accounts for the log, where it was fitted and where it was not."""
+        return bool(np.maximum(self.seen.unexplained, self.unseen.unexplained).max() <= IRREGULAR)
 
     @property
     def estimates(self) -> list[Estimate]:

@@ -112,6 +112,11 @@ class Search:
         """The largest distance of a parameter or a load from these values, in units of its size."""
         return float(np.delete(abs(values - self.values) / self.unknowns.sizes, self.unknowns.delay_index).max())
 
+    def unconstrained(self) -> tuple[np.ndarray, np.ndarray]:
+        """The values and bars on the `tuning` samples with every candidate free."""
+        values, covariance = self.linearised(self.tuning).solve(self.candidates)
+        return values, np.sqrt(covariance.diagonal())
+
     def linearised(self, chosen: np.ndarray) -> Linearised:
         """The fit to these samples, about the present values."""
         steps = self.steps(chosen)

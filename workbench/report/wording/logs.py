@@ -29,6 +29,11 @@ _UNUSABLE = {
         "The error bars of the gain are {share} of its size, and admit gains that do not stabilise the plant.",
         "Probe harder near rest, or record for longer.",
     ),
+    "vague": (
+        "The model fits it poorly, so that {parameter} may be anything from {low} to {high}, and the gain for "
+        "its declared value does not stabilise all of that.",
+        "Probe harder near rest, and look for a term or a state that the model lacks.",
+    ),
     "undetermined": ("It determines none of the parameters: {parameters}.", _PROBE),
     "slow rows": (
         "Rows are {step} s apart, and the plant has a time constant of {time_constant} s or less.",
