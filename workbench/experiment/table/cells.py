@@ -15,7 +15,7 @@ if TYPE_CHECKING:
 
 EMPTY = ("", "nan", "-nan", "nan(ind)", "-nan(ind)", "na", "n/a", "#n/a", "<na>", "null", "none", "nat")
 _DAY = 86400.0
-_DATE = re.compile(r"\d{1,4}[-/.]\w{1,9}[-/.]\d{1,4}[ T,]+\d")
+_DATE = re.compile(r"\w{1,9}[-/. ]\w{1,9}[-/., ]+\d{1,4}[ T,]+\d+:")
 _CLOCK = re.compile(r"(\d+ days?,? )?\d+:\d\d")
 _WITH_UNIT = r"^([-+\d.eE]+)\s*([^\W\d]+)$"
 
@@ -73,7 +73,7 @@ def _dates(words: pd.Series, first: str) -> pd.Series:
 
     if re.match(r"\d{4}-", first):
         return pd.to_datetime(words, format="ISO8601", errors="coerce", utc=True)
-    parts = words.str.extract(r"^([^ ,]+)[ ,]+(.*)$")
+    parts = words.str.extract(r"^(.+?)[ ,]+(\d+:.*)$")
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")  # pandas remarks on each date that has to be read the other way round
         days = [pd.to_datetime(parts[0], format="mixed", errors="coerce", dayfirst=order) for order in (False, True)]

@@ -18,6 +18,9 @@ from workbench.model.names import listing
 
 _MOST_FOOTER = 10  # rows of totals or closing words after the data
 _SAME_READING = 1e-4  # of a column's range: rows at one time that differ by less hold one reading, written twice
+_SERIAL_DATES = (36_526, 58_440)  # the years 2000 to 2060
+_SERIAL_SPAN = 2  # days, and rows up to `_SERIAL_STEP` apart, which is a little over a minute
+_SERIAL_STEP = 8e-4
 _LEAST_FILL = 0.02  # of a declared range: values that fill less may be in a unit that is far too large
 
 
@@ -84,7 +87,9 @@ def read_table(
         place = f"{label}, column {name}"
         if np.isnan(column).all():
             raise InputError(f"{place}: it is empty from row {table.rows[0]} on. Record it too.")
-        if factor is None and unit and not (k == 0 and is_clock):
+        if k == 0 and factor is None and not (unit or is_clock):
+            _check_not_days(column, place)
+        if factor is None and unit not in ("", "-") and not (k == 0 and is_clock):
             factor = _seconds_in(unit, place) if k == 0 else _to_si(unit, column, (ranges or {}).get(name), place, name)
             notes += [f"{name} in {label} was converted from {unit} to SI units."] if factor != 1 else []
         column *= factor or 1
@@ -131,6 +136,17 @@ def _footer(values: np.ndarray, unread: np.ndarray, cells: Cells) -> int:
     if cells.ends_mid_line and len(values):
         is_data[-1] &= np.isfinite(values[-1, first:]).all()
     return int(np.argmax(is_data[::-1])) if is_data.any() else 0
+
+
+def _check_not_days(times: np.ndarray, place: str) -> None:
+    """A spreadsheet writes a date as days since 1900, and as seconds those would be a few instants of a day."""
+    first = np.nanmin(times)
+    span = np.nanmax(times) - first
+    if _SERIAL_DATES[0] < first < _SERIAL_DATES[1] and span < min(_SERIAL_SPAN, _SERIAL_STEP * len(times)):
+        raise InputError(
+            f"{place}: {first:.11g} may be a spreadsheet's date, which counts days. Give the unit, as in "
+            '--column "t=HEADING [d]" or "t=HEADING [s]".'
+        )
 
 
 def _seconds_in(unit: str, place: str) -> float:
