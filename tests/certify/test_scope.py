@@ -123,6 +123,16 @@ def test_a_required_bound_covers_the_ranges(reach, dt):
     assert (required.bound <= 0.1) == (reach < 0.9)
 
 
+@pytest.mark.parametrize("angle", [0.1, 0.2, 0.3])
+@pytest.mark.parametrize("cubic", [0, 1])
+def test_the_rounding_of_a_typed_rotation_is_not_damping(angle, cubic):
+    cos, sin = np.cos(angle), np.sin(angle)
+    plant = wb.Plant({x: cos * x + sin * y + cubic * x**3, y: cos * y - sin * x}, domain=BOX, dt=1)
+    region = wb.certify_region(plant, x**2 + y**2)
+    assert region.level == 0
+    assert "not exponentially stable" in region.reason
+
+
 def test_a_linear_loop_converges_from_everywhere_unless_it_is_limited():
     ranges = {"parameters": {c: 1}, "parameter_ranges": {c: (1, 1.5)}}
     assert wb.certify_region(scalar(x / c + u, **ranges), x**2, {u: -2 * x}).converges_everywhere

@@ -54,7 +54,7 @@ def _reason(candidate: Candidate, found: Level) -> str:
         return "Just above this level the proof fails, though no counterexample there could be confirmed."
     if not candidate.curvature:
         return "The function is not positive definite at the equilibrium: its second derivative there must be."
-    if not dynamics.loop.time.is_stable(dynamics.jacobian(dynamics.rates)):
+    if not dynamics.loop.time.is_stable(dynamics.matrix):
         return "The linearised loop is not exponentially stable, which this proof needs."
     if dynamics.may_jump:
         return "The function could not be shown to decrease near the equilibrium, where the dynamics may jump."

@@ -133,7 +133,7 @@ class PaddedBellman(Bellman):
         dynamics = plain.dynamics
         self.algebra = algebra = dynamics.algebra
         to_round = np.linalg.inv(plain.matrix)
-        slopes = to_round @ dynamics.jacobian(dynamics.rates) @ plain.matrix
+        slopes = to_round @ dynamics.matrix @ plain.matrix
         if not dynamics.loop.time.is_stable(slopes):
             raise Unprovable("The linearised loop is not exponentially stable, which this proof needs.")
         sizes, axes = np.linalg.eigh(dynamics.loop.time.lyapunov(slopes, np.eye(len(slopes))))

@@ -168,6 +168,22 @@ class Dynamics:
         """Whether the equations under the policy may be discontinuous."""
         return may_jump(self._open_loop + self.efforts if self.is_integrated else self.rates)
 
+    @cached_property
+    def matrix(self) -> np.ndarray:
+        """The `jacobian` of the rates."""
+        return self.jacobian(self.rates)
+
+    @cached_property
+    def undamped_modes(self) -> int:
+        """How many modes at rest are undamped to within rounding, if none grows. No proof may rest on their decay.
+
+        Exact arithmetic would prove that a rotation comes to rest, when only the last digit of its cosine damps it.
+        """
+        time = self.loop.time
+        if not np.isfinite(self.matrix).all() or time.is_unstable(self.matrix):
+            return 0
+        return int((~time.decays(np.linalg.eigvals(self.matrix), self.matrix)).sum())
+
     def jacobian(self, functions: Sequence[Node]) -> np.ndarray:
         """Approximate slopes at the equilibrium, for the middle of the parameter ranges. At a kink they are means."""
         radius = np.full((self.algebra.variables, 1), _SLOPE_BOX)

@@ -56,6 +56,11 @@ def is_tight(proved: float, bound: float, tolerance: float) -> bool:
     return bool(proved > 0 and proved >= (1 - _TIGHT * tolerance) * bound)
 
 
+def lowest_failures(candidate: Candidate, program: Program) -> rays.Hits:
+    """A first look for the points that a proof cannot get past."""
+    return rays.failures(candidate, program, rays.directions(candidate, 64), passes=3).lowest()
+
+
 def largest_level(
     candidate: Candidate,
     conditions: Sequence[Node],
@@ -72,7 +77,7 @@ def largest_level(
     plain = candidate.program(*conditions)
     star = candidate.program(*conditions, algebra.times(-1, candidate.radial))
     core = prove_core(candidate, star, budget) if candidate.curvature else Core()
-    hits = rays.failures(candidate, plain, rays.directions(candidate, 64), passes=3).lowest()
+    hits = lowest_failures(candidate, plain)
     search = _Search(candidate, plain if candidate.quadratic else star, core, hits, tolerance, cap)
     if core.radius and core.level < search.goal():
         search.hits = rays.descend(candidate, search.program, hits, rounds=4 + candidate.states)

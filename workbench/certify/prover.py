@@ -10,16 +10,17 @@ from workbench import progress
 from workbench.certify.attraction import region_of
 from workbench.certify.budget import Budget
 from workbench.certify.candidate import Candidate, checked_candidate
-from workbench.certify.core import FEW_STATES, parameter_grid
+from workbench.certify.core import FEW_STATES, Core, parameter_grid
 from workbench.certify.dynamics import Dynamics
 from workbench.certify.enclose.cells import Boxes
 from workbench.certify.enclose.graph import Node, walk
 from workbench.certify.enclose.program import Frame, Program
-from workbench.certify.levels import Level, is_tight, largest_level, level_between_samples
+from workbench.certify.levels import Level, is_tight, largest_level, level_between_samples, lowest_failures
 from workbench.certify.obstacles import Unprovable, Unsuitable
 from workbench.certify.results import Region
 from workbench.certify.search.sharpen import sharpened
-from workbench.certify.sos.level import proved_level
+from workbench.certify.sos.level import decrease_of, proved_level
+from workbench.certify.sos.polynomials import quadratic_part
 from workbench.certify.sos.system import PolynomialSystem, polynomial_system
 from workbench.errors import InputError
 from workbench.model import ClosedLoop
@@ -89,6 +90,8 @@ class Prover:
         change = candidate.change()
 
         def by_intervals(share: Budget) -> Level:
+            if self.dynamics.undamped_modes:  # the ball needs V to fall to second order in every direction
+                return Level(0.0, Core(), lowest_failures(candidate, candidate.program(change)), finished=True)
             return largest_level(candidate, [change], share, self.tolerance)
 
         def described(found: Level) -> Region:
@@ -132,13 +135,22 @@ class Prover:
             return None
         plant = self.loop.plant
         try:
-            return polynomial_system(
+            system = polynomial_system(
                 plant.unit.z, self._rates, plant.unit.to_unit(lyapunov), bool(plant.dt), self._enclose
             )
         except Unsuitable:
             if self.method == SQUARES:
                 raise
             return None
+        return None if self._would_rest_on_rounding(system) else system
+
+    def _would_rest_on_rounding(self, system: PolynomialSystem) -> bool:
+        """Whether V changes, to second order, along a mode that is undamped to within rounding."""
+        if not self.dynamics.undamped_modes:
+            return False
+        damped = self.dynamics.algebra.states - self.dynamics.undamped_modes
+        decreases = (decrease_of(system.lyapunov, rates, system.discrete) for rates in system.corners)
+        return any(quadratic_part(decrease).rank() > damped for decrease in decreases)
 
     def _by_squares(
         self, system: PolynomialSystem, candidate: Candidate, change: Node, first: Level, budget: Budget

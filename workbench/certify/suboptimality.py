@@ -108,6 +108,8 @@ def prove_suboptimality(
         value, candidate = checked_candidate(dynamics, value)
         if not candidate.curvature:
             raise Unprovable("The value function is not positive definite at the equilibrium.")
+        if dynamics.undamped_modes:
+            raise Unprovable("The linearised loop is not exponentially stable, which this proof needs.")
         cost = RunningCost(problem, budget.part(budget.left / 3))
         needed = None
         if starts is not None:
