@@ -7,12 +7,13 @@ import pytest
 import scipy.linalg
 import scipy.signal
 import sympy as sp
-from examples import u, x, y
+from examples import model, u, x, y
 
 import workbench as wb
-from workbench.assess.probing.experiment import Options, plan_experiment
+from workbench.assess.probing.experiment import plan_experiment
+from workbench.assess.probing.options import Options
 from workbench.explore.excitation import excitation
-from workbench.explore.noise import GainError, Triangles
+from workbench.explore.limits import Constraints, Limits
 from workbench.explore.regressor import Spectrum
 from workbench.learn.equations import Equations
 from workbench.learn.recorders import Continuing
@@ -20,56 +21,116 @@ from workbench.learn.recorders import Continuing
 A = np.array([[0, 1, 0, 0], [0, 0, -0.981, 0], [0, 0, 0, 1], [0, 0, 21.582, 0]])
 B = np.array([[0], [1], [0], [-2.0]])
 STEP = 0.005
+k, c = sp.symbols("k c")
+
+
+@pytest.fixture
+def fewer_logs(monkeypatch):
+    monkeypatch.setattr("workbench.assess.probing.noise._LOGS", 12)
+
+
+def lqr_gain():
+    return B.T @ scipy.linalg.solve_continuous_are(A, B, np.eye(4), np.eye(1))
 
 
 @cache
-def cart_pole():
+def cart_pole(limit=None):
     states = sp.symbols("p v th w")
-    rates = sp.Matrix(A) @ sp.Matrix(states) + sp.Matrix(B) * u
-    plant = wb.Plant(dict(zip(states, rates)), [u], domain=dict.fromkeys(states, (-1, 1)))
+    rates = dict(zip(states, sp.Matrix(A) @ sp.Matrix(states) + sp.Matrix(B) * u))
+    plant = wb.Plant(rates, [u], domain=dict.fromkeys(states, (-1, 1)), input_limits=limit and {u: (-limit, limit)})
     return wb.Problem(plant, sum(s**2 for s in states) + u**2)
 
 
 @cache
-def designed():
-    return wb.design_signal(cart_pole(), duration=20, window=0.1, noise=0.01)
+def bent(dt=None):
+    rates = {x: y, y: k * sp.sin(x) - c * y + (2 + sp.cos(x)) * u}
+    rates = {state: state + dt * rate for state, rate in rates.items()} if dt else rates
+    limits = {"domain": {x: (-2, 2), y: (-1, 1)}, "input_limits": {u: (-1, 2)}}
+    return wb.Problem(wb.Plant(rates, [u], parameters={k: 1, c: 0.2}, dt=dt, **limits), x**2 + y**2 + 2 * u**2)
 
 
-@cache
-def bent():
-    plant = wb.Plant({x: y, y: sp.sin(x) + (2 + sp.cos(x)) * u}, [u], domain={x: (-2, 2), y: (-1, 1)})
-    return wb.Problem(plant, x**2 + y**2 + 2 * u**2)
+def response(probe):
+    """Of the cart-pole under LQR, with the probing held for each STEP."""
+    loop = (A - B @ lqr_gain(), B, np.eye(4), 0 * B)
+    return scipy.signal.dlsim(scipy.signal.cont2discrete(loop, STEP), np.append(probe, 0))[1]
 
 
 def smallest_singular_value(probe):
-    """Of integral Q-learning I on the cart-pole under LQR, with the probing held for each STEP."""
-    loop = A - B @ B.T @ scipy.linalg.solve_continuous_are(A, B, np.eye(4), np.eye(1))
-    z = scipy.signal.dlsim(scipy.signal.cont2discrete((loop, B, np.eye(4), 0 * B), STEP), np.append(probe, 0))[1]
+    """Of integral Q-learning I on that run."""
+    z = response(probe)
     i, j = np.triu_indices(4)
     pushes = ((z[1:] + z[:-1]) * probe[:, None] * STEP).reshape(-1, 20, 4).sum(1)
     return scipy.linalg.svdvals(np.hstack([np.diff((z[:, i] * z[:, j])[::20], axis=0), pushes]))[-1]
 
 
-def test_the_design_beats_noise_and_sines_of_the_same_peak():
-    result, times = designed(), np.arange(STEP / 2, 20, STEP)
-    probe, rng = result.signal(times)[:, 0], np.random.default_rng(0)
-    usual = [np.repeat(rng.choice([-1, 1], len(times) // hold), hold) for hold in (20, 50, 100, 200)]
-    usual.append(np.sin(np.outer(times, [1, 3, 7, 11, 15])).sum(1))
-    best = max(smallest_singular_value(each * result.amplitude / abs(each).max()) for each in usual)
+def usual_probes(times):
+    rng = np.random.default_rng(0)
+    noises = [np.repeat(rng.choice([-1, 1], len(times) // hold), hold) for hold in (10, 20, 50, 100, 200)]
+    return [*noises, np.sin(np.outer(times, [1, 3, 7, 11, 15])).sum(1)]
+
+
+def test_with_no_limits_the_design_beats_noise_and_sines_at_the_safe_amplitude():
+    result = wb.design_signal(cart_pole(), duration=15, window=0.1)
+    times = np.arange(STEP / 2, 15, STEP)
+    probe = result.signal(times)[:, 0]
+    best = max(smallest_singular_value(each * result.amplitude / abs(each).max()) for each in usual_probes(times))
     assert result.verdict == "verified" and abs(probe).max() <= result.amplitude
     assert smallest_singular_value(probe) > 1.5 * best
-    assert result.to_dict()["excitation"]["smallest_singular_value"] == pytest.approx(
-        smallest_singular_value(probe), rel=0.02
+    reported = result.to_dict()["excitation"]["smallest_singular_value"]
+    assert reported == pytest.approx(smallest_singular_value(probe), rel=0.02)
+
+
+def test_with_input_limits_the_design_takes_the_room_less_its_margin():
+    def use(probe):
+        z = response(probe)[:-1]
+        return max(abs(z).max(), abs(probe - z @ lqr_gain()[0]).max() / 10)
+
+    result = wb.design_signal(cart_pole(10), duration=15, window=0.1, margin=0.2)
+    times = np.arange(STEP / 2, 15, STEP)
+    probe = result.signal(times)[:, 0]
+    best = max(smallest_singular_value(each * use(probe) / use(each)) for each in usual_probes(times))
+    assert result.verdict == "verified" and abs(probe).max() > 5 * result.amplitude
+    assert 0.75 < use(probe) <= 0.8 and result.to_dict()["design"]["margin"] == 0.2
+    assert smallest_singular_value(probe) > 3 * best
+
+
+def test_for_declared_sensors_the_gain_is_better_than_the_usual_signals_and_as_predicted(fewer_logs):
+    result = wb.design_signal(
+        model("f8_stall").problem, degree=2, duration=15, window=0.1, noise=0.01, sample_time=0.01
     )
+    effect = result.assessment.noise
+    assert 1 / 1.5 < effect.total / effect.predicted < 1.5 and result.design.noise_ratio < 0.6
 
 
-def test_the_predicted_gain_error_is_near_the_simulated_and_below_that_of_noise():
-    ours, binary = designed().assessment.noise, wb.Signal.binary_noise(designed().amplitude * 0.999, 0.25, 20)
-    theirs = wb.check_signal(cart_pole(), binary, duration=20, window=0.1, noise=0.01).assessment.noise
-    for effect in (ours, theirs):
-        assert 0.5 < effect.scatter / effect.predicted < 2
-    assert ours.total < theirs.total
-    assert designed().design.noise_ratio < 1
+def test_the_prediction_holds_what_the_basis_cannot_fit(fewer_logs):
+    options = {"degree": 2, "duration": 15, "window": 0.1, "noise": 0.01, "sample_time": 0.01}
+    effect = wb.check_signal(model("pendulum").problem, wb.Signal.binary_noise(1, 0.3, 15), **options).assessment.noise
+    assert effect.predicted_bias > 5 * effect.predicted_noise
+    assert effect.total == pytest.approx(effect.predicted, rel=0.2)
+
+
+def test_a_discrete_log_has_the_predicted_error_and_a_longer_one_the_wanted_error(fewer_logs):
+    def checked(duration, **options):
+        signal = wb.Signal.binary_noise(0.1, 0.2, 20)
+        return wb.check_signal(bent(0.1), signal, duration=duration, **options)
+
+    result = checked(20, noise={x: 0.002, y: 0.002})
+    effect = result.assessment.noise
+    assert 1 / 1.5 < effect.total / effect.predicted < 1.5
+    wanted = np.hypot(effect.predicted_noise / 2, effect.predicted_bias)
+    assert result.duration_for(wanted) == pytest.approx(80) and result.duration_for(effect.predicted_bias / 2) == np.inf
+    sensors = wb.Hardware(0.1, sensors=dict.fromkeys((x, y), 0.002 * np.sqrt(3)))
+    assert checked(80, hardware=sensors).assessment.noise.predicted == pytest.approx(wanted, rel=0.25)
+
+
+def test_a_design_for_a_fit_gains_by_the_fits_own_information():
+    options = {"duration": 10, "window": 0.1, "fit": True, "noise": {x: 0.01}, "sample_time": 0.02}
+    ours = wb.design_signal(bent(), amplitude=0.5, **options)
+    rival = min(ours.design.usual, key=lambda row: row.error.total).levels
+    theirs = wb.check_signal(bent(), wb.Signal.held(0.02 * np.arange(len(rival)), rival), **options)
+    errors = [each.to_dict()["fit"]["errors"] for each in (ours, theirs)]
+    assert ours.verdict == "verified" and list(errors[0]) == ["k", "c"]
+    assert np.prod(list(errors[0].values())) < 0.8 * np.prod(list(errors[1].values()))
 
 
 def test_a_design_keeps_to_its_rate_and_bandwidth():
@@ -86,7 +147,7 @@ def test_a_design_keeps_to_its_rate_and_bandwidth():
 def test_the_regressor_is_the_learners_own(learner):
     experiment, signal = (
         plan_experiment(bent(), learner, Options(duration=4, window=0.1)),
-        wb.Signal.binary_noise(0.5, 0.3, 4),
+        wb.Signal.binary_noise(0.3, 0.3, 4),
     )
     task, windows = (
         experiment.task,
@@ -98,21 +159,25 @@ def test_the_regressor_is_the_learners_own(learner):
         own = equations.value_columns - windows.integral @ slopes
     else:
         own = np.hstack([equations.value_columns, equations.actor_columns(mu)])[:, -experiment.regressor.size :]
-    (path,) = experiment.grid.run(signal(experiment.grid.step * np.arange(0.5, 200))[None])
+    path = experiment.grid.run(signal(experiment.grid.step * np.arange(0.5, 200)))
     assert np.allclose(experiment.grid.rows(experiment.regressor, path), own, atol=1e-3 * abs(own).max())
 
 
-@pytest.mark.parametrize("noise", [None, {x: 0.01, y: 0.002}])
-def test_the_adjoint_gives_the_gradient_of_the_gain_error(noise):
-    experiment, rng = (
-        plan_experiment(bent(), wb.OffPolicy(), Options(duration=6, window=0.1, noise=noise)),
-        np.random.default_rng(0),
-    )
-    grid, levels, move = experiment.grid, np.repeat(rng.uniform(-1, 1, (20, 1)), 15, 0), rng.normal(size=(300, 1))
-    paths = grid.run(np.array([levels, levels + 1e-4 * move, levels - 1e-4 * move]))
-    here, more, less = (GainError(grid, experiment.gain, Triangles(300, 5, grid.step), path) for path in paths)
-    slope = np.log(more.value / less.value) / 2e-4
-    assert np.vdot(grid.gradient(paths[0], here.slopes()), move) == pytest.approx(slope, rel=0.03)
+@pytest.mark.parametrize(
+    "options", [{}, {"noise": {x: 0.01, y: 0.002}}, {"fit": True}, {"fit": True, "noise": {x: 0.01}}]
+)
+@pytest.mark.parametrize("dt", [None, 0.02])
+def test_the_adjoint_gives_the_gradients_of_the_error_and_of_the_penalty(options, dt):
+    experiment = plan_experiment(bent(dt), None, Options(duration=6, window=0.1, **options))
+    grid = experiment.grid
+    rng = np.random.default_rng(0)
+    levels = np.repeat(rng.uniform(-0.6, 0.6, (20, 1)), 15, 0)
+    move = rng.normal(size=(300, 1))
+    here, more, less = (grid.run(levels + step * move) for step in (0, 1e-5, -1e-5))
+    penalty = Constraints(grid, Limits(0.4, 20, None, 0.2), 300, True).penalty
+    for measure in (experiment.errors.near(grid, here), penalty):
+        slope = (measure(more)[0] - measure(less)[0]) / 2e-5
+        assert np.vdot(grid.gradient(here, measure(here)[1]), move) == pytest.approx(slope, rel=0.03)
 
 
 def test_small_singular_values_survive_wild_units():

@@ -13,7 +13,6 @@ each corner of the parameter ranges add more of them.
 from typing import Any
 
 import numpy as np
-import scipy.linalg
 
 from workbench.explore.loop import ProbedLoop
 from workbench.numerics.boxes import spread
@@ -39,12 +38,11 @@ class Ellipsoids:
         """Y, a and alpha for one case alone. There the least Y solves a Lyapunov equation, so only alpha is sought."""
         linear, k = self._loop.linearisations[case], self._loop.gain
         drive = self._drive(linear.b, padding)
+        time = self._loop.closed.time
 
         def solved(alpha: float) -> tuple[np.ndarray, float, float]:
-            if self._loop.plant.dt:
-                y = scipy.linalg.solve_discrete_lyapunov(linear.a / np.sqrt(1 - alpha), drive / alpha)
-            else:
-                y = scipy.linalg.solve_continuous_lyapunov(linear.a + alpha / 2 * np.eye(len(drive)), -drive / alpha)
+            slower = linear.a / np.sqrt(1 - alpha) if time.dt else linear.a + alpha / 2 * np.eye(len(drive))
+            y = time.lyapunov(slower.T, drive / alpha)
             efforts = np.sqrt(abs((k @ y * k).sum(1)))
             a = float(min(*self._walls / np.sqrt(abs(y.diagonal())), *self._rooms / (1 + efforts)))
             return a * a * (y + y.T) / 2, a, alpha

@@ -10,14 +10,25 @@ from workbench.experiment import Rig
 from workbench.explore.loop import ProbedLoop
 from workbench.explore.regressor import Regressor
 
+_TOLERANCE = 1e-9  # of the integration: far below any gain that a line search could see
+_ESCAPE = 4.0  # times the unit box's diagonal, where a run is given up
+
 
 @dataclass(frozen=True)
 class Path:
-    """`levels[k]` is held from `states[k]` to `states[k + 1]`, and `means[k]` is the mean state on the way."""
+    """`levels[k]` is held from `states[k]` to `states[k + 1]`, and `means[k]` is the mean state on the way.
+
+    The states are NaN from where a run escaped.
+    """
 
     levels: np.ndarray
     states: np.ndarray
     means: np.ndarray
+
+    @property
+    def escaped(self) -> bool:
+        """Whether the state ran away."""
+        return not np.isfinite(self.states[-1]).all()
 
 
 @dataclass(frozen=True)
@@ -28,6 +39,11 @@ class Slopes:
     states: np.ndarray
     means: np.ndarray
 
+    @classmethod
+    def zero(cls, path: Path) -> "Slopes":
+        """Of a measure that does not depend on the path."""
+        return cls(np.zeros_like(path.levels), np.zeros_like(path.states), np.zeros_like(path.means))
+
     def plus(self, weight: float, other: "Slopes") -> "Slopes":
         """This gradient plus a multiple of another."""
         pairs = zip((self.levels, self.states, self.means), (other.levels, other.states, other.means))
@@ -37,68 +53,114 @@ class Slopes:
 class GridModel:
     """The nominal plant under `policy` from `start`, in unit coordinates. A window has `per_window` steps.
 
+    The sum of the policy and the probing is not clipped, so that a search sees how far it is past a limit.
     For a discrete plant a window is one step, an integral is a sum, and a step's mean state is its first.
     """
 
     def __init__(
         self, loop: ProbedLoop, rig: Rig, policy: Law, start: np.ndarray, window: float, per_window: int
     ) -> None:
-        self.loop, self.rig, self.policy, self.start = loop, rig, policy, start
-        self.window, self.per_window, self.step = window, per_window, window / per_window
-        n, self._length = loop.states, 1.0 if rig.dt else self.step
-        block = np.eye(3 * n, k=n)
-        block[:n, :n] = 0 if rig.dt else self.step * loop.linearisations[0].a
-        _, once, twice = np.hsplit(scipy.linalg.expm(block)[:n], 3)
-        self._share = twice @ np.linalg.pinv(once)  # of a step's move, in its mean: exact for a linear loop
-        self._share *= not rig.dt
+        self.loop = loop
+        self.policy = policy
+        self.start = start
+        self.window = window
+        self.per_window = per_window
+        self.step = window / per_window
+        self.is_discrete = bool(rig.dt)
+        self.length = 1.0 if rig.dt else self.step  # of a step, in an integral
+        self._rig = rig.fresh()
+        self._rig.input_high = np.full(rig.inputs, np.inf)
+        self._rig.input_low = -self._rig.input_high
+        self._share = np.zeros((loop.states, loop.states)) if rig.dt else self._share_of_move()
 
-    def run(self, levels: np.ndarray) -> list[Path]:
-        """One path for each table of levels, of shape (tables, steps, inputs)."""
-        times, starts = self.step * np.arange(levels.shape[1] + 1), np.tile(self.start, (len(levels), 1))
-        pushes = np.concatenate([levels[:, :1], levels], axis=1)
-        states = self.rig.run(self.policy, starts, times, pushes=pushes, tolerance=1e-9).states
-        states = np.nan_to_num(states[..., : self.loop.states])
-        means = states[:, :-1] + np.diff(states, axis=1) @ self._share.T
-        return [Path(*parts) for parts in zip(levels, states, means)]
+    def _share_of_move(self) -> np.ndarray:
+        """The matrix from a step's move to its mean state, less its first. It is exact for a linear loop."""
+        n = self.loop.states
+        block = np.eye(3 * n, k=n)
+        block[:n, :n] = self.step * self.loop.linearisations[0].a
+        _, once, twice = np.hsplit(scipy.linalg.expm(block)[:n], 3)
+        return np.asarray(twice @ np.linalg.pinv(once))
+
+    def refined(self, factor: int) -> "GridModel":
+        """With this many times as many steps."""
+        return GridModel(self.loop, self._rig, self.policy, self.start, self.window, factor * self.per_window)
+
+    def run(self, levels: np.ndarray) -> Path:
+        """Under levels of shape (steps, inputs)."""
+        n = self.loop.states
+        times = self.step * np.arange(len(levels) + 1)
+        pushes = np.vstack([levels[:1], levels])[None]
+        flow = self._rig.run(
+            self.policy, self.start[None], times, pushes=pushes, tolerance=_TOLERANCE, escape=_ESCAPE * np.sqrt(n)
+        )
+        states = flow.states[0, :, :n]
+        return Path(levels, states, states[:-1] + np.diff(states, axis=0) @ self._share.T)
 
     def increments(self, regressor: Regressor, path: Path) -> np.ndarray:
         """What each step adds to its window's row."""
         driven = regressor.driven(np.hstack([path.means, path.levels]))
-        return np.asarray(np.diff(regressor.stored(path.states), axis=0) + self._length * driven)
+        return np.asarray(np.diff(regressor.stored(path.states), axis=0) + self.length * driven)
 
     def rows(self, regressor: Regressor, path: Path) -> np.ndarray:
         """The regressor, with a row for each window."""
-        return np.asarray(self.increments(regressor, path).reshape(-1, self.per_window, regressor.size).sum(1))
+        driven = regressor.driven(np.hstack([path.means, path.levels])).reshape(-1, self.per_window, regressor.size)
+        return np.asarray(np.diff(regressor.stored(path.states[:: self.per_window]), axis=0) + self.length * driven.sum(1))
 
     def slopes(self, regressor: Regressor, path: Path, weights: np.ndarray) -> Slopes:
         """The gradient of the sum of `weights` times the increments."""
         stored, driven = regressor.pulled_back
         by_states = stored(np.hstack([path.states, -np.diff(weights, axis=0, prepend=0, append=0)]))
         by_means, by_levels = np.hsplit(driven(np.hstack([path.means, path.levels, weights])), [self.loop.states])
-        return Slopes(self._length * by_levels, by_states, self._length * by_means)
+        return Slopes(self.length * by_levels, by_states, self.length * by_means)
 
     def gradient(self, path: Path, slopes: Slopes) -> np.ndarray:
         """The whole gradient by the levels, from the adjoint of the loop linearised along the path."""
-        (count, n), by_states = path.means.shape, slopes.states.copy()
+        by_states = slopes.states.copy()
         by_states[1:] += slopes.means @ self._share
         by_states[:-1] += slopes.means - slopes.means @ self._share
-        moves, pushes = self._linearised(path)
-        bands, (i, j) = np.zeros((count, n, 2 * n)), np.indices((n, n))
-        bands[:-1, j, n + i - j] = -moves[1:]
-        adjoint = scipy.linalg.lapack.dtbtrs(
-            bands.reshape(-1, 2 * n).T, by_states[1:].reshape(-1, 1), uplo="L", trans="T", diag="U"
-        )[0]
-        return np.nan_to_num(slopes.levels + (adjoint.reshape(count, 1, n) @ pushes)[:, 0])
+        moves, pushes = self.linearised(path)
+        adjoint = LinearRecurrence(moves).backward(by_states[1:, :, None])
+        return np.nan_to_num(slopes.levels + (adjoint.transpose(0, 2, 1) @ pushes)[:, 0])
 
-    def _linearised(self, path: Path) -> list[np.ndarray]:
+    def linearised(self, path: Path) -> list[np.ndarray]:
         """Each next state's slopes in the state and the level, by a Padé form that stays stable for stiff loops."""
-        loop, rows = self.loop, slice(1 if self.loop.is_linear else None)
-        means, one = path.means[rows], np.eye(loop.states)
+        loop = self.loop
+        rows = slice(1 if loop.is_linear else None)
+        means = path.means[rows]
         rates, gains, _ = loop.slopes(means, loop.cases[0])
-        a = self._length * (rates + np.einsum("kijl,kj->kil", gains, path.levels[rows]))
-        b = self._length * loop(means, loop.cases[0])[1]
-        if self.rig.dt:
+        a = self.length * (rates + np.einsum("kijl,kj->kil", gains, path.levels[rows]))
+        b = self.length * loop(means, loop.cases[0])[1]
+        if self.is_discrete:
             both = np.concatenate([a, b], axis=2)
         else:
-            both = np.linalg.solve(one - a * (2 / 3) + a @ a / 6, np.concatenate([one + a / 3, b - a @ b / 6], axis=2))
+            one = np.eye(loop.states)
+            numerator = np.concatenate([one + a / 3, b - a @ b / 6], axis=2)
+            both = np.linalg.solve(one - a * (2 / 3) + a @ a / 6, numerator)
         return np.split(np.broadcast_to(both, (len(path.means), *both.shape[1:])), [loop.states], axis=2)
+
+
+class LinearRecurrence:
+    """s[k+1] = moves[k] s[k] + d[k] from s[0] = 0, as one banded triangular system.
+
+    `d` has the shape (steps, states, columns).
+    """
+
+    def __init__(self, moves: np.ndarray) -> None:
+        count, n, _ = moves.shape
+        i, j = np.indices((n, n))
+        bands = np.zeros((count, n, 2 * n))
+        bands[:-1, j, n + i - j] = -moves[1:]
+        self._bands = bands.reshape(-1, 2 * n).T
+
+    def forward(self, d: np.ndarray) -> np.ndarray:
+        """s[1], s[2] and so on."""
+        return self._solved(d, "N")
+
+    def backward(self, weights: np.ndarray) -> np.ndarray:
+        """The gradient by d of the sum of `weights` times those."""
+        return self._solved(weights, "T")
+
+    def _solved(self, table: np.ndarray, transposed: str) -> np.ndarray:
+        right = table.reshape(-1, table.shape[2])
+        solution = scipy.linalg.lapack.dtbtrs(self._bands, right, uplo="L", trans=transposed, diag="U")[0]
+        return np.asarray(solution).reshape(table.shape)

@@ -19,6 +19,14 @@ class Regressor:
     driven: Law
     labels: Callable[[], Sequence[str]]
 
+    @classmethod
+    def of(
+        cls, z: ca.SX, e: ca.SX, stored: ca.SX, driven: ca.SX, slots: ca.SX, weights: np.ndarray, labels: Callable[[], Sequence[str]]
+    ) -> "Regressor":
+        """From graphs whose constants `slots` have these `weights`. `stored` fills the first columns."""
+        stored = ca.vertcat(stored, ca.SX.zeros(driven.numel() - stored.numel()))
+        return cls(Law.build(z, slots, stored, weights), Law.build(ca.vertcat(z, e), slots, driven, weights), labels)
+
     @property
     def size(self) -> int:
         """The number of weights."""

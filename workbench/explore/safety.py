@@ -16,6 +16,7 @@ from workbench.model.expressions import decimal
 
 _RESHAPED_STATES = 6  # with more, the prover cannot follow a set that is fitted closely to nonlinear terms
 _ATTEMPTS = 5
+_ROUNDING = 1e-12
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -44,7 +45,16 @@ class SafeSet:
         """Which points in unit coordinates lie inside, with room for rounding."""
         if not self.amplitude:
             return np.zeros(z.shape[:-1], bool)
-        return np.asarray((z @ self.form * z).sum(-1) + 1e-12 * (abs(z) @ abs(self.form) * abs(z)).sum(-1) < self.level)
+        return np.asarray(_with_rounding(self.form, z) < self.level)
+
+    def holds_box(self, low: np.ndarray, high: np.ndarray) -> bool:
+        """Whether a box lies inside, by the triangle inequality in the set's own norm."""
+        if not self.amplitude:
+            return False
+        middle = (low + high) / 2
+        half = (high - low) / 2
+        farthest = np.sqrt(_with_rounding(self.form, middle)) + np.sqrt(_with_rounding(abs(self.form), half))
+        return bool(farthest**2 < self.level)
 
     @property
     def share(self) -> float:
@@ -56,6 +66,11 @@ class SafeSet:
 
     def __repr__(self) -> str:
         return f"SafeSet(amplitude={self.amplitude:.6g}{f', reason={self.reason!r}' if self.reason else ''})"
+
+
+def _with_rounding(form: np.ndarray, z: np.ndarray) -> np.ndarray:
+    """An upper bound on z' form z."""
+    return np.asarray((z @ form * z).sum(-1) + _ROUNDING * (abs(z) @ abs(form) * abs(z)).sum(-1))
 
 
 def safe_set(loop: ProbedLoop, time_budget: float, start: np.ndarray | None = None) -> SafeSet:

@@ -1,21 +1,64 @@
-"""Sections on safe probing: the proved amplitude and its set, and what the supervisor did while learning."""
+"""Sections on safe probing: one signal's tube, the amplitude for every signal, and what a supervisor did."""
 
 import numpy as np
+import sympy as sp
 from matplotlib.axes import Axes
 
 from workbench.assess.probing.amplitude import Safety
+from workbench.assess.probing.containment import Containment
+from workbench.assess.probing.experiment import Experiment
 from workbench.explore.safety import SafeSet
 from workbench.learn.loop import Attempt
 from workbench.learn.recorders import Stretch
 from workbench.model import Plant
+from workbench.model.decimals import with_decimals
 from workbench.report.charts import COLOURS, DASHES, by_iteration, chart
-from workbench.report.page import Block, Equations, Section, Table, number, percentage
+from workbench.report.page import Block, Equations, Section, Table, number, percentage, unused_name
 from workbench.report.planes import Plane, planes
 from workbench.report.wording.probing import shown_amplitude
 
 UNSUPERVISED = (
     "No supervisor kept this run inside a proved region: as in the paper, the same signal is applied throughout."
 )
+_CHARTED_STATES = 4
+_CHARTED_INPUTS = 2
+_CHART_POINTS = 4000
+
+
+def tube_section(experiment: Experiment, containment: Containment) -> Section:
+    """The states that go farthest against the domain, and the total inputs against their limits."""
+    plant = experiment.problem.plant
+    unit = plant.unit
+    run = containment.excursion
+    tube = containment.tube if containment.is_proved else None
+    line = "The line is the simulated run" + f" that goes farthest, of {run.runs}" * (run.runs > 1)
+    band = "The band is proved to hold every run. " * bool(tube)
+    blocks: list[Block] = [f"{band}{line}. Dashes mark the domain and the input limits."]
+    rows = slice(None, None, 1 + len(run.times) // _CHART_POINTS)
+    shares = np.maximum(run.states / unit.high, run.states / unit.low).max(0)
+    for k in sorted(np.argsort(-shares)[:_CHARTED_STATES]):
+        with chart(blocks, f"{plant.x[k]} in its domain.", "time (s)", plant.x[k].name) as axes:
+            if tube:
+                _band(axes, tube.times, tube.low[:, k], tube.high[:, k])
+            axes.plot(run.times[rows], unit.states(run.states[rows])[:, k], linewidth=0.5)
+            _limit_lines(axes, plant.domain[k])
+    for j, u in enumerate(plant.u[:_CHARTED_INPUTS]) if tube else ():
+        assert tube
+        with chart(blocks, f"The whole of {u}: the controller's part and the signal.", "time (s)", u.name) as axes:
+            _band(axes, tube.times, tube.input_low[:, j], tube.input_high[:, j])
+            _limit_lines(axes, plant.input_limits[j])
+    return Section("Safe for this signal" if containment.is_proved else "The run under this signal", blocks)
+
+
+def _band(axes: Axes, times: np.ndarray, low: np.ndarray, high: np.ndarray) -> None:
+    axes.stairs(high, times, baseline=low, fill=True, color=(COLOURS[2], 0.35), linewidth=0, label="proved")
+    axes.use_sticky_edges = False
+
+
+def _limit_lines(axes: Axes, ends: tuple[sp.Expr, sp.Expr]) -> None:
+    for end in ends:
+        if end.is_finite:
+            axes.axhline(float(end), color=COLOURS[-1], linestyle="--", linewidth=1)
 
 
 def safety_section(safety: Safety, states: np.ndarray | None = None) -> Section:
@@ -23,18 +66,19 @@ def safety_section(safety: Safety, states: np.ndarray | None = None) -> Section:
     plant, safe, theorem = safety.safe.loop.plant, safety.safe, safety.theorem
     blocks: list[Block] = [f"No amplitude is proved under the {safety.whose} policy. {safe.reason}"]
     if safe.amplitude:
+        name = unused_name("W", plant)
         blocks = [
             f"Under the {safety.whose} policy, no signal of Euclidean norm up to {shown_amplitude(safe.amplitude)} "
-            f"drives the state out of W ≤ {number(safe.level, 6)}. "
+            f"drives the state out of {name} ≤ {number(safe.level, 6)}. "
             "That set lies in the domain, and in it no input is clipped.",
-            Equations([*zip(plant.u, safe.loop.policy), ("W", safe.lyapunov)]),
+            Equations([*zip(plant.u, map(with_decimals, safe.loop.policy)), (name, with_decimals(safe.lyapunov))]),
         ]
     bound = "gives no bound here" if theorem.value is None else f"allows {number(theorem.value)}"
     blocks.append(f"Theorem 2 of Lee, Park and Choi {bound}. {theorem.reason}")
     if states is not None and len(plant.x) > 1:
         for plane in planes(plant):
             _run_chart(blocks, plane, safe, states)
-    return Section("Safe probing", blocks)
+    return Section("Safe for every signal" if states is not None else "Safe probing", blocks)
 
 
 def _run_chart(blocks: list[Block], plane: Plane, safe: SafeSet, states: np.ndarray) -> None:
@@ -42,7 +86,7 @@ def _run_chart(blocks: list[Block], plane: Plane, safe: SafeSet, states: np.ndar
     with chart(blocks, caption, *_names(plane)) as axes:
         if safe.amplitude:
             axes.fill(*_shadow(plane, safe), facecolor=(COLOURS[2], 0.18), edgecolor=COLOURS[2], label="proved set")
-        axes.plot(*plane.shown(states[:: 1 + len(states) // 4000]), linewidth=0.6, label="run")
+        axes.plot(*plane.shown(states[:: 1 + len(states) // _CHART_POINTS]), linewidth=0.6, label="run")
         _frame(axes, plane, "domain")
 
 
@@ -75,7 +119,7 @@ def supervision_blocks(plant: Plant, attempt: Attempt) -> list[Block]:
     )
     for plane in planes(plant)[:2] if len(plant.x) > 1 else ():
         with chart(blocks, "The proved set by iteration, and the run.", *_names(plane)) as axes:
-            axes.plot(*plane.shown(states[:: 1 + len(states) // 4000]), linewidth=0.5, color="#98a1b0")
+            axes.plot(*plane.shown(states[:: 1 + len(states) // _CHART_POINTS]), linewidth=0.5, color="#98a1b0")
             for k, dash, colour in zip(drawn, DASHES, COLOURS):
                 axes.plot(*_shadow(plane, decisions[k].safe), dash, color=colour, label=f"iteration {k + 1}")
             _frame(axes, plane, "")

@@ -1,85 +1,61 @@
-"""An experiment as the user asks for it: the policy, the learner, the start, the windows and the sensors."""
+"""An experiment as the user asks for it: the loop, the learner, the starts, the windows and the sensors."""
 
-from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
 import numpy as np
+import sympy as sp
 
-from workbench.errors import InputError, check_seed, positive
-from workbench.experiment.arrays import finite, read_states
+from workbench.assess.probing.gain_model import gain_model
+from workbench.assess.probing.options import Options, read_sensors, read_starts
+from workbench.errors import InputError
+from workbench.experiment import Signal
+from workbench.experiment.arrays import finite
 from workbench.explore.grid import GridModel
 from workbench.explore.loop import ProbedLoop
 from workbench.explore.noise import GainModel, Sensors
+from workbench.explore.parameters import ParameterModel
 from workbench.explore.regressor import Regressor
+from workbench.export.deploy import check_deployable, deploy
 from workbench.learn import LSPI
 from workbench.learn.functions import Features
 from workbench.learn.learner import Iterative, choose
 from workbench.learn.probing import Columns
+from workbench.learn.recorders import WINDOWS_PER_WEIGHT
 from workbench.learn.task import Task, make_task
+from workbench.logs.fit.unknowns import chosen_parameters
 from workbench.model import ClosedLoop, Plant, Problem
+from workbench.model.hardware import CheckedHardware
 from workbench.model.limits import check_size
 from workbench.model.modes import pole_text
-from workbench.model.names import listing
+from workbench.model.requirements import Box
 
-_MOST_WINDOWS, _USUAL_WINDOWS = 100_000, 600
-_USUAL_SPAN, _LONGEST_SPAN = 10_000, 250_000  # in units of the quickest time constant
 _MOST_WEIGHTS = 400
-_SAMPLES_A_WINDOW = 50
+_MOST_WINDOWS = 100_000
+_USUAL_WINDOWS = 600  # more, by default, would slow the design and add little
+_FEWEST_WINDOWS = 200  # by default, so that a log of them gets error bars
+_SLOW_TIME_CONSTANTS = 40  # in the default duration
+# These are in units of the quickest time constant.
+_USUAL_WINDOW = 0.5
+_USUAL_SPAN = 10_000
+_LONGEST_SPAN = 250_000
+_STEPS_A_WINDOW = 5  # at least, and as many again for each five time constants while the windows are few
+_OFF_GRID = 0.382  # of a step: no round frequency has a zero both there and on the grid
+_ALIASED = 1e-9  # of a formula's size between the steps: what is left on them is rounding
+_SAME_STEP = 1e-6  # of a step
 
 
-@dataclass(frozen=True, kw_only=True)
-class Options:
-    """The settings that `check_signal` and `design_signal` share.
-
-    Args:
-        duration: of the experiment, in seconds. Default: the given signal's, or about forty slow time constants.
-        window: the learner's window in seconds. Default: its own, or about half the quickest time constant.
-            A discrete plant's window is always one step.
-        degree: of the value basis. Default: the learner's, else the problem's own basis, else 2.
-        start: the state at time zero, as a list or as state -> value. Default: the learner's, else rest.
-        rate: a limit on the signal's change per second, in Euclidean norm.
-        bandwidth: a frequency in Hz below which 99% of the signal's energy must lie.
-        noise: state -> its sensor's standard deviation, or one number, a share of each state's spread.
-        sample_time: of the log that the noise is on. Default: a fiftieth of the window.
-        seed: the same seed gives the same result.
-        time_budget: the seconds that the proofs may take.
-        name, description: the report's title, and a text to show with the model.
-    """
-
-    duration: float | None = None
-    window: float | None = None
-    degree: int | None = None
-    start: Any = None
-    rate: float | None = None
-    bandwidth: float | None = None
-    noise: Any = None
-    sample_time: float | None = None
-    seed: int = 0
-    time_budget: float | None = None
-    name: str = "problem"
-    description: str = ""
-
-    def __post_init__(self) -> None:
-        check_seed(self.seed)
-        for setting in ("rate", "bandwidth", "time_budget"):
-            if getattr(self, setting) is not None:
-                positive(getattr(self, setting), setting)
-
-    @classmethod
-    def read(cls, given: dict[str, Any]) -> "Options":
-        """From a call's keywords."""
-        for key in sorted(given.keys() - cls.__dataclass_fields__.keys()):
-            raise InputError(f"There is no option {key}. Use any of: {', '.join(cls.__dataclass_fields__)}.")
-        return cls(**given)
-
-
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True, eq=False)
 class Experiment:
-    """One recording of `windows` windows under the model's initial policy, from `start` in unit coordinates.
+    """One recording of `windows` windows under the model's initial policy.
 
-    The signal is `played` for that many seconds, which may end in part of a window.
+    Attributes:
+        loop: the ideal loop, on which signals are designed and their richness is judged.
+        deployed: the loop as it will run, with any hardware. Safety is about this one.
+        starts: exact, in the user's units.
+        fitted: the parameters that the log is for. With none, it is for the learner.
+        played: the seconds for which the signal runs, which may end in part of a window.
     """
 
     problem: Problem
@@ -87,11 +63,12 @@ class Experiment:
     options: Options
     task: Task
     loop: ProbedLoop
+    deployed: ClosedLoop
     features: Features
     regressor: Regressor
-    gain: GainModel | None
     sensors: Sensors
-    start: np.ndarray
+    fitted: tuple[sp.Symbol, ...]
+    starts: Box
     window: float
     windows: int
     played: float
@@ -101,6 +78,57 @@ class Experiment:
         """In seconds."""
         return self.window * self.windows
 
+    @property
+    def period(self) -> float | None:
+        """The seconds for which the loop holds each input, if it does."""
+        hardware = self.deployed.hardware
+        return float(hardware.period) if hardware else self.problem.plant.dt
+
+    @cached_property
+    def start_box(self) -> np.ndarray:
+        """The lowest and the highest start, in unit coordinates."""
+        return self.problem.plant.unit.points(np.array(self.starts, float).T)
+
+    @property
+    def start(self) -> np.ndarray:
+        """The middle of the starts, in unit coordinates."""
+        return np.asarray(self.start_box.mean(0))
+
+    @cached_property
+    def grid(self) -> GridModel:
+        """With steps that resolve both the window and the loop's quickest motion, while they stay few."""
+        wanted = int(np.ceil(self.window * self.task.scales.rate / _STEPS_A_WINDOW))
+        per_window = _STEPS_A_WINDOW * max(1, min(wanted, _USUAL_WINDOWS // self.windows))
+        shortest = max(self.period or 0, self.sensors.sample_time)  # a log must show every level
+        per_window = min(per_window, max(1, int(self.window / shortest + _SAME_STEP)))
+        return GridModel(self.loop, self.task.rig, self.task.start.law, self.start, self.window, per_window)
+
+    @cached_property
+    def errors(self) -> GainModel | ParameterModel | None:
+        """What predicts the error that a log would leave, if one could give a gain or the fitted parameters."""
+        if self.fitted:
+            return ParameterModel.of(self.problem.plant, self.fitted, self.task.start.law, self.sensors)
+        is_logged = self.sensors.is_declared or self.regressor.size >= self.features.size  # a log needs all weights
+        if not (is_logged and self.sensors.measured.all()):
+            return None
+        model = gain_model(self.problem, self.task, self.features, self.sensors)
+        return model if model and model.regressor.size < self.windows else None
+
+    def step_times(self, period: float) -> np.ndarray:
+        """The multiples of a period from zero until the signal has been played."""
+        return period * np.arange(np.ceil(self.played / period - _SAME_STEP) + 1)
+
+    def received(self, signal: Signal) -> Signal:
+        """What a loop that holds its input gets: the value at the start of each period."""
+        if not self.period:
+            return signal
+        times = self.step_times(self.period)[:-1]
+        levels = finite(signal.at_steps(times, self.period), "The signal")
+        between = np.nan_to_num(signal.law(times[:, None] + _OFF_GRID * self.period))
+        levels = levels * (abs(levels).max(0) > _ALIASED * abs(between).max(0))
+        changes = np.append(True, np.diff(levels, axis=0).any(1) | bool(self.problem.plant.dt))
+        return Signal.held(times[changes], levels[changes])
+
     def settings(self) -> dict[str, Any]:
         """For result.json: the options, with what was left open filled in."""
         return {
@@ -109,46 +137,57 @@ class Experiment:
             "duration": float(f"{self.duration:.12g}"),
             "window": self.window,
             "start": self.problem.plant.unit.states(self.start).tolist(),
+            "fit": [p.name for p in self.fitted] or None,
             **{key: getattr(self.options, key) for key in ("rate", "bandwidth", "seed", "time_budget")},
         }
-
-    @cached_property
-    def grid(self) -> GridModel:
-        """With steps that resolve both the window and the loop's quickest motion, while they stay few."""
-        wanted = 5 * int(np.ceil(self.window * self.task.scales.rate / 5))
-        per_window = max(5, min(wanted, 5 * (600 // self.windows)))
-        per_window = 1 if self.task.rig.dt else per_window
-        return GridModel(self.loop, self.task.rig, self.task.start.law, self.start, self.window, per_window)
 
 
 def plan_experiment(problem: Problem, choice: Any, options: Options) -> Experiment:
     """What is left open comes from the learner's settings, and then from the loop's time scales."""
     plant = problem.plant
-    learner = _probing_learner(choice, plant, options.degree)
-    problem = learner.posed(problem)
+    hardware = None if options.hardware is None else check_deployable(plant, options.hardware)
+    fitted = _fitted(plant, options.fit, hardware)
+    learner = _probing_learner(None if fitted else choice, plant, options.degree)
+    problem = choose(choice, bool(plant.dt)).posed(problem)
     task = make_task(problem, learner.needs)
     loop = ProbedLoop(ClosedLoop(plant, task.start.express()))
     decay = _decay(loop)
-    learner.check_suits(problem)
-    if plant.dt and (options.noise is not None or options.sample_time is not None):
-        raise InputError("The effect of noise is predicted for continuous plants only. Leave out the noise.")
+    if not fitted:
+        learner.check_suits(problem)
     features = task.features(learner.degree or task.degrees[0])
     check_size(features.size, _MOST_WEIGHTS, "weights to probe for", "Lower the degree, or give shorter bases.")
-    columns = Columns(task, features)
-    regressor = learner.regressor(columns)
+    regressor = learner.regressor(Columns(task, features))
+    window = plant.dt or options.window or learner.window
+    shortest = float(hardware.period) if hardware else 0.0
     window, windows = _timing(
-        learner, options.duration, plant.dt or options.window, regressor.size, task.scales.rate, decay
+        options.duration, window, learner.windows, regressor.size, task.scales.rate, decay, shortest
     )
-    sample_time = window / _SAMPLES_A_WINDOW if options.sample_time is None else options.sample_time
-    sensors = _sensors(plant, options.noise, sample_time)
-    start = _start(plant, learner.initial_state if options.start is None else options.start)
-    logged = options.noise is not None or regressor.size >= features.size  # a log needs both sets of weights
-    gain = columns.gain_model(problem, sensors) if logged and not plant.dt else None
-    gain = gain if gain and gain.regressor.size < windows else None
-    played = max(window * windows, float(options.duration or 0))
     return Experiment(
-        problem, learner, options, task, loop, features, regressor, gain, sensors, start, window, windows, played
+        problem=problem,
+        learner=learner,
+        options=options,
+        task=task,
+        loop=loop,
+        starts=read_starts(plant, learner.initial_state if options.start is None else options.start),
+        sensors=read_sensors(plant, options, hardware, window),
+        deployed=deploy(loop.closed, None, hardware, options.requirements) if hardware else loop.closed,
+        features=features,
+        regressor=regressor,
+        fitted=fitted,
+        window=window,
+        windows=windows,
+        played=max(window * windows, float(options.duration or 0)),
     )
+
+
+def _fitted(plant: Plant, fit: Any, hardware: CheckedHardware | None) -> tuple[sp.Symbol, ...]:
+    """Where some state has no sensor, a log is of use to a fit alone."""
+    varying = hardware.disturbances if hardware else ()
+    if fit is False or fit is None:
+        return chosen_parameters(plant, True, varying) if hardware and len(hardware.sensors) < len(plant.x) else ()
+    if parameters := chosen_parameters(plant, fit, varying):
+        return parameters
+    raise InputError("There is no parameter to fit. Declare one in the plant with parameters={...}, or leave out fit.")
 
 
 def _probing_learner(choice: Any, plant: Plant, degree: int | None) -> Iterative:
@@ -160,8 +199,7 @@ def _probing_learner(choice: Any, plant: Plant, degree: int | None) -> Iterative
             f"Choose {others} or value-iteration."
         )
     if learner.discrete and not isinstance(learner, LSPI):  # a network has no rank condition, so Q's basis stands in
-        kept = {key: getattr(learner, key) for key in ("degree", "initial_state", "initial_policy")}
-        learner = LSPI(**kept)
+        learner = LSPI(degree=learner.degree, initial_state=learner.initial_state)
     return learner if degree is None else replace(learner, degree=degree)
 
 
@@ -178,18 +216,24 @@ def _decay(loop: ProbedLoop) -> float:
 
 
 def _timing(
-    learner: Iterative, duration: float | None, window: float | None, unknowns: int, rate: float, decay: float
+    duration: float | None,
+    window: float | None,
+    windows: int | None,
+    unknowns: int,
+    rate: float,
+    decay: float,
+    shortest: float,
 ) -> tuple[float, int]:
-    window = learner.window if window is None else positive(window, "window")
-    most = max(_USUAL_WINDOWS, 10 * unknowns)
+    """The window and how many there are. `rate` and `decay` are those of the quickest and the slowest motion."""
+    enough = WINDOWS_PER_WEIGHT * unknowns
+    most = max(_USUAL_WINDOWS, enough)
     if duration is None:
-        wanted = min(40 / decay, _USUAL_SPAN / rate)
-        window = window or _round(max(0.5 / rate, wanted / most))
-        windows = learner.windows or int(np.clip(_round(wanted / window), max(200, 10 * unknowns), 5 * most))
+        wanted = min(_SLOW_TIME_CONSTANTS / decay, _USUAL_SPAN / rate)
+        window = window or max(_round(max(_USUAL_WINDOW / rate, wanted / most)), shortest)
+        windows = windows or int(np.clip(_round(wanted / window), max(_FEWEST_WINDOWS, enough), 5 * most))
     else:
-        duration = positive(duration, "duration")
-        window = window or _round(np.clip(0.5 / rate, duration / most, duration / (10 * unknowns)))
-        windows = int(min(duration / window + 1e-6, 1e18))
+        window = window or max(_round(np.clip(_USUAL_WINDOW / rate, duration / most, duration / enough)), shortest)
+        windows = int(min(duration / window + _SAME_STEP, 1e18))
     check_size(windows, _MOST_WINDOWS, "windows", "Use a longer window or a shorter duration.")
     if windows * window * rate > _LONGEST_SPAN:
         raise InputError(
@@ -208,33 +252,3 @@ def _round(value: float) -> float:
     """The nearest of 1, 2 and 5 times a power of ten."""
     choices = [float(f"{digit}e{int(np.floor(np.log10(value)))}") for digit in (1, 2, 5, 10)]
     return min(choices, key=lambda choice: abs(np.log(choice / value)))
-
-
-def _start(plant: Plant, start: Any) -> np.ndarray:
-    if isinstance(start, Mapping):
-        table = plant.names.table(start, "start", plant.x)
-        start = [table.get(x, rest) for x, rest in zip(plant.x, plant.x_rest)]
-    states = read_states(plant, plant.x_rest if start is None else start, "start")
-    point = plant.unit.points(states[0])
-    if len(states) > 1 or plant.unit.reach(point) > 1:
-        raise InputError(f"start must be one state inside the domain, with a value for each of {listing(plant.x)}.")
-    return point
-
-
-def _sensors(plant: Plant, noise: Any, sample_time: float) -> Sensors:
-    sample_time = positive(sample_time, "sample_time")
-    if noise is None:
-        return Sensors(sample_time)
-    if not isinstance(noise, Mapping):
-        share = positive(noise, "noise, as a share of each state's spread,")
-        if share >= 1:
-            raise InputError(
-                f"noise is a share of each state's spread, so {share:g} would drown the signal. For {share:g}%, write "
-                f"{share / 100:g}. For a sensor's own level, name its state, as in --noise {plant.x[0]}={share:g}."
-            )
-        return Sensors(sample_time, share=share)
-    table = plant.names.table(noise, "noise", plant.x)
-    levels = finite([table.get(x, 0) for x in plant.x], "noise")
-    if levels.ndim > 1 or levels.min() < 0 or not levels.any():
-        raise InputError("noise gives each sensor's standard deviation: none may be negative, and one must be above 0.")
-    return Sensors(sample_time, levels / plant.unit.scale)

@@ -1,6 +1,8 @@
-"""The gain error that sensor noise would cause: predicted to first order, and tested by learning from noisy logs."""
+"""What sensor noise would leave of a log of the experiment: predicted, and tested by learning from noisy logs."""
 
-from dataclasses import dataclass, replace
+from collections import Counter
+from dataclasses import asdict, dataclass, replace
+from typing import Any
 
 import numpy as np
 
@@ -9,20 +11,29 @@ from workbench.assess.probing.experiment import Experiment
 from workbench.claims import Claim
 from workbench.errors import InputError
 from workbench.experiment import Signal
-from workbench.explore.grid import GridModel
-from workbench.explore.noise import GainError, Triangles
-from workbench.learn import LearningError, OffPolicy
-from workbench.learn.functions import Features
+from workbench.explore.grid import GridModel, Path
+from workbench.explore.parameters import PRIOR, parameter_sizes
+from workbench.learn import LearningError
+from workbench.learn.learner import choose
 from workbench.learn.logged import learn_from_data
-from workbench.learn.probing import Columns
+from workbench.learn.recorders import WINDOWS_PER_WEIGHT
+from workbench.logs.fit import information
 from workbench.logs.log import Log
 from workbench.model.limits import check_size
 from workbench.symbolic.lqr import lqr
 
-LOGS = 8
-_MOST_SAMPLES, _MOST_STEPS = 1_000_000, 20_000
-_AGREEMENT = 3.0
-_HOPELESS = 0.1
+GOOD_GAIN = 0.01  # the error for which the length of a recording is worked out
+_LOGS = 32  # they give a root mean square to about an eighth
+_SLOW_LOGS = 8  # where each needs a richer basis than the first, or is long
+_LONG_LOG = 200_000  # values
+_MOST_SAMPLES = 1_000_000
+_MOST_STEPS = 20_000  # of the grid that a prediction is made on
+_CARRIED = 0.9  # of the signal's energy, which that grid's levels must hold
+_SAMPLES_A_STEP = 8
+_AGREEMENT = 1.5
+_HOPELESS = 0.1  # a gain or a parameter that is this far off is not worth the experiment
+_MOSTLY = 3  # times the scatter: an error this large is nearly all bias
+_EXACT_SENSOR = 1e-4  # of the largest noise, for a sensor that is declared to have none: a filter needs some
 
 
 @dataclass(frozen=True)
@@ -31,9 +42,11 @@ class NoiseEffect:
 
     Attributes:
         levels: each sensor's standard deviation, in the user's units.
-        predicted: the part that noise causes, on the basis of this `degree`, or on the declared one.
-        scatter: the same from simulated logs, about their mean. NaN if none were simulated.
-        total: their distance from the optimal gain, which also counts what the basis cannot fit.
+        predicted: on the basis of this `degree`, or on the declared one. It is made up of `predicted_noise`, which
+            shrinks with the log's length, and of `predicted_bias`, which is what the basis cannot fit.
+        excess_cost: the share by which that error is predicted to raise the cost near rest.
+        duration: of the log, and `shortest` is that of one with just enough windows.
+        total: the error over `logs` simulated logs, and `scatter` is that about their mean. NaN if there were none.
         failure: why one of those logs gave no gain, if one did not.
     """
 
@@ -41,87 +54,167 @@ class NoiseEffect:
     sample_time: float
     degree: int | None
     predicted: float
+    predicted_noise: float
+    predicted_bias: float
+    excess_cost: float
+    duration: float
+    shortest: float
+    logs: int = 0
     scatter: float = np.nan
     total: float = np.nan
     failure: str | None = None
 
-    def claims(self, asked: bool) -> list[Claim]:
-        """With noise levels that the user `asked` about, the verdict follows. Otherwise there is at most a warning."""
-        if not asked:
-            return [Claim("noise.usable", "undecided", {"predicted": self.predicted})] * (self.predicted > _HOPELESS)
-        figures = {"failure": self.failure, "logs": LOGS, "total": self.total}
+    def duration_for(self, error: float) -> float:
+        """The seconds of this signal, repeated, after which the gain is off by no more. Infinite if the bias is."""
+        noise, bias = self.predicted_noise, self.predicted_bias
+        if self.logs and not (self.failure or self._agrees):
+            noise, bias = self.scatter, np.sqrt(max(self.total**2 - self.scatter**2, 0))
+        if bias >= error:
+            return np.inf
+        return float(max(self.duration * noise**2 / (error**2 - bias**2), self.shortest))
+
+    @property
+    def _agrees(self) -> bool:
+        return 1 / _AGREEMENT < self.total / self.predicted < _AGREEMENT
+
+    def claims(self, is_declared: bool) -> list[Claim]:
+        """The verdict follows simulated logs. A prediction alone gives at most a warning."""
+        if not self.logs:
+            figures = {"predicted": self.predicted, "declared": is_declared}
+            return [Claim("noise.usable", "undecided", figures)] * (self.predicted > _HOPELESS)
+        found = {"failure": self.failure, "logs": self.logs, "total": self.total}
         if self.failure:
-            return [Claim("noise.usable", "refuted", figures, True)]
-        figures["mostly_bias"] = self.total > 3 * self.scatter
-        agree = 1 / _AGREEMENT < self.scatter / self.predicted < _AGREEMENT
-        both = {"predicted": self.predicted, "scatter": self.scatter}
+            return [Claim("noise.usable", "refuted", found, True)]
+        found["mostly_bias"] = self.total > _MOSTLY * self.scatter
+        both = {"predicted": self.predicted, "total": self.total}
         return [
-            Claim("noise.usable", "tested" if self.total < _HOPELESS else "undecided", figures, True),
-            Claim("noise.predicted", "tested" if agree else "undecided", both),
+            Claim("noise.usable", "tested" if self.total < _HOPELESS else "undecided", found, True),
+            Claim("noise.predicted", "tested" if self._agrees else "undecided", both),
         ]
+
+    def record(self, states: list[str]) -> dict[str, Any]:
+        """The key `noise` of result.json."""
+        figures = {key: value for key, value in asdict(self).items() if key not in ("duration", "shortest")}
+        return figures | {
+            "levels": dict(zip(states, self.levels)),
+            "duration_for_1_percent": self.duration_for(GOOD_GAIN),
+        }
+
+
+@dataclass(frozen=True)
+class FitEffect:
+    """`errors` are the standard deviations that a fit would leave, each over its parameter's declared size."""
+
+    levels: dict[str, float]
+    sample_time: float
+    errors: dict[str, float]
+
+    def claim(self, is_declared: bool) -> Claim:
+        """From the information in one simulated recording."""
+        loose = [name for name, error in self.errors.items() if error > _HOPELESS]
+        figures = {"errors": self.errors, "loose": loose, "within": _HOPELESS, "declared": is_declared}
+        return Claim("fit.determined", "undecided" if loose else "tested", figures, True)
 
 
 def predict(experiment: Experiment, signal: Signal) -> NoiseEffect | None:
-    """None where there is no gain at rest to learn. The grid is refined until its levels carry most of the signal."""
-    if experiment.gain is None:
+    """None where there is no gain at rest to learn."""
+    grid, path = _fine_path(experiment, signal)
+    if experiment.errors is None or path.escaped:
         return None
-    grid = usual = experiment.grid
+    found = experiment.errors.predict(grid, path)
+    enough = WINDOWS_PER_WEIGHT * experiment.features.size * experiment.window
+    return NoiseEffect(
+        levels=experiment.sensors.deviations(path.states) * experiment.problem.plant.unit.scale,
+        sample_time=experiment.sensors.sample_time,
+        degree=experiment.features.bases.degree,
+        predicted=found.total,
+        predicted_noise=found.noise,
+        predicted_bias=found.bias,
+        excess_cost=found.excess_cost,
+        duration=experiment.duration,
+        shortest=min(enough, experiment.duration),
+    )
+
+
+def _fine_path(experiment: Experiment, signal: Signal) -> tuple[GridModel, Path]:
+    """On a grid that is refined until its levels carry most of the signal."""
+    grid = experiment.grid
     while True:
         steps = experiment.windows * grid.per_window
-        samples = signal(grid.step * (np.arange(steps)[:, None] + np.arange(0.5, 8) / 8))
+        samples = signal(grid.step * (np.arange(steps)[:, None] + np.arange(0.5, _SAMPLES_A_STEP) / _SAMPLES_A_STEP))
         levels = samples.mean(1)
-        if (levels**2).mean() > 0.9 * (samples**2).mean() or steps > _MOST_STEPS:
-            break
-        grid = GridModel(
-            experiment.loop, grid.rig, grid.policy, experiment.start, experiment.window, 4 * grid.per_window
-        )
-    (path,) = grid.run(levels[None])
-    error = GainError(grid, experiment.gain, Triangles(steps, usual.per_window, grid.step), path).value
-    deviations = experiment.sensors.deviations(path.states) * experiment.loop.plant.unit.scale
-    return NoiseEffect(deviations, experiment.sensors.sample_time, experiment.features.bases.degree, error)
+        if (levels**2).mean() >= _CARRIED * (samples**2).mean() or steps > _MOST_STEPS:
+            return grid, grid.run(levels)
+        grid = grid.refined(4)
 
 
-def simulated(experiment: Experiment, signal: Signal, effect: NoiseEffect, seed: int) -> NoiseEffect:
-    """Add fresh noise to one log several times, and learn from each as `verify` does.
+def simulated(experiment: Experiment, signal: Signal, effect: NoiseEffect) -> NoiseEffect:
+    """Add fresh noise to one log many times, and learn from each as `verify` does.
 
-    The first log chooses the basis for the rest, and the prediction is then made again on that basis.
+    If most logs chose another basis than the prediction had, it is made again on theirs.
     """
-    log, scale, rng = _clean_log(experiment, signal), experiment.loop.plant.unit.scale, np.random.default_rng([seed, 6])
-    gains, degree = [], experiment.learner.degree
-    for count in range(1, LOGS + 1):
-        progress.report(f"learning from noisy log {count} of {LOGS}")
-        noise = effect.levels / scale * rng.standard_normal(log.states.shape)
+    problem = experiment.problem
+    scale = problem.plant.unit.scale
+    seed = experiment.options.seed
+    log = _clean_log(experiment, signal)
+    rng = np.random.default_rng([seed, 6])
+    learner = replace(choose(None, log.discrete), degree=experiment.learner.degree)  # type: ignore[call-arg]
+    gains: list[np.ndarray] = []
+    degrees = []
+    count = _SLOW_LOGS if log.states.size > _LONG_LOG else _LOGS
+    while len(gains) < count:
+        progress.report(f"learning from noisy log {len(gains) + 1} of {count}")
+        noisy = replace(log, states=log.states + effect.levels / scale * rng.standard_normal(log.states.shape))
         try:
-            gain, features = _learned(experiment, replace(log, states=log.states + noise), degree, seed)
+            learned = learn_from_data(problem, noisy, learner, seed)
         except LearningError as error:
-            return replace(effect, failure=f"Simulated log {count} of {LOGS} gave none. {error}")
-        gains.append(gain / scale)
-        degree = features.bases.degree
-    if degree != experiment.features.bases.degree and 2 * features.size < experiment.windows:
-        model = Columns(experiment.task, features).gain_model(experiment.problem, experiment.sensors)
-        effect = predict(replace(experiment, gain=model, features=features), signal) or effect
-    optimal = lqr(experiment.problem).k / scale
-    errors = (np.array(gains) - optimal).reshape(LOGS, -1) / np.linalg.norm(optimal)
-    scatter, total = np.sqrt(errors.var(0, ddof=1).sum()), np.sqrt((errors**2).mean(0).sum())
-    return replace(effect, scatter=float(scatter), total=float(total))
+            return replace(effect, logs=count, failure=f"Simulated log {len(gains) + 1} gave none. {error}")
+        gains.append(learned.K)
+        degree = learned.learning.attempts[-1].features.bases.degree
+        if learned.learning.shown and not learned.relearned:
+            degree = learned.learning.shown.features.bases.degree
+            degrees.append(degree)
+        if learned.relearned or (degree or 0) > 2:
+            count = _SLOW_LOGS
+    for degree, _ in Counter(degrees).most_common(1):
+        if degree != effect.degree:
+            effect = predict(replace(experiment, features=experiment.task.features(degree)), signal) or effect
+    optimal = lqr(problem).k / scale
+    errors = (np.array(gains) - optimal).reshape(len(gains), -1) / np.linalg.norm(optimal)
+    scatter = float(np.sqrt(errors.var(0, ddof=1).sum()))
+    return replace(effect, logs=len(gains), scatter=scatter, total=float(np.sqrt((errors**2).mean(0).sum())))
+
+
+def predict_fit(experiment: Experiment, signal: Signal) -> FitEffect:
+    """By Fisher's information under the fit's own filter."""
+    plant = experiment.problem.plant
+    log = _clean_log(experiment, signal)
+    deviations = experiment.sensors.deviations(log.states)
+    measured = experiment.sensors.measured
+    deviations = np.maximum(deviations, _EXACT_SENSOR * deviations[measured].max() + 1e-12) * plant.unit.scale
+    levels = {x.name: float(level) for x, level, seen in zip(plant.x, deviations, measured) if seen}
+    names, fisher = information(plant, log, levels, experiment.fitted)
+    sizes = parameter_sizes(plant, experiment.fitted)
+    values, axes = np.linalg.eigh(fisher * np.outer(sizes, sizes))
+    informative = np.where(values > 1e-14 * values[-1], values, 0)  # the rest is rounding
+    errors = np.sqrt(axes**2 @ (1 / (informative + PRIOR**-2)))
+    return FitEffect(levels, experiment.sensors.sample_time, dict(zip(names, errors.tolist())))
 
 
 def _clean_log(experiment: Experiment, signal: Signal) -> Log:
-    """The signal is held over each sample, and the logged input is the one applied halfway through it."""
-    step, rig, policy = experiment.sensors.sample_time, experiment.task.rig, experiment.task.start
+    """The signal is held over each sample. In continuous time, the logged input is the one applied halfway through."""
+    step = experiment.sensors.sample_time
+    rig = experiment.task.rig
+    policy = experiment.task.start
     count = round(experiment.duration / step)
     check_size(count, _MOST_SAMPLES, "samples in a simulated log", "Use a longer sample time.")
-    if count < 2 * experiment.windows:
-        raise InputError(f"A sample time of {step:g} s leaves under two samples a window. Sample faster.")
-    times = step / 2 * np.arange(2 * count + 2)
-    levels = signal(times[1::2])
-    pushes = np.roll(np.repeat(levels, 2, axis=0), 1, axis=0)[None]
+    if count < experiment.windows:
+        raise InputError(f"A sample time of {step:g} s leaves under one sample a window. Sample faster.")
+    parts = 1 if rig.dt else 2
+    times = step / parts * np.arange(parts * (count + 1))
+    levels = signal(step * (np.arange(count + 1) + 0.5))
+    pushes = np.roll(np.repeat(levels, parts, axis=0), 1, axis=0)[None]
     states = rig.run(policy.law, experiment.start[None], times, pushes=pushes).states[0, :, : rig.states]
-    inputs, lengths = rig.clip(policy(states[1::2]) + levels), np.append(np.full(count, step), 0)
-    return Log(("the simulated log",), times[::2], states[::2], inputs, lengths, False)
-
-
-def _learned(experiment: Experiment, log: Log, degree: int | None, seed: int) -> tuple[np.ndarray, Features]:
-    """The gain at rest in unit coordinates, and the basis that gave it."""
-    learned = learn_from_data(experiment.problem, log, OffPolicy(degree=degree), seed)
-    return learned.K * experiment.loop.plant.unit.scale, learned.learning.shown.features
+    inputs = rig.clip(policy(states[parts - 1 :: parts]) + levels)
+    lengths = np.append(np.full(count, 1.0 if rig.dt else step), 0)
+    return Log(("the simulated log",), times[::parts], states[::parts], inputs, lengths, bool(rig.dt))

@@ -1,7 +1,10 @@
 """The public result of `check_signal` and `design_signal`."""
 
+from workbench.assess.probing.noise import GOOD_GAIN
+from workbench.export.controller import C_FILES, Controller
 from workbench.report.page import Page, number
 from workbench.report.results import Report, reporting
+from workbench.report.wording.probing import recording_advice
 from workbench.studies import explore as study
 
 
@@ -9,20 +12,31 @@ class Exploration(Report, study.Exploration):
     """A probing signal, and whether it is safe and rich enough under the model's initial policy."""
 
     def highlights(self) -> list[str]:
-        if self.verdict != "verified" or not self.amplitude:
+        if self.verdict != "verified":
             return []
-        return [f"Add the signal to exploration.policy of result.json, for {number(self.experiment.duration)} s."]
+        experiment = self.experiment
+        controller = "the output of controller.c" if experiment.deployed.hardware else "running_policy of result.json"
+        lines = [f"Add the signal to {controller}, for {number(experiment.duration)} s."]
+        if experiment.sensors.is_declared and (needed := self.duration_for(GOOD_GAIN)):
+            lines.append(recording_advice(needed, GOOD_GAIN))
+        return lines
 
     def page(self) -> Page:
         from workbench.report.exploration import exploration_page
 
-        return exploration_page(self)
+        return exploration_page(self, self.highlights())
 
     def attachments(self) -> dict[str, str | None]:
         """A check leaves any signal.csv alone, since that may be the file that it checked."""
+        experiment = self.experiment
+        files: dict[str, str | None] = {} if self.assessment else {"signal.csv": None}
         if self.design:
-            return {"signal.csv": self.design.signal.csv(self.experiment.problem.plant.u, self.experiment.duration)}
-        return {} if self.assessment else {"signal.csv": None}
+            files["signal.csv"] = self.design.signal.csv(experiment.problem.plant.u, experiment.duration)
+        if experiment.deployed.hardware:
+            remark = f"It runs the initial policy of {self.name}, for the experiment in the report beside it."
+            code = Controller.of(experiment.deployed, None, [remark]).to_c() if self.verdict == "verified" else {}
+            files |= {name: code.get(name) for name in C_FILES}
+        return files
 
 
 check_signal = reporting(Exploration, study.check_signal)

@@ -9,9 +9,9 @@ from workbench.model.names import listing
 from workbench.model.text import assignment
 from workbench.report.page import number, percentage, rounded
 from workbench.report.wording import Wording, words
+from workbench.report.wording.witness import witness_sentence
 
 _WELL_SHORT = 0.9  # of what samples allow, below which the gap is worth a sentence
-_STAYS = "The signal keeps the state inside the domain"
 _SMOOTH_IT = "Smooth the signal, or have one designed within these limits."
 _RANK_REMEDIES = {
     "signal": "Leave out the signal to have one designed.",
@@ -25,10 +25,19 @@ def shown_amplitude(amplitude: float) -> str:
     return rounded(amplitude, up=False, digits=4)
 
 
+def recording_advice(seconds: float, error: float) -> str:
+    """How long to record for a gain within this error."""
+    if math.isinf(seconds):
+        return f"No length of this signal gives a gain within {error:.0%}, as the basis misses more. Probe less hard."
+    return f"For a gain within {error:.0%}, in root mean square, record for about {rounded(seconds, True, 2)} s."
+
+
 @words("amplitude")
 def amplitude(claim: Claim) -> Wording:
     figures = claim.figures
     under = f"under the {figures['policy']} policy"
+    if figures.get("ideal_only"):
+        under += ", on an ideal loop without the hardware"
     if claim.status != "proved":
         remedy = "Narrow the parameter ranges, widen the input limits, or use a better initial_policy."
         return Wording(f"Some probing is safe {under}", figures["reason"], remedy)
@@ -54,35 +63,67 @@ def supervision(claim: Claim) -> Wording:
 @words("signal.safe")
 def signal_safe(claim: Claim) -> Wording:
     figures = claim.figures
+    statement = (
+        "The signal keeps the state inside the domain" + ", and the inputs within their limits" * figures["limited"]
+    )
     if claim.status == "proved":
-        return Wording(
-            _STAYS, f"Its norm is at most the proved amplitude. The bound on it is about {number(figures['peak'])}."
-        )
-    gap, remedy = _beyond_the_amplitude(figures)
-    time = number(figures["time"], 3)
+        return Wording(statement, _safety_proof(figures))
+    remedy = "Use a smaller signal, or leave it out to have one designed."
+    if figures["amplitude"] and math.isfinite(figures["peak"]):
+        factor = shown_amplitude(figures["amplitude"] / figures["peak"])
+        remedy = f"Scale the signal by {factor} or less, and it is proved safe."
     if claim.status == "refuted":
-        parameters = figures["parameters"]
-        case = f", with {assignment(parameters, parameters.values(), 4)}" if parameters else ""
+        return Wording(statement, witness_sentence(figures["witness"]), remedy)
+    if figures["stopped"] is not None:
+        return Wording(statement, f"The simulation could not go past t = {number(figures['stopped'], 3)} s.", remedy)
+    tested = f"In simulation the state goes {figures['reach']:.0%} of the way to the domain's edge."
+    if figures["input_reach"] >= 1:
         return Wording(
-            _STAYS, f"{gap} In simulation, {figures['state']} leaves the domain by t = {time} s{case}.", remedy
+            statement, f"An input reaches its limit and is clipped, which no proof here covers. {tested}", remedy
         )
-    if not figures["finished"]:
-        return Wording(_STAYS, f"{gap} The simulation could not go past t = {time} s.", remedy)
-    evidence = f"{gap} It is tested only: the state goes {figures['reach']:.0%} of the way to the domain's edge."
-    return Wording(_STAYS, evidence, remedy)
+    if figures["formula"]:
+        remedy += " Or sample it with Signal.csv, and check that file."
+    return Wording(statement, f"{figures['reason']} It is tested only. {tested}".lstrip(), remedy)
 
 
-def _beyond_the_amplitude(figures: Mapping[str, Any]) -> tuple[str, str]:
-    """Why the bound for every signal does not cover this one, and what would make it."""
-    peak, proved = figures["peak"], figures["amplitude"]
-    if not proved:
-        return "No amplitude is proved.", "Use a smaller signal."
-    if not figures["start_in_set"]:
-        return "The start lies outside the proved set.", "Start nearer to rest, or let the plant settle first."
-    if math.isinf(peak):
-        return "Its formula could not be bounded.", "Sample it with Signal.csv, and check that file."
-    gap = f"Its norm reaches {number(peak)}, above the proved {number(proved)}."
-    return gap, f"Scale the signal by {shown_amplitude(proved / peak)} or less, and it is proved safe."
+def _safety_proof(figures: Mapping[str, Any]) -> str:
+    sentences = []
+    if "tube_reach" in figures:
+        scope = [" on the declared hardware"] * figures["hardware"] + [" for every parameter value in range"] * figures[
+            "ranged"
+        ]
+        states, inputs = (rounded(100 * figures[key], up=True, digits=2) for key in ("tube_reach", "tube_input_reach"))
+        sentences.append(
+            f"Followed along this signal{' and'.join(scope)}, the state goes at most {states}% of the way to the "
+            "domain's edge" + f", and the inputs {inputs}% of the way to their limits" * figures["limited"] + "."
+        )
+    if figures["peak"] <= figures["amplitude"]:
+        sentences.append(
+            f"Its norm, about {number(figures['peak'])}, is within the amplitude that is safe for any signal."
+        )
+    return " ".join(sentences)
+
+
+@words("signal.measured")
+def signal_measured(claim: Claim) -> Wording:
+    evidence = f"No sensor measures {listing(claim.figures['unmeasured'])}, and a learner needs every state."
+    remedy = "Declare the plant's uncertain numbers as parameters, and the experiment is made for fitting them."
+    return Wording("A log of this experiment can be learned from", evidence, remedy)
+
+
+@words("fit.determined")
+def fit_determined(claim: Claim) -> Wording:
+    figures = claim.figures
+    if not figures:
+        return Wording("The data determine the fitted parameters", "The state runs away, so there are no data.")
+    errors = figures["errors"]
+    statement = f"The data determine {listing(errors)} to within {figures['within']:.0%}"
+    noise = "the declared sensors" if figures["declared"] else "noise of 1% of each state's spread"
+    sizes = listing(f"{percentage(error, 2)} for {name}" for name, error in errors.items())
+    remedy = (
+        f"Probe for longer. If {listing(figures['loose'])} act only together or not at all, name fewer after --fit."
+    )
+    return Wording(statement, f"By a simulated run, {noise} would leave standard errors of {sizes}.", remedy)
 
 
 @words("signal.rate")
@@ -168,7 +209,8 @@ def noise_usable(claim: Claim) -> Wording:
     remedy = "Probe for longer, or sample faster. Probe harder on a nearly linear plant, and less hard on another."
     if not claim.required:
         off = percentage(figures["predicted"], 2)
-        return Wording(statement, f"Noise of 1% of each state's spread is predicted to put it {off} off.", remedy)
+        noise = "the declared sensors" if figures["declared"] else "noise of 1% of each state's spread"
+        return Wording(statement, f"With {noise}, it is predicted to be {off} off.", remedy)
     if figures["failure"]:
         return Wording(statement, figures["failure"], remedy)
     evidence = f"Over {figures['logs']} simulated logs it was {percentage(figures['total'], 2)} from the optimal gain."
@@ -180,9 +222,9 @@ def noise_usable(claim: Claim) -> Wording:
 
 @words("noise.predicted")
 def noise_predicted(claim: Claim) -> Wording:
-    predicted, scatter = (percentage(claim.figures[key], 2) for key in ("predicted", "scatter"))
-    evidence = f"That is the first-order prediction. The simulated logs' gains scatter by {scatter}."
-    return Wording(f"The noise moves the learned gain by about {predicted}", evidence, "Go by the simulated figure.")
+    predicted, total = (percentage(claim.figures[key], 2) for key in ("predicted", "total"))
+    evidence = f"That is the prediction, for the noise and the basis together. In simulated logs it was {total}."
+    return Wording(f"The learned gain is off by about {predicted}", evidence, "Go by the simulated figure.")
 
 
 @words("design.exists")
@@ -191,17 +233,23 @@ def design_exists(_: Claim) -> Wording:
     return Wording("A safe signal is designed", "No amplitude is proved.", remedy)
 
 
-@words("design.richness")
-def design_richness(claim: Claim) -> Wording:
+@words("design.advantage")
+def design_advantage(claim: Claim) -> Wording:
     figures = claim.figures
-    statement = f"The design is {number(figures['richness'], 3)} times as rich as the best usual signal"
-    evidence = (
-        f"By the regressor's smallest singular value over the {number(figures['seconds'])} s that were designed, "
-        f"beside {figures['rivals']} signals of binary noise, sines, a chirp and a square wave under the same limits."
+    richness = f"{number(figures['richness'], 3)} times"
+    ratio = f"{number(figures['noise_ratio'], 2)} times"
+    beside = (
+        f"over the {number(figures['seconds'])} s that were designed, beside {figures['rivals']} signals of binary "
+        "noise, sines, a chirp and a square wave within the same limits."
     )
-    if math.isfinite(figures["noise_ratio"]):
-        evidence += f" Its predicted gain error under noise is {number(figures['noise_ratio'], 2)} times their least."
-    return Wording(statement, evidence)
+    is_predicted = math.isfinite(figures["noise_ratio"])
+    if figures["aim"] != "richness" and is_predicted:
+        what = "error of the parameters" if figures["aim"] == "fit" else "gain error"
+        statement = f"The design's predicted {what} is {ratio} that of the best usual signal"
+        return Wording(statement, f"That is to first order, {beside}")
+    evidence = f"By the regressor's smallest singular value {beside}"
+    evidence += f" Its predicted gain error under noise is {ratio} their least." * is_predicted
+    return Wording(f"The design is {richness} as rich as the best usual signal", evidence)
 
 
 @words("tracking")

@@ -1,0 +1,125 @@
+"""Simulate one signal on the loop as it will run: from the corners of the starts, over the ranges, on any hardware."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from workbench.assess.paths import Paths, Witness, holds_its_input, parameter_corners
+from workbench.assess.probing.experiment import Experiment
+from workbench.experiment import Signal
+from workbench.experiment.deployed import run_deployed
+from workbench.experiment.deployed_conditions import Conditions, hardware_of
+from workbench.model.unit import reach
+from workbench.numerics.boxes import corners
+
+_PARAMETER_CORNERS = 32
+_START_CORNERS = 8
+_HELD_RUNS = 16  # of a loop that holds its input and has anything uncertain
+_POINTS_IN_A_PERIOD = 8  # where the period is long beside the plant's own motion
+_POINTS_A_TIME_CONSTANT = 20
+_FEWEST_POINTS = 2000
+_MOST_VALUES = 20_000_000  # in all the runs
+_ESCAPE = 3.0  # times the unit box's diagonal: by then a run has shown what it has to
+
+
+@dataclass(frozen=True)
+class Excursion:
+    """How far simulated runs went.
+
+    Attributes:
+        times, states: of the run that went farthest, in unit coordinates.
+        reach, input_reach: the largest share of the way to the domain's edge, and to an input's limit.
+        finished: whether every run could be followed to its end.
+        witness: a run that leaves the domain, if one does.
+    """
+
+    times: np.ndarray
+    states: np.ndarray
+    runs: int
+    reach: float
+    input_reach: float
+    finished: bool
+    witness: Witness | None
+
+    @property
+    def use(self) -> float:
+        """The larger of the two shares."""
+        return max(self.reach, self.input_reach) if self.finished else np.inf
+
+
+def simulate(experiment: Experiment, signal: Signal) -> Excursion:
+    """The first run is from the middle of the starts."""
+    unit = experiment.problem.plant.unit
+    low, high = np.array(experiment.starts, float).T
+    starts = np.vstack([(low + high) / 2, *corners(low, high, _START_CORNERS)]) if (low < high).any() else low[None]
+    run = _held_runs if holds_its_input(experiment.deployed) else _ideal_runs
+    with np.errstate(all="ignore"):
+        paths, inputs = run(experiment, signal, starts)
+        points = unit.points(paths.states)
+        reaches = np.nan_to_num(unit.reach(points), nan=0)
+        input_reach = np.nan_to_num(reach(inputs, unit.input_low, unit.input_high), nan=0).max()
+    farthest = reaches.max(1).argmax()
+    seen = np.isfinite(points).all(2)
+    # A run that merely stops, as where a formula has no value, is no witness.
+    known = replace(paths, states=np.where(seen[..., None], paths.states, unit.x_rest))
+    return Excursion(
+        times=paths.times[seen[farthest]],
+        states=points[farthest, seen[farthest]],
+        runs=len(points),
+        reach=float(reaches.max()),
+        input_reach=float(input_reach),
+        finished=bool(seen.all()),
+        witness=known.leaving_domain(),
+    )
+
+
+def _held_runs(experiment: Experiment, signal: Signal, starts: np.ndarray) -> tuple[Paths, np.ndarray]:
+    """The runs, and their inputs less the resting ones."""
+    loop = experiment.deployed
+    hardware = hardware_of(loop)
+    period = float(hardware.period)
+    uncertain = loop.plant.parameter_ranges or hardware.disturbances or hardware.setpoints
+    runs = _HELD_RUNS if uncertain or any(hardware.sensors.values()) else len(starts)
+
+    def pushes(periods: np.ndarray) -> np.ndarray:
+        return np.repeat(signal.at_steps(period * periods, period)[:, None], runs, axis=1)
+
+    conditions = replace(Conditions.extreme(loop, runs, experiment.played), pushes=pushes)
+    points = int(np.clip(_POINTS_A_TIME_CONSTANT * period * experiment.task.scales.rate, 2, _POINTS_IN_A_PERIOD))
+    found = run_deployed(loop, np.resize(starts, (runs, starts.shape[1])), experiment.played, conditions, points=points)
+    paths = Paths(loop, found.times, found.states, found.goals, conditions.parameters)
+    return paths, found.inputs - loop.plant.unit.u_rest
+
+
+def _ideal_runs(experiment: Experiment, signal: Signal, starts: np.ndarray) -> tuple[Paths, np.ndarray]:
+    """The runs, and what the policy and the signal ask for together, just before and just after each time."""
+    plant = experiment.problem.plant
+    policy = experiment.task.start.law
+    cases = parameter_corners(plant, _PARAMETER_CORNERS)
+    times = _times(experiment, signal, len(cases) * starts.size)
+    n = len(plant.x)
+    runs = []
+    for case in cases:
+        rig = experiment.task.rig.varied(case) if case else experiment.task.rig.fresh()
+        flow = rig.run(policy, plant.unit.points(starts), times, signal, escape=_ESCAPE * np.sqrt(n))
+        for states, final, stop, status in zip(flow.states[..., :n], flow.final, flow.stop, flow.status):
+            if status:  # it may have escaped between two of the times
+                states[min(np.searchsorted(times, stop), len(times) - 1)] = final[:n]
+            runs.append(states)
+    points = np.array(runs)
+    efforts = policy(points)
+    levels = signal((times[:-1] + times[1:]) / 2)
+    inputs = efforts[:, :-1] + levels
+    if not plant.dt:
+        inputs = np.hstack([inputs, efforts[:, 1:] + levels])
+    parameters = {p: np.repeat([case[p] for case in cases], len(starts)) for p in plant.parameter_ranges}
+    goals = np.broadcast_to(plant.unit.x_rest, (len(points), n))
+    return Paths(experiment.deployed, times, plant.unit.states(points), goals, parameters), inputs
+
+
+def _times(experiment: Experiment, signal: Signal, values_a_time: int) -> np.ndarray:
+    end = experiment.played
+    if experiment.problem.plant.dt:
+        return experiment.step_times(experiment.window)
+    wanted = min(_POINTS_A_TIME_CONSTANT * end * experiment.task.scales.rate, _MOST_VALUES / values_a_time)
+    return np.union1d(np.linspace(0, end, int(max(wanted, _FEWEST_POINTS))), signal.breaks(0, end))
