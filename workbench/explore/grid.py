@@ -104,7 +104,9 @@ class GridModel:
     def rows(self, regressor: Regressor, path: Path) -> np.ndarray:
         """The regressor, with a row for each window."""
         driven = regressor.driven(np.hstack([path.means, path.levels])).reshape(-1, self.per_window, regressor.size)
-        return np.asarray(np.diff(regressor.stored(path.states[:: self.per_window]), axis=0) + self.length * driven.sum(1))
+        return np.asarray(
+            np.diff(regressor.stored(path.states[:: self.per_window]), axis=0) + self.length * driven.sum(1)
+        )
 
     def slopes(self, regressor: Regressor, path: Path, weights: np.ndarray) -> Slopes:
         """The gradient of the sum of `weights` times the increments."""

@@ -21,7 +21,14 @@ class Regressor:
 
     @classmethod
     def of(
-        cls, z: ca.SX, e: ca.SX, stored: ca.SX, driven: ca.SX, slots: ca.SX, weights: np.ndarray, labels: Callable[[], Sequence[str]]
+        cls,
+        z: ca.SX,
+        e: ca.SX,
+        stored: ca.SX,
+        driven: ca.SX,
+        slots: ca.SX,
+        weights: np.ndarray,
+        labels: Callable[[], Sequence[str]],
     ) -> "Regressor":
         """From graphs whose constants `slots` have these `weights`. `stored` fills the first columns."""
         stored = ca.vertcat(stored, ca.SX.zeros(driven.numel() - stored.numel()))
