@@ -13,7 +13,8 @@ from workbench.symbolic.lqr import lqr
 
 ROOM = 0.97  # runs aim to keep within this share of the way to the domain's edge, which leaves a proof some margin
 
-_ROAM = 1.5  # a run that goes further, in domains, says nothing about the plant
+ROAM = 3  # in domains; a quadrotor under LQR comes back from about so far, and the network must too
+_CORNER_EVERY = 8  # starts, as uniform ones in many states never come near a corner
 _OUTSIDE_WEIGHT = 0.2  # of a run that leaves the domain, where the model is not trusted
 _PULLS = 12  # each moves a start inward by a random share, so that starts gather near the edge of the basin
 _PADDING = 0.02  # around the required starts, as a share of their distance from rest
@@ -57,12 +58,13 @@ def domain_starts(simulation: Simulation, policy: Law, count: int, confine: bool
     """
     unit = simulation.problem.plant.unit
     points = draw(unit.low, unit.high, count, rng)
+    points[1::_CORNER_EVERY] = np.where(points[1::_CORNER_EVERY] > 0, unit.high, unit.low)
     costs = np.zeros(count)
     reach = np.zeros(count)
     waiting = np.arange(count)
     for _ in range(_PULLS):
         runs = simulation.run(policy, points[waiting])
-        home = np.isfinite(runs.costs) & (runs.reach <= _ROAM)
+        home = np.isfinite(runs.costs) & (runs.reach <= ROAM)
         costs[waiting[home]] = runs.costs[home]
         reach[waiting[home]] = runs.reach[home]
         waiting = waiting[~home]

@@ -15,7 +15,7 @@ from workbench.learn.trajectories.descent import LOST, Descent
 from workbench.learn.trajectories.imitation import imitate
 from workbench.learn.trajectories.network import Network
 from workbench.learn.trajectories.rollout import Rollouts, Simulation
-from workbench.learn.trajectories.starts import Starts, domain_starts, padded, required_starts
+from workbench.learn.trajectories.starts import ROAM, Starts, domain_starts, padded, required_starts
 from workbench.model import Problem
 from workbench.symbolic.lqr import lqr
 
@@ -121,6 +121,12 @@ class Training:
     def trajectories(self) -> int:
         """How many optimal trajectories it has learned from."""
         return len(self._tube or self._anchors)
+
+    def visited(self, network: Network) -> UnitBox:
+        """The box around the checking runs that come to rest, under the network or the starting policy."""
+        both = [self.simulation.run(law, self._checking.points) for law in (network.law(), self._start)]
+        states = np.concatenate([runs.states[np.isfinite(runs.costs) & (runs.reach <= ROAM)] for runs in both])
+        return states.min((0, 1)), states.max((0, 1))
 
     def rounds(self, widths: list[int]) -> list[Round]:
         """One for each width, each from the best so far, until the goal is met or a wider network no longer pays."""
