@@ -62,4 +62,4 @@ def certify_tube(
 def _loop(plant: Plant, policy: Any, call: str) -> ClosedLoop:
     if not isinstance(plant, Plant):
         raise InputError(f"{call} needs a Plant, and got a {type(plant).__name__}. Pass problem.plant.")
-    return ClosedLoop.declared(plant, policy)
+    return ClosedLoop(plant, plant.adopt_policy(policy, centred=False))

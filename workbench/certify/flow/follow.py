@@ -53,6 +53,7 @@ class Outcome:
 
     Attributes:
         blame: for each share, how much of the proved pieces' errors is put down to its whole range.
+        ends_off_goal: whether some piece ended in a band that leaves out its goal, as a load or another rest does.
         failure, failed_at, failed_row: why the last piece failed, when, and in which watched quantity.
     """
 
@@ -61,6 +62,7 @@ class Outcome:
     open_pieces: int = 1
     pieces: int = 1
     is_given_up: bool = False
+    ends_off_goal: bool = False
     failure: Fate | None = None
     failed_at: float = 0.0
     failed_row: int = 0
@@ -87,6 +89,8 @@ class Follower:
         self._goal = goal
         self._most_pieces = most_pieces
         interval = interval or stepper.lap / _ROWS_A_LAP
+        if not stepper.cycle[-1].stage.is_flow:
+            interval = stepper.system.period * max(math.ceil(interval / stepper.system.period - 1e-9), 1)
         self.outcomes = [
             Outcome(History(len(stepper.system.watched), interval), np.zeros(stepper.basis.shares)) for _ in boxes
         ]
@@ -124,7 +128,8 @@ class Follower:
         tried = attempt(self._stepper, ready, pieces, index, durations)
         low, high = tried.step.low, tried.step.high
         began = pieces.time[index]
-        ended = began + tried.seconds if ready.stage.is_flow else began
+        # A map's state holds until just before its next step.
+        ended = began + tried.seconds * (1 if ready.stage.is_flow else 1 - 1e-6)
         system = self._stepper.system
         outside = ~((low >= system.low) & (high <= system.high))
         late = may_pass(ended, goal.deadline)[:, None] & (np.maximum(-low, high) > goal.required)
@@ -175,6 +180,10 @@ class Follower:
         for box, rows in zip(pieces.box[returned], beyond):
             if rows.any():
                 self.outcomes[box].failed_row = int(rows.argmax())
+        rows = self._stepper.system.deviations
+        gaps = np.maximum(pieces.tail_low[returned], -pieces.tail_high[returned]) - pieces.target[returned]
+        for box in pieces.box[returned[(gaps[:, rows] > 0).any(1)]]:
+            self.outcomes[box].ends_off_goal = True
         for_ever = np.full(len(returned), np.inf)
         tails = pieces.tail_low[returned], pieces.tail_high[returned]
         self._steps.append(Steps(pieces.name[returned], pieces.time[returned], for_ever, *tails))

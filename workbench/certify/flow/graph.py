@@ -11,13 +11,17 @@ from dataclasses import dataclass
 from functools import cached_property, reduce
 from typing import Any, NamedTuple
 
+import numpy as np
 import sympy as sp
 
-from workbench.certify.enclose.reader import IDENTITIES
 from workbench.certify.flow.functions import NAMED, Clip, Function, Impulse, Root, Step, exponent_of, power
 
 PRODUCT = "product"
 NOISE = "noise"
+# From this many terms of third or higher degree, a polynomial is one operation, so that its terms can cancel.
+_MANY_TERMS = 4
+
+Terms = Mapping[tuple[int, ...], sp.Expr]
 
 
 @dataclass(frozen=True)
@@ -57,10 +61,51 @@ ZERO = Form()
 ONE = Form.node(0)
 
 
-class Operation(NamedTuple):
-    """A function of one form, the PRODUCT of two, or NOISE: any value in [-1, 1], which may change at any time."""
+def nearest_float(number: sp.Expr) -> float:
+    """NaN unless it is real."""
+    if number.is_Rational and abs(number.p) < number.q * 10**300:
+        return float(number.p / number.q)
+    return float(number.evalf(25)) if number.is_real else math.nan
 
-    kind: Function | str
+
+@dataclass(frozen=True, eq=False)
+class Polynomial:
+    """Exponents -> exact coefficient, of some forms that each occur in it."""
+
+    arguments: tuple[Form, ...]
+    terms: Terms
+
+    @cached_property
+    def monomials(self) -> list[tuple[int, ...]]:
+        """Every monomial that divides one of the terms, by degree."""
+        found: set[tuple[int, ...]] = set()
+        newest = set(self.terms)
+        while newest:
+            found |= newest
+            newest = {_lowered(powers, axis) for powers in newest for axis in np.flatnonzero(powers)} - found
+        return sorted(found, key=lambda powers: (sum(powers), powers))
+
+    @cached_property
+    def pairs(self) -> list[tuple[int, int]]:
+        """The two factors of each quadratic monomial."""
+        axes = (np.flatnonzero(powers) for powers in self.monomials if sum(powers) == 2)
+        return [(int(used[0]), int(used[-1])) for used in axes]
+
+    def derivative(self, axis: int) -> Terms:
+        return {_lowered(powers, axis): c * powers[axis] for powers, c in self.terms.items() if powers[axis]}
+
+
+def _lowered(powers: tuple[int, ...], axis: int) -> tuple[int, ...]:
+    return (*powers[:axis], powers[axis] - 1, *powers[axis + 1 :])
+
+
+class Operation(NamedTuple):
+    """A function of one form, the PRODUCT of two, a part of a polynomial, or NOISE: anything in [-1, 1], at any time.
+
+    What is not linear in it is about a multiple of its first argument times its last.
+    """
+
+    kind: Function | Polynomial | str
     arguments: tuple[Form, ...]
 
 
@@ -81,7 +126,10 @@ class Graph:
             return right * left.constant
         if right.constant is not None:
             return left * right.constant
-        return self._shared(Operation(PRODUCT, (left, right)))
+        # Products that differ by a factor or in their order are one operation, so that their errors are one.
+        scales = [form.terms[-1][1] for form in (left, right)]
+        factors = sorted((left * (1 / scales[0]), right * (1 / scales[1])), key=lambda form: form.terms[-1][0])
+        return self._shared(Operation(PRODUCT, tuple(factors))) * (scales[0] * scales[1])
 
     def apply(self, function: Function, argument: Form) -> Form:
         return self._shared(Operation(function, (argument,)))
@@ -91,6 +139,15 @@ class Graph:
             return base if exponent else ONE
         is_root = nonnegative and exponent > 0 and not exponent.is_integer()
         return self.apply(Root(power(exponent)) if is_root else power(exponent), base)
+
+    def polynomial(self, arguments: Sequence[Form], terms: Terms) -> Form:
+        if sum(sum(powers) > 2 for powers in terms) < _MANY_TERMS:
+            monomials = (reduce(self.product, map(self.power, arguments, map(float, powers)), ONE) for powers in terms)
+            return Form.sum(monomial * c for monomial, c in zip(monomials, terms.values()))
+        used = np.flatnonzero(np.any(list(terms), axis=0))
+        read = tuple(arguments[axis] for axis in used)
+        polynomial = Polynomial(read, {tuple(powers[axis] for axis in used): c for powers, c in terms.items()})
+        return Form.sum(self._add(Operation(polynomial, (read[i], *read, read[j]))) for i, j in polynomial.pairs)
 
     def clip(self, argument: Form, low: float, high: float) -> Form:
         """A clip of a clip becomes one, whose two kinks are then fitted together."""
@@ -118,8 +175,15 @@ class Graph:
             return Form.sum(changes[node] * coefficient for node, coefficient in form.terms if node in changes)
 
         for node, (kind, arguments) in list(self.operations.items()):
+            slopes: Sequence[Form] = arguments[::-1]
+            if isinstance(kind, Function):
+                slopes = [self._slope(kind, arguments[0], Form.node(node))]
+            elif isinstance(kind, Polynomial):
+                # Its parts are only ever read as their sum, so the first can stand for all.
+                is_first = node - 1 not in self.operations or self.operations[node - 1].kind is not kind
+                arguments = kind.arguments if is_first else ()
+                slopes = [self.polynomial(arguments, kind.derivative(axis)) for axis in range(len(arguments))]
             if arguments:
-                slopes = arguments[::-1] if isinstance(kind, str) else [self._slope(kind, *arguments, Form.node(node))]
                 changes[node] = Form.sum(map(self.product, slopes, map(change_of, arguments)))
         return [change_of(form) for form in forms]
 
@@ -145,94 +209,3 @@ class Graph:
             "sinc": lambda: self.product(x, self.noise()) * sp.Rational(1, 3),  # as sinc'(0) = 0 and |sinc''| <= 1/3
         }
         return slopes[getattr(function, "name", "")]()
-
-
-class Reader:
-    """Turns expressions into forms, given the form that each symbol stands for. Shared parts are read once."""
-
-    def __init__(self, graph: Graph, symbols: Mapping[sp.Symbol, Form]) -> None:
-        self._graph = graph
-        self._done: dict[sp.Basic, Form] = dict(symbols)
-
-    def define(self, symbol: sp.Symbol, form: Form) -> None:
-        """Let later expressions use a symbol."""
-        self._done[symbol] = form
-
-    def __call__(self, expression: sp.Expr) -> Form:
-        if expression not in self._done:
-            self._done[expression] = self._read(expression)
-        return self._done[expression]
-
-    def _read(self, expression: sp.Expr) -> Form:
-        if expression.is_Atom:
-            return ONE * expression
-        if isinstance(expression, sp.Piecewise):
-            undefined = self._graph.power(ZERO, -1.0)
-            return reduce(self._branch, expression.args[::-1], undefined)
-        arguments = [self(argument) for argument in expression.args]
-        numbers = [argument.constant for argument in arguments]
-        if expression.is_Add:
-            return Form.sum(arguments)
-        if all(number is not None for number in numbers):
-            return ONE * expression.func(*numbers)
-        if expression.is_Mul:
-            factor = sp.Mul(*(number for number in numbers if number is not None))
-            return reduce(self._graph.product, (form for form in arguments if form.constant is None)) * factor
-        if expression.is_Pow:
-            return self._power(arguments[0], arguments[1], bool(expression.base.is_nonnegative))
-        if type(expression) in IDENTITIES:
-            return self(IDENTITIES[type(expression)](*expression.args))
-        return self._function(type(expression).__name__, arguments)
-
-    def _power(self, base: Form, exponent: Form, nonnegative: bool) -> Form:
-        graph = self._graph
-        number = exponent.constant
-        if number is not None and (number.is_Integer or not float(number).is_integer()):
-            return graph.power(base, float(number), nonnegative)
-        return graph.apply(NAMED["exp"], graph.product(exponent, graph.apply(NAMED["log"], base)))
-
-    def _function(self, name: str, arguments: list[Form]) -> Form:
-        graph = self._graph
-        match name:
-            case "Abs":
-                return graph.clip(arguments[0], 0.0, math.inf) * 2 - arguments[0]
-            case "Max" | "Min":
-                numbers_last = sorted(arguments, key=lambda form: form.constant is not None)
-                return reduce(lambda a, b: self._extreme(a, b, name == "Max"), numbers_last)
-            case "sign":
-                return graph.apply(Step(), arguments[0]) * 2 - 1
-        return graph.apply(NAMED[name], arguments[0])
-
-    def _extreme(self, a: Form, b: Form, is_maximum: bool) -> Form:
-        """max(a, b) = b + max(a - b, 0), and likewise the minimum."""
-        if b.constant is not None:
-            limit = float(b.constant)
-            return self._graph.clip(a, *((limit, math.inf) if is_maximum else (-math.inf, limit)))
-        return b + self._extreme(a - b, ZERO, is_maximum)
-
-    def _branch(self, otherwise: Form, piece: sp.Tuple) -> Form:
-        truth = self._truth(piece[1])
-        return otherwise + self._graph.product(truth, self(piece[0]) - otherwise)
-
-    def _truth(self, condition: sp.Basic) -> Form:
-        """1 where a condition holds, 0 where it fails, and anything between them where it switches."""
-        graph = self._graph
-        if condition in (sp.true, sp.false):
-            return ONE if condition else ZERO
-        if isinstance(condition, sp.Not):
-            return ONE - self._truth(condition.args[0])
-        if isinstance(condition, sp.And):
-            return reduce(graph.product, map(self._truth, condition.args))
-        if isinstance(condition, sp.Or):
-            return ONE - reduce(graph.product, (ONE - self._truth(part) for part in condition.args))
-        if isinstance(condition, sp.ITE):
-            test, yes, no = map(self._truth, condition.args)
-            return no + graph.product(test, yes - no)
-        excess = self(condition.lhs) - self(condition.rhs)
-        if excess.constant is not None:
-            return self._truth(condition.func(excess.constant, 0))
-        above = graph.apply(Step(), excess)
-        if condition.rel_op in ("==", "!="):
-            equal = graph.product(above, graph.apply(Step(), excess * -1))
-            return equal if condition.rel_op == "==" else ONE - equal
-        return above if ">" in condition.rel_op else ONE - above

@@ -52,13 +52,6 @@ class History:
             self.low[distinct] = np.minimum(self.low[distinct], np.minimum.reduceat(steps.low[step[order]], starts))
             self.high[distinct] = np.maximum(self.high[distinct], np.maximum.reduceat(steps.high[step[order]], starts))
 
-    def rows(self, count: int) -> tuple[np.ndarray, np.ndarray]:
-        """The first rows of `low` and `high`. Between the steps of a discrete loop, its state is that of the last."""
-        is_filled = self.low[:count, 0] <= self.high[:count, 0]
-        latest = np.maximum.accumulate(np.arange(len(is_filled)) * is_filled)
-        latest = np.pad(latest, (0, count - len(latest)), "edge")
-        return self.low[latest], self.high[latest]
-
     def row_at(self, time: float) -> int:
         """The first row that can hold a step which reaches this time."""
         return int(self._row(np.array(time * (1 - _CLOCK_ERROR))))

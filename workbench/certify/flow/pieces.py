@@ -26,6 +26,7 @@ _BULGE = 0.12
 _HARMLESS = 0.02  # of a set's size: errors below this do not count as growing
 # A set that starts as a point is held to errors of this share of its distance from rest, halved with each cut.
 _POINT_SIZE = 1e-2
+_FINEST = 8  # halvings of that
 _FRACTIONS = 2.0**30  # steps are whole multiples of a stage's length over this, so that they add up to it exactly
 
 
@@ -180,7 +181,7 @@ def attempt(stepper: Stepper, ready: Ready, pieces: Pieces, index: np.ndarray, d
     parts = lengths(states, ready.metric)
     error_sizes = sets.errors.size(ready.metric)
     sizes = parts[:, 1:].sum(1) + error_sizes
-    sizes += _POINT_SIZE * parts[:, 0] / 2.0 ** pieces.cuts[index] + FLOOR
+    sizes += _POINT_SIZE * (parts[:, 0] + _POINT_SIZE) / 2.0 ** np.minimum(pieces.cuts[index], _FINEST)
     # Errors feed on each other, so a step is to blame by the share that it adds to them.
     error_sizes += _HARMLESS * sizes
     remaining = pieces.remaining[index]

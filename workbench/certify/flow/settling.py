@@ -30,20 +30,24 @@ def prove_settling(
     *,
     region: Region | None = None,
     time_budget: float | None = None,
+    is_brief: bool = False,
 ) -> Settling:
     """Prove the required starts, accuracy and settling time. Without required starts, search for the widest box.
 
-    The result is never worse than what a `region` of the same loop gives.
+    The result is never worse than what a `region` of the same loop gives. A brief search stops at a useful box that
+    took a second or two.
     """
     requirements = requirements or Requirements()
     box = requirements.box(loop.plant)
     budget = Budget.of(time_budget, _SEARCH_SECONDS if box is None else _REQUIRED_SECONDS)
     with np.errstate(all="ignore"):
-        settling = _followed(loop, requirements, box, budget)
+        settling = _followed(loop, requirements, box, budget, is_brief)
     return replace(with_region(settling, requirements, region), seconds=budget.elapsed)
 
 
-def _followed(loop: ClosedLoop, requirements: Requirements, box: Box | None, budget: Budget) -> Settling:
+def _followed(
+    loop: ClosedLoop, requirements: Requirements, box: Box | None, budget: Budget, is_brief: bool
+) -> Settling:
     varying = np.arange(len(loop.plant.x)) if box is None else np.flatnonzero(in_unit(loop.plant, box)[1])
     stepper = Stepper(system_of(loop), varying)
     if not stepper.is_stable:
@@ -52,7 +56,7 @@ def _followed(loop: ClosedLoop, requirements: Requirements, box: Box | None, bud
     if box is not None:
         return _required(SettlingTask(loop, stepper, requirements, budget), box, runs, budget)
     if works := runs.widest_share():
-        return widest_settling(SettlingTask(loop, stepper, requirements, budget), works, budget)
+        return widest_settling(SettlingTask(loop, stepper, requirements, budget), works, budget, is_brief)
     return Settling(loop, reason="In simulation, not even starts near rest settle inside the domain.")
 
 
@@ -60,10 +64,11 @@ def _required(task: SettlingTask, box: Box, runs: SampleRuns, budget: Budget) ->
     """Most boxes need little work. Before more is spent, samples say whether the claim can be true."""
     follower = task.follower([box])
     (outcome,) = follower.run(budget.part(_FIRST_SHARE * budget.seconds))
-    if not outcome.is_proved:
+    if not outcome.is_proved or outcome.ends_off_goal:
         middle, half = in_unit(task.loop.plant, box)
         is_doubted = not runs.settle(samples_of(middle - half, middle + half)).all()
         (outcome,) = follower.run(budget.part(_FIRST_SHARE * budget.seconds) if is_doubted else budget)
-        if is_doubted and not outcome.is_proved:
+        # A band around another rest point is a true bound, but nobody would call that settling.
+        if is_doubted and (outcome.ends_off_goal or not outcome.is_proved):
             return Settling(task.loop, reason="In simulation, some of the starts do not settle inside the domain.")
     return task.settling(box, outcome)

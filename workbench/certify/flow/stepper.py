@@ -50,7 +50,7 @@ class Stepper:
         self.rate = max(self.rate, 1 / duration)
         self.lap = _LAP / self.rate
         self.columns = (
-            max(min(_COLUMNS_A_STATE * system.states, _MOST_COLUMNS), 1) if any(e.columns for e in expansions) else 1
+            min(_COLUMNS_A_STATE * system.states, _MOST_COLUMNS) if any(len(e.left) for e in expansions) else 1
         )
         inverse = np.linalg.inv(self.metric)
         self.ball = (inverse + inverse.T) / 2

@@ -207,7 +207,7 @@ class _Chord:
         self._sizes = sizes + widths + box
         self._sizes[:, :moving] += row_sums(abs(self.change))
         self.instant = expansion.remainders(linear, factors.still_reach, instant_rest, self._sizes)
-        extent = sizes[:, :moving]
+        extent = sizes[:, :moving] + row_sums(abs(self.change))
         self.bulge = (box[:, :moving] / (extent + extent.max(1, keepdims=True) / 4)).max(1)
 
     def enclose(self) -> tuple[Remainders, np.ndarray, np.ndarray]:

@@ -6,7 +6,7 @@
     deployed     the firmware's map, then a flow for each input that acts during the period
 
 The states are the plant's in unit coordinates, the firmware's memory, and the inputs that are held or on their way.
-The constants follow them: each parameter range and set point as a number in [-1, 1], and then the signal's level.
+The constants follow them: each parameter range and set point as a number in [-1, 1], and then the signal's levels and slacks.
 """
 
 from __future__ import annotations
@@ -20,7 +20,8 @@ import numpy as np
 import sympy as sp
 
 from workbench.certify.flow.firmware import code_errors
-from workbench.certify.flow.graph import ZERO, Form, Graph, Reader
+from workbench.certify.flow.graph import ZERO, Form, Graph
+from workbench.certify.flow.reader import Reader
 from workbench.model import ClosedLoop
 
 
@@ -64,12 +65,12 @@ class System:
         return sum(stage.duration for stage in self.cycle)
 
 
-def system_of(loop: ClosedLoop, slack: np.ndarray | None = None) -> System:
-    """With `slack`, a signal is added to each input: a constant, and any function of time that is at most that large.
+def system_of(loop: ClosedLoop, has_signal: bool = False) -> System:
+    """A signal adds to each input a constant level, and any function of time within a constant slack.
 
     The sum must then stay within the input's limits. A firmware does not know of the signal.
     """
-    return _Builder(loop, slack).build()
+    return _Builder(loop, has_signal).build()
 
 
 def differences_of(loop: ClosedLoop, reach: np.ndarray) -> System:
@@ -77,7 +78,7 @@ def differences_of(loop: ClosedLoop, reach: np.ndarray) -> System:
 
     By the mean value theorem its matrix is a mean of the Jacobians on that box, so the state becomes noise.
     """
-    builder = _Builder(loop, None, reach)
+    builder = _Builder(loop, False, reach)
     system = builder.build()
     changes = system.graph.variables[: system.states]
     seeds = {noise: change * (1 / sp.Rational(size)) for noise, change, size in zip(builder.noises, changes, reach)}
@@ -88,10 +89,10 @@ def differences_of(loop: ClosedLoop, reach: np.ndarray) -> System:
 class _Builder:
     """Forms with a leading underscore are in the user's units, but for `_unit`, which is all the states."""
 
-    def __init__(self, loop: ClosedLoop, slack: np.ndarray | None, reach: np.ndarray | None = None) -> None:
+    def __init__(self, loop: ClosedLoop, has_signal: bool, reach: np.ndarray | None = None) -> None:
         self._loop = loop
         self._plant = plant = loop.plant.source or loop.plant
-        self._has_signal = slack is not None
+        self._has_signal = has_signal
         hardware = loop.hardware
         memory = len(loop.firmware.memory) if loop.firmware else 0
         slots = hardware.queue_length + 1 if hardware else int(loop.plant.source is not None)
@@ -100,7 +101,7 @@ class _Builder:
         states = len(plant.x) + memory + (slots + own_slots) * len(plant.u)
         setpoints = hardware.setpoints if hardware else {}
         ranges = {**plant.parameter_ranges, **{x: ends for x, ends in setpoints.items() if ends[0] != ends[1]}}
-        self._graph = graph = Graph(states + len(ranges) + self._has_signal * len(plant.u))
+        self._graph = graph = Graph(states + len(ranges) + 2 * has_signal * len(plant.u))
 
         self._unit = graph.variables[:states]
         if reach is not None:
@@ -116,8 +117,9 @@ class _Builder:
         self._sent = queue[slots:] if self._has_signal else queue[:-1]
         ranged = {symbol: _between(next(variables), *ends) for symbol, ends in ranges.items()}
         self._signal = [ZERO] * len(plant.u)
-        if slack is not None:
-            self._signal = [level + graph.noise() * sp.Rational(size) for level, size in zip(variables, slack)]
+        if has_signal:
+            levels = [next(variables) for _ in plant.u]
+            self._signal = [level + graph.product(slack, graph.noise()) for level, slack in zip(levels, variables)]
 
         declared = {**plant.parameters, **dict(zip(plant.x, loop.plant.x_rest))}
         shares = [(2 * declared[symbol] - low - high) / (high - low) for symbol, (low, high) in ranges.items()]

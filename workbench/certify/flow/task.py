@@ -16,9 +16,11 @@ from workbench.certify.flow.results import Settling
 from workbench.certify.flow.stepper import Stepper
 from workbench.certify.flow.tube import shortfall, tube_of
 from workbench.model import ClosedLoop
+from workbench.model.expressions import decimal
 from workbench.model.requirements import Box, Requirements
 
 _SETTLED = 0.02  # without a required accuracy, a state has settled within this share of how far out the starts reach
+_ROUNDING = 1e-12  # of an input's size: a policy that misses the resting input by less than this does not move the rest
 _BAND_MARGIN = 1.25  # or within this many times the band in which it ends
 
 
@@ -33,7 +35,7 @@ class SettlingTask:
         self._distances = requirements.distances(plant)
         required = np.full(len(stepper.system.watched), np.inf)
         required[self._deviations] = [self._distances.get(x, math.inf) for x in plant.x] / plant.unit.scale
-        should_rest = not (loop.hardware or (plant.source or plant).moving_parameters)
+        self.should_rest = should_rest = _rests_as_declared(loop)
         self._goal = Goal(required, should_rest, requirements.settling_time or math.inf)
         self._contracting = contracting_box(loop, stepper, budget) if should_rest else None
 
@@ -54,6 +56,8 @@ class SettlingTask:
             wanted = np.maximum(self._settled(box), _BAND_MARGIN * from_then_on[-1])
         row = int((from_then_on > wanted).any(1).sum())
         after = rounded_up(row * history.interval)
+        if self._plant.dt and not self._plant.source:
+            after = float(decimal(self._plant.dt) * math.ceil(row * history.interval / self._plant.dt - 1e-6))
         if after > self._goal.deadline:
             # Each piece was held to the required accuracy from the deadline on, which the rows are too coarse to show.
             after = self._goal.deadline
@@ -86,3 +90,12 @@ class SettlingTask:
         plant = self._plant
         rows = zip(plant.states, plant.x, distances * plant.unit.scale)
         return {state: min(rounded_up(distance), self._distances.get(x, math.inf)) for state, x, distance in rows}
+
+
+def _rests_as_declared(loop: ClosedLoop) -> bool:
+    """Whether the declared equilibrium is one of the loop, whatever is uncertain."""
+    plant = loop.plant
+    if loop.hardware or (plant.source or plant).moving_parameters:
+        return False
+    offsets = np.array([sp.N(plant.at_rest(law) - rest, 20) for law, rest in zip(loop.policy, plant.u_rest)], float)
+    return bool((abs(offsets) <= _ROUNDING * (abs(plant.unit.u_rest) + abs(loop.gain).sum(1))).all())

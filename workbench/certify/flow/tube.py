@@ -37,39 +37,50 @@ def prove_tube(
 
     A signal must be piecewise constant. It is added to the policy, and the sum is proved to stay within the
     input limits. With `slack`, so is any function of time that is within that much of the signal, input by input.
+    It is one row, or a row for each of the signal's levels.
     """
     if signal and not signal.is_held:
         raise InputError("A tube takes only a piecewise constant signal, such as Signal.held makes. Sample this one.")
     budget = Budget.of(time_budget, _DEFAULT_SECONDS)
-    system = system_of(loop, np.zeros(len(loop.plant.u)) + (0 if slack is None else slack) if signal else None)
+    system = system_of(loop, signal is not None)
     middle, half = in_unit(loop.plant, starts)
     stepper = Stepper(system, np.flatnonzero(half), duration)
     free = np.full(len(system.watched), np.inf)
-    goal = Goal(free, False, math.inf, *_schedule(system, duration, signal))
+    durations, instants = _cycles(system, duration, signal)
+    levels = np.hstack([signal(instants), _slacks(signal, slack, instants)]) if signal else None
+    goal = Goal(free, durations=durations, levels=levels)
     follower = Follower(stepper, [Starts(middle, half, free)], goal, interval=duration / _ROWS)
     (outcome,) = follower.run(budget)
     ranges = ranges_of(loop.plant, starts)
     if outcome.is_proved:
-        return tube_of(loop, system, ranges, outcome.history, _ROWS)
+        return tube_of(loop, system, ranges, outcome.history, math.ceil(duration / outcome.history.interval - 1e-9))
     nothing = np.zeros((0, len(middle)))
     return Tube(loop, ranges, np.zeros(0), nothing, nothing, nothing, nothing, shortfall(loop, system, outcome))
 
 
-def _schedule(system: System, duration: float, signal: Signal | None) -> tuple[np.ndarray, np.ndarray | None]:
-    """The length of each cycle, and the signal's level in it."""
+def _cycles(system: System, duration: float, signal: Signal | None) -> tuple[np.ndarray, np.ndarray]:
+    """The length of each cycle, and a time at which to read the signal's level for it."""
     if math.isfinite(system.period):
         check_size(math.ceil(duration / system.period), _MOST_CYCLES, "periods in the tube", "Shorten the duration.")
         times = system.period * np.arange(math.floor(duration / system.period * (1 + 1e-9)) + 1)
-        return np.full(len(times), system.period), signal and signal.at_steps(times, system.period)
+        return np.full(len(times), system.period), times + 1e-6 * system.period  # as in Signal.at_steps
     edges = np.union1d([0.0, duration], signal.breaks(0.0, duration) if signal else [])
-    return np.diff(edges), signal and signal((edges[:-1] + edges[1:]) / 2)
+    return np.diff(edges), (edges[:-1] + edges[1:]) / 2
+
+
+def _slacks(signal: Signal, slack: np.ndarray | None, middles: np.ndarray) -> np.ndarray:
+    """The slack at times that lie inside the signal's levels."""
+    if slack is None or np.ndim(slack) < 2:
+        return np.zeros((len(middles), len(signal.formulas))) + (0.0 if slack is None else slack)
+    return Signal.held(signal.switches, slack, signal.period).level(middles)
 
 
 def tube_of(loop: ClosedLoop, system: System, starts: Ranges, history: History, rows: int) -> Tube:
     """The first rows of a history, in the user's units."""
     unit = loop.plant.unit
     count = len(unit.scale)
-    low, high = history.rows(rows)
+    low = history.low[:rows]
+    high = history.high[:rows]
     # The resting state and the sum are rounded.
     margin = 2.0**-50 * (abs(unit.x_rest) + unit.scale)
     states = unit.states(low[:, :count]) - margin, unit.states(high[:, :count]) + margin

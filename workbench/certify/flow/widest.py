@@ -15,6 +15,8 @@ _RUNGS = (0.98, 0.94, 0.86, 0.79, 0.73, 0.63, 0.52, 0.46, 0.39, 0.3, 0.2, 0.12, 
 _FIRST_RUNGS = (0, 1, 3, 6, 9, 11, 12, 13)  # tried together at first, with few pieces each
 _FIRST_PIECES = 4
 _WIDE_ENOUGH = 0.9
+_USEFUL = 0.1  # a narrower box tells next to nothing, so even a brief search goes on
+_BRIEF_SECONDS = 4.0
 # Blame is only a first-order guide, so the sides move part of the way, and none gets far narrower than their mean.
 _RESHAPING = 0.6
 _LEAST_BLAME = 0.1
@@ -22,7 +24,7 @@ _NARROWEST = 0.5
 _NEXT_COST = 2.5  # times the last rung's: a rung that the budget cannot be expected to finish is not begun
 
 
-def widest_settling(task: SettlingTask, works: float, budget: Budget) -> Settling:
+def widest_settling(task: SettlingTask, works: float, budget: Budget, is_brief: bool) -> Settling:
     """Find a box that is cheap to prove, and widen it rung by rung. `works` is the widest's share of the domain."""
     plant = task.loop.plant
     widest = scaled_domain(plant, works)
@@ -36,9 +38,11 @@ def widest_settling(task: SettlingTask, works: float, budget: Budget) -> Settlin
     stopped = Settling(task.loop, out_of_work=True, reason="A wider box needs a larger time budget.")
     cost = 0.0
     while rung and (not best.is_proved or _RUNGS[rung] < _WIDE_ENOUGH):
+        is_useful = best.is_proved and _RUNGS[rung] > _USEFUL
+        seconds = min(budget.seconds, _BRIEF_SECONDS) if is_brief and is_useful else budget.seconds
         rung -= 1
         # The nearer the box is to the widest, the less work another rung is worth.
-        part = budget.part(budget.seconds * (1 - _RUNGS[rung]))
+        part = budget.part(seconds * (1 - _RUNGS[rung]))
         if _NEXT_COST * cost > part.seconds:
             break
         wider = _widened(sides, best.blame[: len(sides)], _RUNGS[rung])
