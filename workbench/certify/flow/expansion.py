@@ -21,7 +21,8 @@ import casadi as ca
 import numpy as np
 import scipy.sparse
 
-from workbench.certify.flow.graph import ZERO, Form, Graph, nearest_float
+from workbench.certify.flow.forms import ZERO, Form, nearest_float
+from workbench.certify.flow.graph import Graph
 from workbench.certify.flow.layers import Ranges, layer_of
 from workbench.certify.flow.sets import FLOOR, SLACK, row_sums
 from workbench.codegen import Kernel

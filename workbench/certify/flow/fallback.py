@@ -5,9 +5,12 @@ from dataclasses import replace
 from workbench.certify.extent import extent
 from workbench.certify.flow.boxes import ranges_of, rounded_up, width_share
 from workbench.certify.flow.results import Settling
+from workbench.certify.flow.widest import USEFUL_SHARE
 from workbench.certify.results import Region
 from workbench.certify.starts import prove_starts, read_box
 from workbench.model.requirements import Requirements
+
+_WORTH_A_TIME = 2.0  # a region's box must be this many times as wide to replace a useful one that has a settling time
 
 
 def with_region(settling: Settling, requirements: Requirements, region: Region | None) -> Settling:
@@ -19,24 +22,28 @@ def with_region(settling: Settling, requirements: Requirements, region: Region |
     plant = loop.plant
     if region is None or not region.level or region.loop != loop:
         return settling
-    reach = [max(high - rest, rest - low) for (low, high), rest in zip(plant.domain, plant.x_rest)]
+    reach = [max(high - rest, rest - low) for (low, high), rest in zip(plant.domain, plant.typed_rest)]
     accuracy = {x: rounded_up(float(distance)) for x, distance in zip(plant.x, reach)}
     if any(accuracy[x] > distance for x, distance in requirements.distances(plant).items()):
         return settling
     box = requirements.box(plant)
     share = None
+    widest = settling.widest
     if box is None:
         inside = None if settling.proved and not settling.reason else extent(plant, region.lyapunov, region.level)
         if inside is None:
             return settling
         box = read_box(plant, inside.ranges)
-        if settling.widest is not None:
-            share = width_share(box, tuple(settling.widest.values()))
-        if settling.starts is not None and width_share(box, tuple(settling.starts.values())) <= 1:
+        # A proved box works, whatever its samples did in the time that they were given.
+        if widest is None or width_share(box, tuple(widest.values())) > 1:
+            widest = ranges_of(plant, box)
+        share = width_share(box, tuple(widest.values()))
+        worth = _WORTH_A_TIME if (settling.share or 0) >= USEFUL_SHARE else 1.0
+        if settling.starts is not None and width_share(box, tuple(settling.starts.values())) <= worth:
             return settling
     elif settling.proved or not prove_starts(region, box).proved:
         return settling
     shown = dict(zip(plant.states, accuracy.values()))
     reason = settling.reason if share is not None and share < 1 else ""
     claim = Settling(loop, ranges_of(plant, box), 0.0, shown, shown, comes_to_rest=True, share=share, reason=reason)
-    return replace(claim, widest=settling.widest, out_of_work=settling.out_of_work and bool(reason))
+    return replace(claim, widest=widest, out_of_work=settling.out_of_work and bool(reason))

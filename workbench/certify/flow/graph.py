@@ -6,97 +6,21 @@ Affine parts are merged exactly, so they cost the proof nothing. Each operation 
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
-from functools import cached_property, reduce
-from typing import Any, NamedTuple
+from collections.abc import Collection, Mapping, Sequence
+from functools import reduce
+from typing import NamedTuple
 
 import numpy as np
 import sympy as sp
 
+from workbench.certify.flow.forms import ONE, ZERO, Form
 from workbench.certify.flow.functions import NAMED, Clip, Function, Impulse, Root, Step, exponent_of, power
+from workbench.certify.flow.polynomials import Polynomial, Terms
 
 PRODUCT = "product"
 NOISE = "noise"
 # From this many terms of third or higher degree, a polynomial is one operation, so that its terms can cancel.
 _MANY_TERMS = 4
-
-Terms = Mapping[tuple[int, ...], sp.Expr]
-
-
-@dataclass(frozen=True)
-class Form:
-    """The sum of coefficient * node, with exact coefficients. Node 0 is the number one."""
-
-    terms: tuple[tuple[int, sp.Expr], ...] = ()
-
-    @staticmethod
-    def node(index: int) -> Form:
-        return Form(((index, sp.S.One),))
-
-    @staticmethod
-    def sum(forms: Iterable[Form | Any]) -> Form:
-        merged: dict[int, sp.Expr] = {}
-        for form in forms:
-            for node, coefficient in form.terms if isinstance(form, Form) else ((0, sp.S(form)),):
-                merged[node] = merged[node] + coefficient if node in merged else coefficient
-        return Form(tuple((node, merged[node]) for node in sorted(merged) if merged[node] != 0))
-
-    @cached_property
-    def constant(self) -> sp.Expr | None:
-        """Its value, if it is a number."""
-        return None if any(node for node, _ in self.terms) else sp.Add(*(c for _, c in self.terms))
-
-    def __add__(self, other: Form | Any) -> Form:
-        return Form.sum([self, other])
-
-    def __sub__(self, other: Form | Any) -> Form:
-        return Form.sum([self, other * -1])
-
-    def __mul__(self, factor: Any) -> Form:
-        return Form(tuple((node, coefficient * factor) for node, coefficient in self.terms if factor != 0))
-
-
-ZERO = Form()
-ONE = Form.node(0)
-
-
-def nearest_float(number: sp.Expr) -> float:
-    """NaN unless it is real."""
-    if number.is_Rational and abs(number.p) < number.q * 10**300:
-        return float(number.p / number.q)
-    return float(number.evalf(25)) if number.is_real else math.nan
-
-
-@dataclass(frozen=True, eq=False)
-class Polynomial:
-    """Exponents -> exact coefficient, of some forms that each occur in it."""
-
-    arguments: tuple[Form, ...]
-    terms: Terms
-
-    @cached_property
-    def monomials(self) -> list[tuple[int, ...]]:
-        """Every monomial that divides one of the terms, by degree."""
-        found: set[tuple[int, ...]] = set()
-        newest = set(self.terms)
-        while newest:
-            found |= newest
-            newest = {_lowered(powers, axis) for powers in newest for axis in np.flatnonzero(powers)} - found
-        return sorted(found, key=lambda powers: (sum(powers), powers))
-
-    @cached_property
-    def pairs(self) -> list[tuple[int, int]]:
-        """The two factors of each quadratic monomial."""
-        axes = (np.flatnonzero(powers) for powers in self.monomials if sum(powers) == 2)
-        return [(int(used[0]), int(used[-1])) for used in axes]
-
-    def derivative(self, axis: int) -> Terms:
-        return {_lowered(powers, axis): c * powers[axis] for powers, c in self.terms.items() if powers[axis]}
-
-
-def _lowered(powers: tuple[int, ...], axis: int) -> tuple[int, ...]:
-    return (*powers[:axis], powers[axis] - 1, *powers[axis + 1 :])
 
 
 class Operation(NamedTuple):
@@ -140,13 +64,16 @@ class Graph:
         is_root = nonnegative and exponent > 0 and not exponent.is_integer()
         return self.apply(Root(power(exponent)) if is_root else power(exponent), base)
 
-    def polynomial(self, arguments: Sequence[Form], terms: Terms) -> Form:
+    def polynomial(self, arguments: Sequence[Form], terms: Terms, mixable: Collection[Form] = ()) -> Form:
+        """The `mixable` arguments are coordinates, which may be changed for mixtures of them."""
         if sum(sum(powers) > 2 for powers in terms) < _MANY_TERMS:
             monomials = (reduce(self.product, map(self.power, arguments, map(float, powers)), ONE) for powers in terms)
             return Form.sum(monomial * c for monomial, c in zip(monomials, terms.values()))
         used = np.flatnonzero(np.any(list(terms), axis=0))
         read = tuple(arguments[axis] for axis in used)
         polynomial = Polynomial(read, {tuple(powers[axis] for axis in used): c for powers, c in terms.items()})
+        polynomial = polynomial.decorrelated([axis for axis, form in enumerate(read) if form in mixable])
+        read = polynomial.arguments
         return Form.sum(self._add(Operation(polynomial, (read[i], *read, read[j]))) for i, j in polynomial.pairs)
 
     def clip(self, argument: Form, low: float, high: float) -> Form:

@@ -14,8 +14,10 @@ import numpy as np
 import scipy.sparse
 import sympy as sp
 
+from workbench.certify.flow.forms import Form, nearest_float
 from workbench.certify.flow.functions import Function, Parabola
-from workbench.certify.flow.graph import NOISE, PRODUCT, Form, Operation, Polynomial, nearest_float
+from workbench.certify.flow.graph import NOISE, PRODUCT, Operation
+from workbench.certify.flow.polynomials import Polynomial
 from workbench.certify.flow.sets import FLOOR, SLACK
 
 
@@ -142,6 +144,7 @@ class _PolynomialLayer(Layer):
     """One polynomial, written out again in powers of d = arguments - centres, where its large terms have cancelled.
 
     Each operation is one quadratic term. The first also carries the value, the slopes and all the higher terms.
+    Of those, d_i^3 is replaced by its best line 3/4 r_i^2 d_i for a guessed range r, and d_i^2 d_j by r_i^2 d_j / 2.
     """
 
     def __init__(self, operations: list[Operation], polynomial: Polynomial) -> None:
@@ -156,6 +159,11 @@ class _PolynomialLayer(Layer):
         axes = np.eye(len(self.arguments), dtype=int)
         self._linear = [self._places[tuple(axis)] for axis in axes]
         self._quadratic = [self._places[tuple(axes[left] + axes[right])] for left, right in polynomial.pairs]
+        cubics = [(i, j) for i, j in np.ndindex(axes.shape) if tuple(2 * axes[i] + axes[j]) in self._places]
+        self._cubic = [self._places[tuple(2 * axes[i] + axes[j])] for i, j in cubics]
+        self._squared = [i for i, _ in cubics]
+        self._single = [j for _, j in cubics]
+        self._line = ca.DM([0.75 if i == j else 0.5 for i, j in cubics])
         self._left, self._right = (list(side) for side in zip(*polynomial.pairs))
 
     def fit(self, centres: ca.SX, radii: ca.SX) -> Fit:
@@ -163,23 +171,32 @@ class _PolynomialLayer(Layer):
         for axis, top in enumerate(self._exponents.max(0)):
             terms = sum((self._derivative(axis, k) @ terms * centres[axis] ** k for k in range(1, top + 1)), terms)
         blur = ca.fabs(terms[self._quadratic]) * radii[self._left] * radii[self._right] / 2
-        return Fit(self._first(terms[0]), self._first(terms[self._linear].T), blur, terms)
+        return Fit(self._first(terms[0]), self._slopes(terms, radii), blur, ca.vertcat(terms, radii))
 
     def bound(self, ranges: Ranges, numbers: ca.SX) -> Bound:
+        numbers, guesses = ca.vertsplit(numbers, [0, len(self._places), numbers.numel()])
         left = ranges.rows(self._left)
         right = ranges.rows(self._right)
         curvature = numbers[self._quadratic]
-        is_higher = ca.sparsify(ca.DM(1.0 * (self._degrees > 2)))
-        higher = self._first(ca.dot(is_higher, ca.fabs(numbers) * self._monomials(ranges.radius)))
-        summed = ca.dot(ca.fabs(self._coefficients), self._monomials(ca.fabs(ranges.centre) + ranges.radius))
+        sizes = self._monomials(ranges.radius)
+        squares = ranges.radius[self._squared, 0] ** 2
+        misjudged = ca.fabs(squares - guesses[self._squared, 0] ** 2)
+        sizes[self._cubic] = ((1 - self._line) * squares + self._line * misjudged) * ranges.radius[self._single, 0]
+        higher = self._first(ca.dot(ca.sparsify(ca.DM(1.0 * (self._degrees > 2))), ca.fabs(numbers) * sizes))
+        summed = ca.dot(ca.fabs(self._coefficients), self._monomials(ca.fabs(ranges.centre) + ranges.radius + guesses))
         return Bound(
-            self._first(numbers[self._linear].T),
+            self._slopes(numbers, guesses),
             curvature,
             offset=ca.SX(self.count, 1),
             radius=ca.fabs(curvature) * _product_error(left, right) + higher,
             size=ca.fabs(curvature) * left.radius * right.radius + higher,
             summed=self._first(summed),
         )
+
+    def _slopes(self, terms: ca.SX, guesses: ca.SX) -> ca.SX:
+        lines = terms[self._cubic, 0] * self._line * guesses[self._squared, 0] ** 2
+        into = ca.sparsify(ca.DM(np.eye(len(self.arguments))[:, self._single]))
+        return self._first((terms[self._linear] + into @ lines).T)
 
     def _first(self, row: ca.SX) -> ca.SX:
         return ca.vertcat(row, ca.SX(self.count - 1, row.size2()))

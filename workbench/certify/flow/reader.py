@@ -10,8 +10,9 @@ from functools import reduce
 import sympy as sp
 
 from workbench.certify.enclose.reader import IDENTITIES
+from workbench.certify.flow.forms import ONE, ZERO, Form, nearest_float
 from workbench.certify.flow.functions import NAMED, Step
-from workbench.certify.flow.graph import ONE, ZERO, Form, Graph, nearest_float
+from workbench.certify.flow.graph import Graph
 
 # A sum this long was fitted, not derived. Its terms in x and in x cos(x) may cancel, so functions join the polynomial.
 _LONG_SUM = 12
@@ -22,6 +23,7 @@ class Reader:
 
     def __init__(self, graph: Graph, symbols: Mapping[sp.Symbol, Form]) -> None:
         self._graph = graph
+        self._coordinates: set[Form] = set()
         self._done: dict[sp.Basic, Form] = dict(symbols)
 
     def define(self, symbol: sp.Symbol, form: Form) -> None:
@@ -65,6 +67,8 @@ class Reader:
                     coefficient *= self(factor).constant
                 elif exponent.is_Integer and exponent > 0 and (_is_coordinate(base) or (is_long and base.is_Function)):
                     powers[self(base)] += int(exponent)
+                    if not base.is_Function:
+                        self._coordinates.add(self(base))
                 else:
                     others.append(self(factor))
             groups[tuple(others)].append((coefficient, powers))
@@ -77,7 +81,7 @@ class Reader:
         terms: dict[tuple[int, ...], sp.Expr] = defaultdict(lambda: sp.S.Zero)
         for coefficient, powers in group:
             terms[tuple(powers[form] for form in arguments)] += coefficient
-        return self._graph.polynomial(arguments, terms)
+        return self._graph.polynomial(arguments, terms, self._coordinates)
 
     def _power(self, base: Form, exponent: Form, nonnegative: bool) -> Form:
         graph = self._graph

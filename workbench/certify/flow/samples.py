@@ -21,12 +21,18 @@ _SETTLED = 0.02  # of the domain: how near a run must end to the run from rest
 _SHARES = np.array([1e-3, 0.01, 0.04, 0.1, 0.2, 0.35, 0.55, 0.8, 1.0])
 _SECTIONS = 5  # two passes then find the widest share to about 2%
 _TOLERANCE = 1e-6
+_ESCAPE = 6.0  # domains from rest, which is past every corner
+_MOST_STEPS = 4000  # a run that needs more is chattering, or far outside the range that its policy was fitted on
 
 
 class SampleRuns:
-    """Runs a loop at the corners of its ranges. `rate` is that of its slowest mode."""
+    """Runs a loop at the corners of its ranges. `rate` is that of its slowest mode.
 
-    def __init__(self, loop: ClosedLoop, rate: float) -> None:
+    Unless the runs `must_settle`, they need only stay in the domain, as a marginal loop has no time scale to wait for.
+    """
+
+    def __init__(self, loop: ClosedLoop, rate: float, must_settle: bool = True) -> None:
+        self._settled = _SETTLED if must_settle else np.inf
         self._loop = loop
         self._duration = _TIME_CONSTANTS / rate
 
@@ -58,9 +64,9 @@ class SampleRuns:
         settles = np.ones(len(starts) - 1, bool)
         for values in _parameter_corners(plant):
             varied = rig.varied(dict(zip(plant.parameter_ranges, values))) if len(values) else rig
-            states = varied.run(law, starts, times, tolerance=_TOLERANCE, escape=4 * np.sqrt(len(plant.x))).states
+            states = varied.run(law, starts, times, tolerance=_TOLERANCE, escape=_ESCAPE, max_steps=_MOST_STEPS).states
             stays = (plant.unit.reach(states[:-1]) <= 1).all(1)
-            settles &= stays & (abs(states[:-1, -1] - states[-1, -1]).max(1) < _SETTLED)
+            settles &= stays & (abs(states[:-1, -1] - states[-1, -1]).max(1) < self._settled)
         return settles
 
     def _held(self, starts: np.ndarray) -> np.ndarray:
@@ -71,11 +77,11 @@ class SampleRuns:
         conditions = Conditions.extreme(loop, draws * len(starts), self._duration)
         states = unit.states(np.tile(starts, (draws, 1)))
         runs, from_rest = (
-            run_deployed(loop, first, self._duration, conditions, points=1, escape=4)
+            run_deployed(loop, first, self._duration, conditions, points=1, escape=_ESCAPE)
             for first in (states, unit.states(0 * states))
         )
         gaps = abs(runs.states[:, -1] - from_rest.states[:, -1]) / unit.scale
-        return np.asarray((~runs.left_domain & (gaps.max(1) < _SETTLED)).reshape(draws, -1).all(0))
+        return np.asarray((~runs.left_domain & (gaps.max(1) < self._settled)).reshape(draws, -1).all(0))
 
 
 def samples_of(low: np.ndarray, high: np.ndarray) -> np.ndarray:

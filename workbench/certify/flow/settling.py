@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 from workbench.certify.budget import Budget
-from workbench.certify.flow.boxes import in_unit
+from workbench.certify.flow.boxes import in_unit, ranges_of, scaled_domain
 from workbench.certify.flow.fallback import with_region
 from workbench.certify.flow.results import Settling
 from workbench.certify.flow.samples import SampleRuns, samples_of
@@ -34,7 +34,7 @@ def prove_settling(
 ) -> Settling:
     """Prove the required starts, accuracy and settling time. Without required starts, search for the widest box.
 
-    The result is never worse than what a `region` of the same loop gives. A brief search stops at a useful box that
+    Where sets cannot be followed, a `region` of the same loop stands in. A brief search stops at a useful box that
     took a second or two.
     """
     requirements = requirements or Requirements()
@@ -50,9 +50,12 @@ def _followed(
 ) -> Settling:
     varying = np.arange(len(loop.plant.x)) if box is None else np.flatnonzero(in_unit(loop.plant, box)[1])
     stepper = Stepper(system_of(loop), varying)
+    runs = SampleRuns(loop, stepper.rate, stepper.is_stable)
     if not stepper.is_stable:
-        return Settling(loop, reason="The loop's linearisation at rest is not stable, so no set shrinks there.")
-    runs = SampleRuns(loop, stepper.rate)
+        works = runs.widest_share() if box is None else 0.0
+        widest = ranges_of(loop.plant, scaled_domain(loop.plant, works)) if works else None
+        reason = "The loop's linearisation at rest is not stable, so no set can be followed to rest."
+        return Settling(loop, widest=widest, reason=reason)
     if box is not None:
         return _required(SettlingTask(loop, stepper, requirements, budget), box, runs, budget)
     if works := runs.widest_share():

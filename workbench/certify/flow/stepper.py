@@ -3,23 +3,28 @@
 from __future__ import annotations
 
 import math
+from functools import reduce
 
 import numpy as np
 import scipy.linalg
 
 from workbench.certify.flow.basis import basis_of
-from workbench.certify.flow.expansion import Expansion
+from workbench.certify.flow.expansion import Expansion, Linearisation
 from workbench.certify.flow.steps import Ready
 from workbench.certify.flow.system import Stage, System
-from workbench.model.time_base import Continuous, Discrete, TimeBase
+from workbench.model.time_base import time_base
+from workbench.numerics.boxes import corners
 
 # The metric is a Lyapunov function that falls at this share of the slowest mode's rate. Nearer to 1 it weighs errors
 # by how long they last, and its level sets get thinner.
 _DECAY_SHARE = 0.85
+_LAP = 1.5  # time constants between two looks at whether a set has returned into itself
+# Of a set's zonotope. With half as many, a 12-state proof takes twice the pieces, and twice as many save none.
 _COLUMNS_A_STATE = 16
 _MOST_COLUMNS = 400
+_CORNERS = 16  # of the ranges, at which the slowest mode is looked for
+_SLOWEST = 1e-3  # of the rate at the declared values: a corner that is slower still is left to fail
 _LEAST_COUPLING = 0.1  # of the slowest mode's rate
-_LAP = 1.5  # time constants between two looks at whether a set has returned into itself
 
 
 class Stepper:
@@ -27,80 +32,81 @@ class Stepper:
 
     Attributes:
         is_stable: whether the linearisation at rest is. If not, `rate` and the metrics only stand in.
-        rate: how fast its slowest mode decays, in 1/s.
+        rate: how fast its slowest mode decays, in 1/s, or one over the `duration` of a tube if that is more.
+        lap: a time in which every mode shrinks markedly.
+        matrices: each stage's linearisation at rest: its map or, for a flow that never ends, its rates.
         metric: P at the start of a cycle.
         ball: its inverse, the ellipsoid of z' P z <= 1, which the linearisation maps into itself.
-        lap: a time in which every mode shrinks markedly.
+        columns: how many generators each set keeps.
+        watched_slopes, watched_values: the watched quantities as affine functions of the variables.
     """
 
     def __init__(self, system: System, varying: np.ndarray, duration: float = math.inf) -> None:
         self.system = system
         self.varying = varying
         self.basis = basis_of(len(varying) + len(system.nominal))
+        self._time = time_base(system.period if math.isfinite(system.period) else None)
         expansions = [self._expand(stage) for stage in system.cycle]
-        matrices = [self._matrix(stage, expansion) for stage, expansion in zip(system.cycle, expansions)]
-        self.matrices = matrices
-        self._analyse(matrices)
-        metrics = [self.metric]
-        for matrix in matrices[:0:-1]:
-            # The floor keeps a weight on states that the rest of the cycle overwrites.
-            metrics.insert(0, matrix.T @ metrics[0] @ matrix + 1e-6 * np.diag(np.diag(self.metric)))
-        self.cycle = [Ready(*parts) for parts in zip(system.cycle, expansions, metrics, map(self._balance, expansions))]
-        self.start = system.start and Ready(system.start, self._expand(system.start), self.metric, np.ones(0))
-        self.rate = max(self.rate, 1 / duration)
+        ones = np.ones(len(system.nominal))
+        points = np.zeros((1 + min(2 ** len(ones), _CORNERS), len(system.graph.variables)))
+        points[:, system.states : system.states + len(ones)] = [system.nominal, *corners(-ones, ones, _CORNERS)]
+        linear = [self._at(expansion, points) for expansion in expansions]
+        matrices = [self._matrices(stage, at_rest) for stage, at_rest in zip(system.cycle, linear)]
+        self.matrices = [each[0] for each in matrices]
+        cycles = np.nan_to_num(reduce(np.matmul, matrices[::-1]), posinf=0, neginf=0)
+
+        self.is_stable = self._time.is_stable(cycles[0])
+        decay = self._decay(cycles)
+        self.rate = max(decay, 1 / duration)
         self.lap = _LAP / self.rate
-        self.columns = (
-            min(_COLUMNS_A_STATE * system.states, _MOST_COLUMNS) if any(len(e.left) for e in expansions) else 1
-        )
+        self.metric = self._lyapunov(cycles[0], _DECAY_SHARE * decay)
         inverse = np.linalg.inv(self.metric)
         self.ball = (inverse + inverse.T) / 2
-        self.watched_slopes, self.watched_values = self._watched(expansions[0])
+        metrics = [self.metric]
+        for matrix in self.matrices[:0:-1]:
+            # The floor keeps a weight on states that the rest of the cycle overwrites.
+            metrics.insert(0, matrix.T @ metrics[0] @ matrix + 1e-6 * np.diag(np.diag(self.metric)))
+        self.cycle = [Ready(*parts) for parts in zip(system.cycle, expansions, metrics, map(self._balance, linear))]
+        self.start = system.start and Ready(system.start, self._expand(system.start), self.metric, np.ones(0))
+        has_errors = any(len(expansion.left) for expansion in expansions)
+        self.columns = min(_COLUMNS_A_STATE * system.states, _MOST_COLUMNS) if has_errors else 1
+        self.watched_slopes = linear[0].form_slopes[0, expansions[0].watched]
+        self.watched_values = linear[0].form_values[0, expansions[0].watched] - self.watched_slopes @ points[0]
 
     def _expand(self, stage: Stage) -> Expansion:
         return Expansion(self.system.graph, stage.outputs, self.system.watched, self.basis.shares)
 
-    def _at_rest(self, expansion: Expansion):  # type: ignore[no-untyped-def]
-        system = self.system
-        point = np.zeros((1, expansion.variables))
-        point[0, system.states : system.states + len(system.nominal)] = system.nominal
-        spreads = np.zeros((1, expansion.variables, expansion.variables + self.basis.shares + 1))
-        return point[0], expansion.linearise(point, spreads)
+    def _at(self, expansion: Expansion, points: np.ndarray) -> Linearisation:
+        linear = expansion.linearise(points, np.zeros((*points.shape, expansion.variables + self.basis.shares + 1)))
+        return linear._replace(slopes=np.nan_to_num(linear.slopes, posinf=0, neginf=0))
 
-    def _watched(self, expansion: Expansion) -> tuple[np.ndarray, np.ndarray]:
-        point, linear = self._at_rest(expansion)
-        slopes = linear.form_slopes[0, expansion.watched]
-        return slopes, linear.form_values[0, expansion.watched] - slopes @ point
-
-    def _matrix(self, stage: Stage, expansion: Expansion) -> np.ndarray:
-        """The stage's linearisation at rest: its map or, for a flow that never ends, its rates."""
+    def _matrices(self, stage: Stage, linear: Linearisation) -> np.ndarray:
         states = self.system.states
-        matrix = np.zeros((states, states))
-        matrix[: expansion.outputs] = np.nan_to_num(
-            self._at_rest(expansion)[1].slopes[0, :, :states], posinf=0, neginf=0
-        )
-        is_stretch = stage.is_flow and math.isfinite(stage.duration)
-        return np.asarray(scipy.linalg.expm(matrix * stage.duration)) if is_stretch else matrix
+        count, outputs, _ = linear.slopes.shape
+        matrices = np.zeros((count, states, states))
+        matrices[:, :outputs] = linear.slopes[..., :states]
+        if stage.is_flow and math.isfinite(stage.duration):
+            return np.nan_to_num(scipy.linalg.expm(matrices * stage.duration), posinf=0, neginf=0)
+        return matrices
 
-    def _balance(self, expansion: Expansion) -> np.ndarray:
-        slopes = np.nan_to_num(self._at_rest(expansion)[1].slopes[0, :, : expansion.outputs], posinf=0, neginf=0)
+    def _decay(self, cycles: np.ndarray) -> float:
+        """The slowest rate over the corners that are stable, and at most one e-fold a cycle."""
+        growth = self._time.growth(np.linalg.eigvals(cycles))
+        rates = -growth.max(1)
+        decay = rates[rates >= _SLOWEST * rates[0]].min() if self.is_stable else np.median(abs(growth[0])) or 1.0
+        return float(min(decay, 1 / self.system.period) if self._time.dt else decay)
+
+    def _lyapunov(self, matrix: np.ndarray, shift: float) -> np.ndarray:
+        """P whose form falls at least at twice the shift, with a mean eigenvalue of 1, or else the identity."""
+        identity = np.eye(len(matrix))
+        if not self.is_stable:
+            return identity
+        shifted = matrix * math.exp(shift * self._time.dt) if self._time.dt else matrix + shift * identity
+        metric = self._time.lyapunov(shifted, identity)
+        metric = (metric + metric.T) / (2 * np.trace(metric)) * len(metric)
+        return metric if np.isfinite(metric).all() and np.linalg.eigvalsh(metric)[0] > 0 else identity
+
+    def _balance(self, linear: Linearisation) -> np.ndarray:
         # The floor stands for couplings that vanish at rest, and keeps the scales of a triangular matrix finite.
-        coupled = abs(slopes) + _LEAST_COUPLING * self.rate
+        coupled = abs(linear.slopes[0, :, : linear.slopes.shape[1]]) + _LEAST_COUPLING * self.rate
         return np.asarray(scipy.linalg.matrix_balance(coupled, permute=False, separate=True)[1][0])
-
-    def _analyse(self, matrices: list[np.ndarray]) -> None:
-        period = self.system.period
-        size = self.system.states
-        matrix = np.nan_to_num(np.linalg.multi_dot([*matrices[::-1], np.eye(size)]), posinf=0, neginf=0)
-        time: TimeBase = Discrete(period) if math.isfinite(period) else Continuous()
-        growth = time.growth(np.linalg.eigvals(matrix))
-        self.is_stable = time.is_stable(matrix)
-        self.rate = float(-growth.max() if self.is_stable else abs(growth).mean() or 1.0)
-        self.rate = min(self.rate, 1 / period) if math.isfinite(period) else self.rate
-        self.metric = np.eye(size)
-        if self.is_stable:
-            shift = _DECAY_SHARE * self.rate
-            shifted = matrix * math.exp(shift * period) if math.isfinite(period) else matrix + shift * np.eye(size)
-            metric = time.lyapunov(shifted, np.eye(size))
-            metric = (metric + metric.T) / np.trace(metric) * size / 2
-            if np.isfinite(metric).all() and np.linalg.eigvalsh(metric)[0] > 0:
-                self.metric = metric

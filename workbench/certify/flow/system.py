@@ -6,7 +6,8 @@
     deployed     the firmware's map, then a flow for each input that acts during the period
 
 The states are the plant's in unit coordinates, the firmware's memory, and the inputs that are held or on their way.
-The constants follow them: each parameter range and set point as a number in [-1, 1], and then the signal's levels and slacks.
+The constants follow them: each parameter range and set point as a number in [-1, 1],
+and then the signal's levels and slacks.
 """
 
 from __future__ import annotations
@@ -20,7 +21,8 @@ import numpy as np
 import sympy as sp
 
 from workbench.certify.flow.firmware import code_errors
-from workbench.certify.flow.graph import ZERO, Form, Graph
+from workbench.certify.flow.forms import ZERO, Form
+from workbench.certify.flow.graph import Graph
 from workbench.certify.flow.reader import Reader
 from workbench.model import ClosedLoop
 

@@ -13,6 +13,7 @@ from workbench.certify.flow.follow import Follower, Goal, Outcome
 from workbench.certify.flow.pieces import Starts
 from workbench.certify.flow.rest import contracting_box
 from workbench.certify.flow.results import Settling
+from workbench.certify.flow.sets import SLACK
 from workbench.certify.flow.stepper import Stepper
 from workbench.certify.flow.tube import shortfall, tube_of
 from workbench.model import ClosedLoop
@@ -34,8 +35,13 @@ class SettlingTask:
         self._deviations = stepper.system.deviations
         self._distances = requirements.distances(plant)
         required = np.full(len(stepper.system.watched), np.inf)
-        required[self._deviations] = [self._distances.get(x, math.inf) for x in plant.x] / plant.unit.scale
-        self.should_rest = should_rest = _rests_as_declared(loop)
+        # The bounds are about the refined equilibrium, and the claim is about the one that was typed.
+        setpoints = loop.hardware.setpoints if loop.hardware else {}
+        rests = zip(plant.x, plant.x_rest, plant.typed_rest)
+        self._offsets = np.array([0 if x in setpoints else abs(rest - typed) for x, rest, typed in rests], float)
+        allowed = [self._distances.get(x, math.inf) for x in plant.x] - self._offsets
+        required[self._deviations] = allowed * (1 - SLACK) / plant.unit.scale
+        should_rest = _rests_as_declared(loop)
         self._goal = Goal(required, should_rest, requirements.settling_time or math.inf)
         self._contracting = contracting_box(loop, stepper, budget) if should_rest else None
 
@@ -88,7 +94,7 @@ class SettlingTask:
 
     def _in_user_units(self, distances: np.ndarray) -> dict[sp.Symbol, float]:
         plant = self._plant
-        rows = zip(plant.states, plant.x, distances * plant.unit.scale)
+        rows = zip(plant.states, plant.x, distances * plant.unit.scale + self._offsets)
         return {state: min(rounded_up(distance), self._distances.get(x, math.inf)) for state, x, distance in rows}
 
 

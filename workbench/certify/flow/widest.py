@@ -15,7 +15,7 @@ _RUNGS = (0.98, 0.94, 0.86, 0.79, 0.73, 0.63, 0.52, 0.46, 0.39, 0.3, 0.2, 0.12, 
 _FIRST_RUNGS = (0, 1, 3, 6, 9, 11, 12, 13)  # tried together at first, with few pieces each
 _FIRST_PIECES = 4
 _WIDE_ENOUGH = 0.9
-_USEFUL = 0.1  # a narrower box tells next to nothing, so even a brief search goes on
+USEFUL_SHARE = 0.1  # a narrower box tells next to nothing, so even a brief search goes on
 _BRIEF_SECONDS = 4.0
 # Blame is only a first-order guide, so the sides move part of the way, and none gets far narrower than their mean.
 _RESHAPING = 0.6
@@ -38,7 +38,7 @@ def widest_settling(task: SettlingTask, works: float, budget: Budget, is_brief: 
     stopped = Settling(task.loop, out_of_work=True, reason="A wider box needs a larger time budget.")
     cost = 0.0
     while rung and (not best.is_proved or _RUNGS[rung] < _WIDE_ENOUGH):
-        is_useful = best.is_proved and _RUNGS[rung] > _USEFUL
+        is_useful = best.is_proved and _RUNGS[rung] > USEFUL_SHARE
         seconds = min(budget.seconds, _BRIEF_SECONDS) if is_brief and is_useful else budget.seconds
         rung -= 1
         # The nearer the box is to the widest, the less work another rung is worth.
