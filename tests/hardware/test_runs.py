@@ -116,4 +116,5 @@ def test_the_report_shows_responses_inside_their_tubes():
         for time, state in zip(response.times[:-1], response.states[0]):
             assert all(low <= value <= high for value, (low, high) in zip(state, tube.at(time).values()))
     page = result.page().html()
-    assert [words for words in ("Bode plot", "proved tube", "Kalman filter", "anti-windup") if words not in page] == []
+    for words in ("Bode plot", "The tube holds", "Kalman filter", "anti-windup"):
+        assert words in page

@@ -1,7 +1,5 @@
 """From a state feedback and the hardware to the whole controller, as one closed loop."""
 
-from collections.abc import Iterator
-
 import numpy as np
 
 from workbench import progress
@@ -59,14 +57,15 @@ def deploy(
     preferred = candidates.loop(candidates.best)
     if requirements.starts is None or not candidates.score(candidates.best).works:
         return preferred
-    if not (others := list(_other_designs(candidates, may_linearise=problem is not None))):
+    designs, likeliest = _designs(candidates, may_linearise=problem is not None)
+    if len(designs) == 1:
         return preferred
-    for design, seconds in [(preferred, _FIRST_PROOF), *((other, _LATER_PROOF) for other in others)]:
-        # The shorter of the two is still counted work, so that the design does not depend on the machine's load.
-        budget = Work(min(seconds, (time_budget or np.inf) * seconds / (_FIRST_PROOF + _LATER_PROOF * len(others))))
-        if prove_settling(design, requirements, time_budget=budget).proved:
+    # With the user's budget it is still counted work, so that the design does not depend on the machine's load.
+    share = min((time_budget or np.inf) / sum(seconds for _, seconds in designs), 1)
+    for design, seconds in designs:
+        if prove_settling(design, requirements, time_budget=Work(share * seconds)).proved:
             return design
-    return preferred
+    return likeliest
 
 
 def _tuned(loop: ClosedLoop, problem: Problem | None, hardware: CheckedHardware, wanted: Requirements) -> Candidates:
@@ -85,9 +84,16 @@ def _tuned(loop: ClosedLoop, problem: Problem | None, hardware: CheckedHardware,
     return optimal
 
 
-def _other_designs(candidates: Candidates, may_linearise: bool) -> Iterator[ClosedLoop]:
-    """What may be easier to prove: another estimator and, failing that, a policy with no nonlinear terms."""
+def _designs(candidates: Candidates, may_linearise: bool) -> tuple[list[tuple[ClosedLoop, float]], ClosedLoop]:
+    """In order of preference, each with the work to spend on it, and then the likeliest for a longer proof.
+
+    Another estimator may be easier to prove and, failing that, a policy with no nonlinear terms.
+    """
+    preferred = candidates.loop(candidates.best)
     neighbours = candidates.neighbours()
-    yield from map(candidates.loop, neighbours)
+    designs = [(preferred, _FIRST_PROOF), *((candidates.loop(choice), _LATER_PROOF) for choice in neighbours)]
     if may_linearise and not candidates.is_linear:
-        yield from (candidates.loop(choice, linear=True) for choice in [candidates.best, *neighbours[:1]])
+        preferred = candidates.loop(candidates.best, linear=True)
+        designs += [(preferred, _FIRST_PROOF)]
+        designs += [(candidates.loop(choice, linear=True), _LATER_PROOF) for choice in neighbours]
+    return designs, preferred

@@ -27,7 +27,7 @@ def linearised(_: Claim) -> Wording:
     """Made only when the learned policy had to give way, so that nobody takes its cost for the firmware's."""
     return Wording(
         "The firmware has only the learned policy's gain at rest, without its nonlinear terms",
-        "With them, a short proof of the requirements did not succeed, and without them it did. What is said of the "
+        "With them, a short proof of the requirements did not succeed. What is said of the "
         "learned policy's cost is not about this firmware. To deploy the whole policy, pass it to certify.",
     )
 
