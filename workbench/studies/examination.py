@@ -106,7 +106,8 @@ class Examination:
         if self.hardware:
             with stage("designing the firmware"):
                 proved = Simulator.of(deploy(ideal.loop, problem if is_learned else None, self.hardware, requirements))
-        guarantees = establish(proved, problem, value, requirements, self.time_budget, stage, lyapunov)
+        is_brief = is_learned and self.time_budget is None
+        guarantees = establish(proved, problem, value, requirements, self.time_budget, stage, lyapunov, is_brief)
         with stage("testing the controller"):
             box = requirements.box(ideal.plant)
             required = box and tuple(ideal.plant.unit.points(np.array(box, float).T))

@@ -14,12 +14,12 @@ from workbench.assess.simulator import Simulator
 from workbench.assess.witness import failing_run, near_rest
 from workbench.certify import Region, Suboptimality, prove_region, prove_starts, prove_suboptimality
 from workbench.certify.flow import Settling, prove_settling
+from workbench.certify.flow.widest import USEFUL_SHARE
 from workbench.claims import Claim
 from workbench.model import ClosedLoop, Problem
 from workbench.model.requirements import Requirements
 from workbench.stages import Stages
 
-_USEFUL_WIDTH = 0.1  # of the widest box that works: a narrower one tells an engineer next to nothing
 _WITHHELD = "A replay contradicted the proof, so it is withheld."
 
 
@@ -48,13 +48,15 @@ def establish(
     time_budget: float | None,
     stage: Stages,
     lyapunov: sp.Expr | None = None,
+    is_brief: bool = False,
 ) -> Guarantees:
     """`value` approximates the optimal value. It and `lyapunov`, both inner, are offered to the search for a region.
 
     Level sets speak of ideal state feedback. So that none is read as a claim about firmware, hardware gets none.
+    If `is_brief`, the search for the widest box stops soon after it has a useful one.
     """
     loop = simulator.loop
-    court = _Court(simulator, requirements, time_budget)
+    court = _Court(simulator, requirements, time_budget, is_brief)
     region = Guarantees.none(loop, "With hardware, the settling claim takes the place of a region.").region
     gap = None
     if not loop.hardware:
@@ -71,7 +73,10 @@ def establish(
 class _Court:
     """Collects the claims and the witnesses."""
 
-    def __init__(self, simulator: Simulator, requirements: Requirements, time_budget: float | None) -> None:
+    def __init__(
+        self, simulator: Simulator, requirements: Requirements, time_budget: float | None, is_brief: bool
+    ) -> None:
+        self.is_brief = is_brief
         self.simulator = simulator
         self.loop = simulator.loop
         self.requirements = requirements
@@ -138,7 +143,7 @@ class _Court:
         if wanted:
             self._accuracy(found, wanted, witness or None)
         if found and not self.box and found.share is not None:
-            status = "tested" if found.share >= _USEFUL_WIDTH else "undecided"
+            status = "tested" if found.share >= USEFUL_SHARE else "undecided"
             self.claims.append(Claim("settling.width", status, {"share": found.share}, required=True))
         self.claims = self.claims[place:] + self.claims[:place]  # what engineers ask comes first
         return found, paths
@@ -148,7 +153,7 @@ class _Court:
         plant = self.loop.plant
         starts_alone = Requirements(starts=self.requirements.starts)
         known = region if region.level else None
-        prove = partial(prove_settling, self.loop, region=known, time_budget=self.time_budget)
+        prove = partial(prove_settling, self.loop, region=known, time_budget=self.time_budget, is_brief=self.is_brief)
         found = prove(starts_alone if is_late else self.requirements)
         if not (found.proved or is_late) and self.requirements.distances(plant):
             found = prove(starts_alone)
