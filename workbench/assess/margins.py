@@ -13,12 +13,11 @@ import sympy as sp
 from workbench.claims import Claim
 from workbench.errors import InputError
 from workbench.experiment.deployed import run_deployed
-from workbench.experiment.deployed_conditions import Conditions, hardware_of
+from workbench.experiment.deployed_conditions import Conditions, corner_points, hardware_of
 from workbench.experiment.deployed_linear import LinearLoop
 from workbench.model import ClosedLoop
 from workbench.model.expressions import decimal
 from workbench.model.hardware import CheckedHardware
-from workbench.numerics.boxes import corners
 
 _FREQUENCIES = 600
 _GAINS = 1.1 ** np.arange(1, 73)  # up to a thousandfold, beyond which a margin counts as unlimited
@@ -83,7 +82,11 @@ class Margins:
         figures |= {"least_gain": worst("least_gain", max), "inputs": len(self.inputs)}
         claims = [Claim("hardware.margins", "tested", figures)]
         if self.longest_delay is not None:
-            timing = {"period": float(self.hardware.period), "delay": float(self.hardware.delay), "runs": _RUNS}
+            timing: dict[str, Any] = {
+                "period": float(self.hardware.period),
+                "delay": float(self.hardware.delay),
+                "runs": _RUNS,
+            }
             timing |= {"longest_period": self.longest_period, "longest_delay": self.longest_delay}
             claims.append(Claim("hardware.timing", "tested", timing))
         return claims
@@ -151,7 +154,7 @@ class _TimingTest:
 
     def __init__(self, loop: ClosedLoop, box: np.ndarray, after: float, accuracy: Mapping[sp.Symbol, float]) -> None:
         self._loop = loop
-        self._starts = np.resize(corners(*box.T, _RUNS), (_RUNS, len(box)))
+        self._starts = corner_points(box, _RUNS)
         self._after = after
         self._accuracy = np.array([accuracy.get(x, np.inf) for x in loop.plant.x])
 

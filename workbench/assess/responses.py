@@ -10,10 +10,9 @@ import sympy as sp
 from workbench.certify.flow import Tube
 from workbench.codegen.firmware import runtime_of
 from workbench.experiment.deployed import DeployedRuns, run_deployed
-from workbench.experiment.deployed_conditions import Conditions, Constant, hardware_of
+from workbench.experiment.deployed_conditions import Conditions, Constant, corner_points, hardware_of
 from workbench.experiment.deployed_linear import LinearLoop, parameter_slopes
 from workbench.model import ClosedLoop
-from workbench.numerics.boxes import corners
 
 _RUNS = 8  # from the box of starts: more would hide the tube behind them
 _POINTS = 400  # that are kept of each run
@@ -57,7 +56,7 @@ def responses(loop: ClosedLoop, starts: Sequence[Sequence[Any]] | None, duration
     duration = min(duration, _MOST_PERIODS * float(hardware_of(loop).period))
     found = []
     if starts is not None:
-        points = corners(*np.array(starts, float).T, _RUNS)
+        points = corner_points(np.array(starts, float), _RUNS)
         runs = run_deployed(loop, points, duration, Conditions.extreme(loop, len(points), duration), escape=2.0)
         found.append(_thinned("starts", None, (), runs))
     for kind, subject, values, conditions in _steps(loop):

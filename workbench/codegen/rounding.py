@@ -9,7 +9,7 @@ import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import lru_cache, partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import sympy as sp
@@ -17,7 +17,7 @@ import sympy as sp
 from workbench.codegen.operations import Operation, Operations
 from workbench.model.firmware import Firmware
 
-TYPES = {"double": np.float64, "float": np.float32}
+TYPES: dict[str, Any] = {"double": np.float64, "float": np.float32}
 _LIBRARY_ULPS = 64  # what the proofs assume of exp, log, sin and their kind
 _DOUBLE_ROUNDING = 1 + 2.0**-10  # x87 rounds to its register first, and then to the type
 _OWN_ROUNDING = 2.0**-44  # of this analysis, which runs in doubles and calls the same library functions

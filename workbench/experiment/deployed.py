@@ -186,7 +186,7 @@ class _Simulation:
         z[ended] = inputs[ended] = np.nan
         goals = np.tile(unit.x_rest, (runs, 1))
         goals[:, [self.plant.x.index(x) for x in self.runtime.tracked]] = self.setpoints(periods[-1])[0]
-        escaped = (reach > self.escape).any(1)
+        escaped = np.asarray((reach > self.escape).any(1))
         return DeployedRuns(self.loop, self.conditions, times, unit.states(z), inputs, statuses.T, goals, escaped)
 
 

@@ -35,9 +35,9 @@ class SquareWaves:
     @classmethod
     def drawn(cls, ranges: np.ndarray, runs: int, periods: int, rng: np.random.Generator) -> "SquareWaves":
         """Between the ends of each range. Some run meets each resonance, as the lengths spread over all time scales."""
-        low, high = ranges.T
+        low, high = ranges[:, 0], ranges[:, 1]
         shape = (runs, len(ranges))
-        starts_high = rng.random(shape) < 0.5
+        starts_high = rng.random(size=shape) < 0.5
         half_waves = np.exp(rng.uniform(0, np.log(max(periods, 1)), shape)).round().astype(int)
         return cls(np.where(starts_high, high, low), np.where(starts_high, low, high), half_waves)
 
@@ -94,11 +94,16 @@ def range_table(ranges: Mapping[sp.Symbol, tuple[sp.Expr, sp.Expr]]) -> np.ndarr
     return np.array(list(ranges.values()), float).reshape(-1, 2)
 
 
+def corner_points(box: np.ndarray, runs: int) -> np.ndarray:
+    """This many points, which go round the corners of a box with rows of (low, high)."""
+    ends = corners(box[:, 0], box[:, 1], runs)
+    return np.asarray(ends[np.arange(runs) % len(ends)])
+
+
 def mostly_corners(ranges: np.ndarray, runs: int, rng: np.random.Generator) -> np.ndarray:
     """Points of a box in random order, most of them corners, and every corner if there is room."""
     low, high = ranges.T
     values = rng.uniform(low, high, (runs, len(ranges)))
     count = int(np.ceil(_AT_CORNERS * runs))
-    ends = corners(low, high, count)
-    values[:count] = ends[np.arange(count) % len(ends)]
+    values[:count] = corner_points(ranges, count)
     return rng.permutation(values)

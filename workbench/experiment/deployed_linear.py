@@ -14,6 +14,7 @@ import sympy as sp
 from workbench.codegen.firmware import runtime_of
 from workbench.model import ClosedLoop, Plant
 from workbench.model.evaluate import Precise
+from workbench.model.expressions import substitute_all
 from workbench.model.hardware import CheckedHardware
 from workbench.model.time_base import Discrete
 
@@ -32,7 +33,7 @@ def parameter_slopes(plant: Plant, parameters: tuple[sp.Symbol, ...]) -> np.ndar
         return np.zeros((len(unit.z), 0))
     symbols = (*parameters, *(p for p in plant.parameters if p not in parameters))
     at_rest = dict.fromkeys(unit.z + unit.v, sp.S.Zero)
-    rates = Precise(symbols, [rate.xreplace(at_rest) for rate in unit.rates])
+    rates = Precise(symbols, substitute_all(unit.rates, at_rest))
     return np.nan_to_num(rates.jacobian([plant.parameters[p] for p in symbols])[:, : len(parameters)])
 
 

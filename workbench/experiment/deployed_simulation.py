@@ -66,7 +66,7 @@ def simulate_deployed(
                 plant.nominal(plant.names.adopt(value, name, (*plant.parameters, t))) for value in table.values()
             ]
             columns = [list(symbols).index(symbol) for symbol in table]
-            schedule = _Overridden(getattr(conditions, name), columns, Signal(tuple(formulas)), clock)
+            schedule: Any = _Overridden(getattr(conditions, name), columns, Signal(tuple(formulas)), clock)
             conditions = replace(conditions, **{name: schedule})
     if exploration is not None:
         silence = Constant(np.zeros((len(starts), len(plant.u))))

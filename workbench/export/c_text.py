@@ -75,7 +75,7 @@ class Dialect:
         """Assign the results to `targets`. Every operation is bracketed, so C performs them just as they are listed."""
         uses = Counter([*operations.results, *(place for step in operations.steps for place in step.operands)])
         texts: list[str] = []
-        lines = []
+        lines: list[str] = []
         for place, step in enumerate(operations.steps):
             if step.name == "argument":
                 texts.append(arguments[step.value])

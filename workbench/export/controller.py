@@ -25,8 +25,10 @@ from workbench.model import ClosedLoop, Plant
 from workbench.model.hardware import Hardware
 from workbench.model.names import listing
 from workbench.model.text import text
+from workbench.numerics.boxes import spread
 
 C_FILES = ("controller.h", "controller.c", "controller_test.c")
+_SAMPLES = 30
 
 
 class Controller:
@@ -226,6 +228,11 @@ def _centres_to(loop: ClosedLoop, policy: tuple[sp.Expr, ...]) -> bool:
     try:
         centred = loop.plant.adopt_policy(loop.plant.present_policy(unclipped(loop)))
     except InputError:
+        return False
+    # Multiplying out can take long, so it is only for policies that agree on samples.
+    unit = loop.plant.unit
+    points = unit.states(spread(unit.low, unit.high, _SAMPLES))
+    if not np.allclose(Law.of(loop.plant.x, centred)(points), Law.of(loop.plant.x, policy)(points), equal_nan=True):
         return False
     return all(ours == theirs or sp.expand(ours) == sp.expand(theirs) for ours, theirs in zip(centred, policy))
 

@@ -20,7 +20,7 @@ def _step_vectors(runtime: Runtime) -> tuple[np.ndarray, np.ndarray]:
     plant, firmware = runtime.plant, runtime.firmware
 
     def drawn(rest: np.ndarray, ranges: np.ndarray) -> np.ndarray:
-        ends = rng.uniform(*ranges.T, (len(_DISTANCES), len(ranges)))
+        ends = rng.uniform(ranges[:, 0], ranges[:, 1], (len(_DISTANCES), len(ranges)))
         return np.asarray(rest + _DISTANCES[:, None] * (ends - rest))
 
     y = drawn(selection(plant, runtime.measured) @ plant.unit.x_rest, runtime.measurement_ranges)

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 import sympy as sp
 from matplotlib.axes import Axes
+from matplotlib.ticker import MaxNLocator
 
 from workbench.assess.deployment import Deployment
 from workbench.assess.margins import Margins
@@ -130,8 +131,8 @@ def _draw_tubes(axes: Axes, response: Response, column: int) -> None:
         low = np.minimum.reduceat(tube.low[:rows, column], firsts)
         high = np.maximum.reduceat(tube.high[:rows, column], firsts)
         edges = tube.times[np.append(firsts, rows)]
-        style = {"color": COLOURS[2], "alpha": 0.2, "label": None if count else "proved tube"}
-        axes.stairs(high, edges, baseline=low, fill=True, **style)
+        label = None if count else "proved tube"
+        axes.stairs(high, edges, baseline=low, fill=True, color=COLOURS[2], alpha=0.2, label=label)
 
 
 def _margins(margins: Margins) -> Section:
@@ -160,7 +161,7 @@ def _margins(margins: Margins) -> Section:
             for name, curve in zip(margins.inputs, curves.T):
                 axes.plot(np.log10(margins.frequencies), curve, label=name)
             axes.axhline(critical, color=COLOURS[-1], linestyle="--", linewidth=0.8)
-            axes.xaxis.get_major_locator().set_params(integer=True)
+            axes.xaxis.set_major_locator(MaxNLocator(6, integer=True))
             axes.xaxis.set_major_formatter(powers_of_ten())
             if critical:
                 axes.set_ylim(max(curves.min(), -450) - 10, min(curves.max(), 180) + 10)

@@ -7,8 +7,7 @@ from workbench.experiment.arrays import read_states
 from workbench.experiment.deployed_simulation import simulate_deployed
 from workbench.experiment.rig import ESCAPE, TOLERANCE
 from workbench.experiment.simulation import MAX_VALUES, Run, read_times, simulate_ideal
-from workbench.export.controller import Controller
-from workbench.model import Plant
+from workbench.model import ClosedLoop, Plant
 from workbench.model.hardware import Hardware, check_hardware
 from workbench.model.limits import check_size
 
@@ -51,18 +50,24 @@ def simulate(
     escape = positive(escape, "escape")
     signals = {"setpoints": setpoints, "sensor_errors": sensor_errors, "disturbances": disturbances}
 
-    if isinstance(policy, Controller) and not policy.loop.hardware:
+    given = getattr(policy, "loop", None)
+    if isinstance(given, ClosedLoop) and not given.hardware:
         policy = policy.to_sympy()
-    if not isinstance(policy, Controller):
-        if hardware is None:
-            for name in (name for name, table in signals.items() if table is not None):
-                raise InputError(f"{name} needs hardware=wb.Hardware(...), which declares what it may hold.")
-            return simulate_ideal(plant, policy, starts, grid, exploration, float(tolerance), escape)
-        check_hardware(hardware, plant)
-        policy = Controller(plant, plant.present_policy(plant.u_rest) if policy is None else policy, hardware=hardware)
-    loop = policy.loop
+        given = None
+    if given is None and hardware is None:
+        for name in (name for name, table in signals.items() if table is not None):
+            raise InputError(f"{name} needs hardware=wb.Hardware(...), which declares what it may hold.")
+        return simulate_ideal(plant, policy, starts, grid, exploration, float(tolerance), escape)
+    loop = given or _designed(plant, policy, hardware)
     if loop.plant.declaration != (plant.source or plant).declaration:
         raise InputError("This Controller's firmware was designed for another plant. Pass controller.plant.")
     if hardware is not None and check_hardware(hardware, plant) != loop.hardware:
         raise InputError("This Controller was designed for other hardware. Leave out hardware=, or pass the policy.")
     return simulate_deployed(loop, starts, grid, signals, exploration, escape, check_seed(seed))
+
+
+def _designed(plant: Plant, policy: Any, hardware: Any) -> ClosedLoop:
+    from workbench.export.deploy import deploy  # loading the designer takes as long as the rest of `simulate`
+
+    laws = plant.u_rest if policy is None else plant.adopt_policy(policy, "policy", centred=False)
+    return deploy(ClosedLoop(plant, laws), None, hardware)

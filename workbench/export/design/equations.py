@@ -66,7 +66,10 @@ def times(matrix: np.ndarray, column: Column, sizes: np.ndarray | float = 1.0) -
     """The product, without negligible terms. `sizes` says how large the column's entries typically are."""
     weights = abs(matrix) * sizes
     kept = weights > _NEGLIGIBLE * weights.max(axis=1, initial=0, keepdims=True)
-    return [sp.Add(*(coefficient(row[k]) * column[k] for k in np.flatnonzero(keep))) for row, keep in zip(matrix, kept)]
+    return [
+        sp.Add(*(coefficient(row[k]) * column[k] for k in np.flatnonzero(keep).tolist()))
+        for row, keep in zip(matrix, kept)
+    ]
 
 
 def _symbols(role: str, of: Sequence[sp.Symbol]) -> tuple[sp.Symbol, ...]:

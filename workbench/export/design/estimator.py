@@ -133,7 +133,8 @@ def _model_error(
     rng = np.random.default_rng(0)
     z = rng.uniform(low, high, (_SAMPLES, len(low)))
     v = np.clip(-z @ gain.T, unit.input_low, unit.input_high)
-    values = rng.uniform(*range_table(ranges).T, (_SAMPLES, len(ranges)))
+    ends = range_table(ranges)
+    values = rng.uniform(ends[:, 0], ends[:, 1], (_SAMPLES, len(ranges)))
     rates = motion_law(plant, list(ranges))(np.hstack([z, v, values]))
     pushes = v @ linear.b.T
     errors = np.vstack([np.nan_to_num(rates - z @ linear.a.T - pushes, posinf=0, neginf=0), _DOUBT * pushes])

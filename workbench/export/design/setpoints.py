@@ -88,7 +88,8 @@ def steady_states(plant: Plant, hardware: CheckedHardware) -> tuple[np.ndarray, 
         point[free] = unknowns / columns[free]
         return np.nan_to_num((motion(point) - point[:n] * bool(plant.dt)) / rows, nan=1.0, posinf=1.0, neginf=-1.0)
 
-    cases = corners(*range_table(ranges).T, _MOST_CORNERS)
+    ends = range_table(ranges)
+    cases = corners(ends[:, 0], ends[:, 1], _MOST_CORNERS)
     states = []
     for case in cases:
         wanted = (case[: len(tracked)] - unit.x_rest[tracked]) / unit.scale[tracked]

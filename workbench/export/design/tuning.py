@@ -8,12 +8,18 @@ import numpy as np
 import sympy as sp
 
 from workbench.experiment.deployed import run_deployed
-from workbench.experiment.deployed_conditions import Conditions, Constant, hardware_of, mostly_corners, range_table
+from workbench.experiment.deployed_conditions import (
+    Conditions,
+    Constant,
+    corner_points,
+    hardware_of,
+    mostly_corners,
+    range_table,
+)
 from workbench.experiment.deployed_linear import LinearLoop
 from workbench.export.design.estimator import sensor_errors
 from workbench.export.design.setpoints import steady_states
 from workbench.model import ClosedLoop
-from workbench.numerics.boxes import corners
 
 _RUNS = 48
 _MOST_PERIODS = 10_000  # of one trial. If that is too short to settle, it still ranks the candidates
@@ -63,7 +69,7 @@ class Trial:
         constants = np.vstack([mostly_corners(range_table(ranges), _RUNS, np.random.default_rng(0)), cases])
         setpoints, values = np.hsplit(constants, [len(hardware.setpoints)])
         setpoints[_RUNS:] = range_table(hardware.setpoints).sum(1) - setpoints[_RUNS:]
-        starts = np.vstack([np.resize(corners(*box.T, _RUNS), (_RUNS, len(box))), plant.unit.states(states)])
+        starts = np.vstack([corner_points(box, _RUNS), plant.unit.states(states)])
         conditions = Conditions(dict(zip(plant.parameter_ranges, values.T)), Constant(setpoints))
 
         important = {*required, *hardware.setpoints} or set(plant.x)
