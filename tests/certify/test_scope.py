@@ -123,6 +123,12 @@ def test_a_required_bound_covers_the_ranges(reach, dt):
     assert (required.bound <= 0.1) == (reach < 0.9)
 
 
+def test_a_required_bound_is_refused_when_the_cost_itself_has_a_range():
+    plant = scalar(u, parameters={c: 1}, parameter_ranges={c: (0.1, 9)})
+    with pytest.raises(wb.InputError, match="one cost only"):
+        wb.certify_suboptimality(wb.Problem(plant, c * x**2 + u**2), x**2, {u: -x}, bound=0.01)
+
+
 @pytest.mark.parametrize("angle", [0.1, 0.2, 0.3])
 @pytest.mark.parametrize("cubic", [0, 1])
 def test_the_rounding_of_a_typed_rotation_is_not_damping(angle, cubic):

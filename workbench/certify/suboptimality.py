@@ -100,6 +100,8 @@ def prove_suboptimality(
     plant = loop.plant
     if plant.declaration != problem.plant.declaration:
         raise ValueError("The loop and the problem have different plants.")
+    if bound is not None:
+        problem.require_fixed_cost()
     budget = Budget.of(time_budget, _THOROUGH_SECONDS if bound else max(_QUICK_SECONDS, len(plant.x) - 2))
     dynamics = Dynamics(loop, ranged=bound is not None)
     loop = dynamics.loop
