@@ -7,14 +7,11 @@ import casadi as ca
 import numpy as np
 
 from workbench.codegen import Law
-from workbench.explore.noise import GainModel, Sensors
 from workbench.explore.regressor import Regressor
 from workbench.learn.equations import curvature_order, curvature_terms
 from workbench.learn.functions import Features
 from workbench.learn.task import Task
-from workbench.model import Problem
 from workbench.numerics.monomials import monomials
-from workbench.symbolic.lqr import lqr
 
 
 class Columns:
@@ -57,19 +54,6 @@ class Columns:
         labels = [f"{features.inputs[i]}*{features.inputs[j]} in Q" for i, j in pairs] * len(shapes)
         driven = ca.vertcat(self._actor, *(shape * term for shape in shapes for term in terms))
         return replace(self._beside_value(driven), labels=(features.labels() + labels).copy)
-
-    def gain_model(self, problem: Problem, sensors: Sensors) -> GainModel | None:
-        """For learning from a log, which also fits an offset. None if the optimal gain at rest is zero."""
-        features = self._features
-        optimum = lqr(problem)
-        scale = problem.plant.unit.scale
-        slopes = np.nan_to_num(features.psi.jacobian()(0 * scale)).reshape(-1, len(scale)).T / scale[:, None]
-        entries = (np.linalg.inv(self._task.r)[:, None, features.owner] * slopes).reshape(-1, features.psi.size)
-        size = np.linalg.norm(optimum.k / scale)
-        if not (size > 0 and entries.any()):
-            return None
-        readout = np.pad(entries / size, ((0, 0), (features.phi.size, len(scale))))
-        return GainModel(self._beside_value(ca.vertcat(self._actor, self._z)), readout, optimum, sensors)
 
     def _beside_value(self, driven: ca.SX) -> Regressor:
         return Regressor(*self._laws(self._phi, ca.vertcat(0 * self._phi, driven)), self._features.labels)
