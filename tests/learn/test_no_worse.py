@@ -177,7 +177,9 @@ def test_a_badly_scaled_linear_problem_is_solved(rates, dt, value):
     learning = learn(wb.Problem(plant, COST), wb.LSPI() if dt else wb.OffPolicy())
     points = np.array([[1, 0], [0, 1], [0.5, -1e-6], [1, 1e-3]])
     assert learning.converged and learning.chosen.exact
-    assert learning.value(points)[:, 0] == pytest.approx(sp.lambdify([x, y], value)(*points.T), rel=1e-7)
+    assert written(plant, learning.value)(points)[:, 0] == pytest.approx(
+        sp.lambdify([x, y], value)(*points.T), rel=1e-7
+    )
 
 
 def test_a_badly_scaled_loop_is_not_said_to_run_away():

@@ -136,3 +136,17 @@ def test_a_comparison_names_its_winners():
     assert result.to_dict()["winners"] == ["rich", "model-free"] and "tie for first place" in result.page().html()
     del learners["rich"]
     assert "model-free wins" in repr(wb.compare(problem, learners))
+
+
+def test_the_controller_has_no_terms_that_only_cancel_each_other():
+    problem = scalar(3 * sp.sin(x) + 4 * x**3 + (1 + sp.cos(x)) * u, plant={"domain": {x: (-0.6, 0.6)}})
+    learning = learn(problem, wb.OffPolicy(degree=4))
+    (state,) = problem.plant.x
+
+    def cancellation(policy):
+        law = policy.express()[0].replace(sp.Max, lambda *parts: max(parts, key=lambda part: part.subs(state, 0)))
+        terms = np.array([float(term.subs(state, 0.5)) for term in sp.Add.make_args(sp.expand(law))])
+        return abs(terms).sum() / abs(terms.sum())
+
+    assert cancellation(learning.policy) < 3 < 30 < cancellation(learning.chosen.last.policy)
+    assert learning.comparison.score.ratio == pytest.approx(learning.chosen.score.ratio, abs=1e-4)

@@ -51,9 +51,10 @@ class Features:
 
     `phi(z)` and `psi(z)` evaluate the value basis and the actor basis. `owner[k]` is the input of `psi`'s entry k.
     The actor's weighted sum is the pull, -g' grad V / 2, which for a cost v' R v and no limits is R v.
+    `extent` is that of `Scales`, where a term that is tiny over the whole domain may still matter.
     """
 
-    def __init__(self, problem: Problem, bases: Bases) -> None:
+    def __init__(self, problem: Problem, bases: Bases, extent: np.ndarray | float = 1.0) -> None:
         plant = problem.plant
         self.bases = bases
         self.owner = np.array(bases.owner, int)
@@ -63,7 +64,8 @@ class Features:
         self._states = plant.x
         self._input_cost = problem.input_cost
         self._feedback = feedback_law(problem)
-        self._samples = spread(plant.unit.low, plant.unit.high, _SIZING_SAMPLES)
+        samples = spread(plant.unit.low, plant.unit.high, _SIZING_SAMPLES)
+        self._samples = np.stack([samples, extent * samples])
         self._greedy_forms: dict[Function, Law] = {}
 
     @property
@@ -94,6 +96,10 @@ class Features:
     def policy(self, weights: np.ndarray) -> Function:
         """The input within the limits that minimises its own cost less 2 v' pull, where pull = weights . psi."""
         return Function(_weighted(self._policy_form, weights), partial(self._exact_policy, weights), weights)
+
+    def is_own(self, policy: Function) -> bool:
+        """Whether a policy is a sum over this actor basis."""
+        return policy.law.function is self._policy_form.function
 
     def greedy_policy(self, gain: Function, weights: np.ndarray) -> Function:
         """For one who knows g, row by row: the policy whose pull is -g' grad V / 2, for these value weights."""
@@ -139,7 +145,7 @@ class Features:
         slope = []
         for j in range(len(self.inputs)):
             own = np.flatnonzero(self.owner == j)
-            slope.append(-2 * _tidy_sum(weights[own], [self.bases.actor[k] for k in own], samples[:, own]))
+            slope.append(-2 * _tidy_sum(weights[own], [self.bases.actor[k] for k in own], samples[..., own]))
         return self._input_cost.feedback(slope)
 
     def _exact_greedy(self, gain: Function, weights: np.ndarray) -> tuple[sp.Expr, ...]:
@@ -165,9 +171,10 @@ def rounded(weight: float, digits: int = _DIGITS) -> sp.Rational:
 
 
 def _tidy_sum(weights: np.ndarray, functions: Sequence[sp.Expr], samples: np.ndarray) -> sp.Expr:
-    """The weighted sum, without the terms that the functions' `samples` show to be rounding noise."""
+    """The weighted sum, without the terms that each set of the functions' `samples` shows to be rounding noise."""
     terms = samples * weights
-    visible = np.linalg.norm(terms, axis=0) > _ROUNDING_NOISE * np.linalg.norm(terms.sum(1))
+    totals = np.linalg.norm(terms.sum(2, keepdims=True), axis=1)
+    visible = (np.linalg.norm(terms, axis=1) > _ROUNDING_NOISE * totals).any(0)
     numerators = defaultdict(list)  # so that a denominator of g is written, and evaluated, only once
     for weight, function in compress(zip(weights, functions), visible):
         factors = sp.Mul.make_args(function)

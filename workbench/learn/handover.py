@@ -69,7 +69,7 @@ class Safeguard:
 
     def __init__(self, task: Task, judge: Judge, rng: np.random.Generator) -> None:
         self._task = task
-        self._judge = judge
+        self.judge = judge
         self._rng = rng
         starts = spread(task.low, task.high, _STARTS)
         self._starts = starts[task.reach(starts) > _AT_REST]
@@ -87,7 +87,7 @@ class Safeguard:
         starts, so the comparison can still show it to be worse elsewhere.
         """
         progress.report("comparing the controller with the starting policy")
-        paths = self._paths(policy, self._judge.starts)
+        paths = self._paths(policy, self.judge.starts)
         points = np.vstack([self._task.low, self._task.high, *(box or ()), paths])
         trusted = Trusted(points.min(0), points.max(0))
         blend = Blend(self._task, policy)
@@ -114,7 +114,7 @@ class Safeguard:
 
     def _tried(self, blend: Blend, trusted: Trusted) -> tuple[Function, Comparison]:
         controller = blend.on(trusted)
-        return controller, self._compared(controller, self._judge.score(controller), trusted, _STARTS)
+        return controller, self._compared(controller, self.judge.score(controller), trusted, _STARTS)
 
     def _compared(self, controller: Function, score: Score, trusted: Trusted | None, count: int) -> Comparison:
         starts = self._starts[:: _STARTS // count][:count]
@@ -123,7 +123,7 @@ class Safeguard:
         settled = self._settled[count]
         lost = int((~self._comes_to_rest(controller, settled)).sum())
         share = float(trusted.holds(self._uniform).mean()) if trusted else 1.0
-        judge = self._judge
+        judge = self.judge
         return Comparison(score, judge.par, len(judge.starts), len(starts), len(settled), lost, trusted, share)
 
     @property
@@ -160,9 +160,9 @@ class Safeguard:
 
     def _around_required_paths(self, policy: Function) -> tuple[Ellipsoid, ...]:
         """An ellipsoid that holds the policy's paths from the required starts, if it brings any to rest."""
-        if not len(self._judge.required):
+        if not len(self.judge.required):
             return ()
-        points = self._paths(policy, self._judge.required)
+        points = self._paths(policy, self.judge.required)
         if not len(points):
             return ()
         centre = (points.min(0) + points.max(0)) / 2

@@ -6,11 +6,13 @@ from workbench.learn.functions import Function
 from workbench.learn.handover import Comparison, Safeguard
 from workbench.learn.judge import Judge, Score
 from workbench.learn.loop import Attempt
+from workbench.learn.pruning import plainer_policies
 from workbench.learn.task import Task
 
 _SAME_COST = 5e-5  # a richer basis must save this share of the cost for each degree, or else fit far better
 _FAR_BETTER_FIT = 3.0
 _NO_GAIN = 1e-5  # a smaller saving is not worth a change of controller
+_PRUNING_SHARE = 0.02  # of its saving, up to _AS_GOOD, that a policy may lose for being easier to prove
 _AS_GOOD = 1e-3  # a fit whose cost is this near to the starting policy's has confirmed that policy
 _CLEAR_GAIN = 0.05  # from the required starts, which outweighs costing a little more from others
 _MOST_SAFEGUARDED = 3  # attempts, as each takes thousands of runs
@@ -81,7 +83,7 @@ def _safeguarded(attempt: Attempt, par: Score, guard: Safeguard) -> Selection | 
         controller, comparison = guard.exact(policy, _score(attempt))
     else:
         data = attempt.last.points
-        controller, comparison = guard.fitted(policy, (data.min(0), data.max(0)))
+        controller, comparison = guard.fitted(_plainest(attempt, guard.judge), (data.min(0), data.max(0)))
     score = comparison.score
     saving = score.saving_over(par)
     # Only the required starts can outweigh doing worse elsewhere, which the claims then report.
@@ -90,6 +92,15 @@ def _safeguarded(attempt: Attempt, par: Score, guard: Safeguard) -> Selection | 
     if saving >= least_saving and (comparison.no_worse or reaches_more or only_dearer):
         return Selection(controller, attempt, score, comparison, attempt.failure)
     return None
+
+
+def _plainest(attempt: Attempt, judge: Judge) -> Function:
+    """The attempt's policy without terms that cancel each other, if it does as well so."""
+    allowed = min(_PRUNING_SHARE * _score(attempt).saving_over(judge.par), _AS_GOOD)
+    for policy in plainer_policies(attempt.features, attempt.last.policy, attempt.last.points):
+        if judge.score(policy).saving_over(_score(attempt)) > -allowed:
+            return policy
+    return attempt.last.policy
 
 
 def _preferred(attempts: list[Attempt]) -> Attempt:

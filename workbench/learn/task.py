@@ -95,14 +95,15 @@ class Task:
 class _FeatureCache:
     """Each degree's features, made once, so that its policies share their compiled code."""
 
-    def __init__(self, problem: Problem, family: BasisFamily) -> None:
+    def __init__(self, problem: Problem, family: BasisFamily, scales: Scales) -> None:
         self._source = problem, family
+        self._extent = scales.extent
         self._made: dict[int | None, Features] = {}
 
     def __call__(self, degree: int | None) -> Features:
         if degree not in self._made:
             problem, family = self._source
-            self._made[degree] = Features(problem, family[degree])
+            self._made[degree] = Features(problem, family[degree], self._extent)
         return self._made[degree]
 
 
@@ -132,7 +133,8 @@ def make_task(
     low, high = problem.plant.unit.points(np.array(box, float).T)
     family = BasisFamily(problem)
     family.symmetries = family.symmetries[~_trapping(family.symmetries, low, high)]
-    return replace(task, required=(low, high), degrees=family.degrees(), features=_FeatureCache(problem, family))
+    features = _FeatureCache(problem, family, task.scales)
+    return replace(task, required=(low, high), degrees=family.degrees(), features=features)
 
 
 def _trapping(symmetries: np.ndarray, low: np.ndarray, high: np.ndarray) -> np.ndarray:
@@ -172,7 +174,7 @@ def _whole_task(problem: Problem) -> Task:
         start=start,
         scales=scales,
         degrees=family.degrees(),
-        features=_FeatureCache(problem, family),
+        features=_FeatureCache(problem, family, scales),
         coordinates=tuple(map(unit.from_unit, unit.z)),
         policy_law=partial(policy_law, plant),
         resting_inputs=tuple(plant.u_rest),
