@@ -27,7 +27,7 @@ _MOST_MONOMIALS = 200_000
 _MOST_ACTOR_WEIGHTS = 3 * MAX_BASIS
 _MOST_ACTOR_CANDIDATES = 5 * MAX_BASIS  # before those that others span are left out
 _IMITATION_DEGREE = 4  # of the monomials that stand in for a part of g
-_INDEPENDENT = 1e-8  # the share of a function that those before it must leave unexplained
+_INDEPENDENT = 1e-6  # the share of a function that those before it must leave unexplained
 
 
 @dataclass(frozen=True)
