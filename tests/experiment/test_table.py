@@ -114,6 +114,9 @@ def test_numbers_survive_any_punctuation(tmp_path_factory, numbers, marks):
         ("TIME [MS]", "0|500|1000"),
         ("time_us", "0|5e5|1e6"),
         ("t/ms", "0|500|1000"),
+        ("TimeUS", "0|5e5|1e6"),
+        ("timeMs", "0|500|1000"),
+        ("t{ms}", "0|500|1000"),
         ("millis", "0|500|1000"),
         ("Time", "0 sec|0.5 sec|1 sec"),
         ("Time", "23:59:59.5|00:00:00|00:00:00.500"),
@@ -128,6 +131,7 @@ def test_numbers_survive_any_punctuation(tmp_path_factory, numbers, marks):
 def test_times_become_seconds(tmp_path, heading, cells):
     text = f"{heading},u\n" + "".join(f"{cell},1\n" for cell in cells.split("|"))
     assert read(tmp_path, text, ["u"]).times == pytest.approx(TIMES)
+    assert read(tmp_path, text, ["u"], columns={"t": heading}).times == pytest.approx(TIMES)
 
 
 @pytest.mark.parametrize(

@@ -101,6 +101,20 @@ def test_a_load_is_cancelled_and_said_to_look_like_an_offset():
     assert "cannot tell it from an offset of the sensor of x" in said(result.log)
 
 
+@pytest.mark.parametrize("load", [-0.05, 0.004])
+def test_a_slight_load_is_found_too(load):
+    data = rig_log(lambda x, u: x + u + load, lambda x: -3 * x[0], binary(1000, 1, 20), 0.01, [1e-5])
+    assert float(examined(first_order(x + u), data).problem.plant.u_rest[0]) == pytest.approx(-load, rel=0.02)
+
+
+def test_with_no_model_a_load_is_cancelled_unless_the_limits_forbid_it():
+    data = rig_log(lambda x, u: x + u - 3, lambda x: 3 - 3 * x[0], binary(1000, 1, 20), 0.01, [1e-4])
+    result = wb.verify(wb.UnmodelledProblem(domain={x: (-1, 1)}, inputs=[u]), data=data)
+    assert result.controller([0.0]) == pytest.approx([3], abs=0.01)
+    limited = wb.UnmodelledProblem(domain={x: (-1, 1)}, inputs=[u], input_limits={u: (-2, 2)})
+    assert wb.verify(limited, data=data).log.blame == "offset"
+
+
 def test_an_offset_that_no_input_cancels_is_not_passed():
     claim = claims_of(examined(PENDULUM, LOG.assign(v=LOG.v + 0.1)))["log.offset"]
     assert (claim.status, claim.required) == ("undecided", True)
@@ -119,6 +133,11 @@ def test_whole_turns_are_taken_off_only_where_the_model_repeats():
     log = examined(frame, runs, modelled=False)
     assert log.recording.steps == 699
     assert_optimal(log)
+
+
+def test_rows_against_an_end_stop_outside_the_domain():
+    stuck = pd.DataFrame({"t": 15 + LOG.t[:400], "x": 0.66, "v": 0.0, "u": LOG.u[:400]})
+    assert_optimal(examined(PENDULUM, pd.concat([LOG, stuck])))
 
 
 def test_signals_on_rows_of_their_own():

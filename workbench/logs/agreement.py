@@ -14,6 +14,7 @@ from workbench.model import Plant
 
 TOLERANCE = 0.01  # the share of a state's motion that a model may get systematically wrong
 IRREGULAR = 0.15  # the share that may be left to disturbances, which no model explains
+_TRIFLE = 1e-3  # of a state's motion, which integrating between rows can account for
 _NOISE_DOUBT = 1.2  # the measured noise variance may be this far too low
 _CHANCE = 6  # two mean squares over w windows may differ by this over sqrt(w): three standard errors
 
@@ -46,21 +47,33 @@ class Misfit:
         """Whether the log shows the model to be wrong. A log may do neither."""
         return not self.certain.max() <= 1
 
+    def fits_as_well_as(self, other: "Misfit") -> bool:
+        """Whether it leaves no more than the other does, but for a trifle."""
+        return bool((self.left**2 <= other.left**2 + _TRIFLE**2).all())
+
     @property
     def needs_moving_inputs(self) -> bool:
         """Whether the model is wrong if the inputs were held, and may be right if they moved between rows."""
         return bool(self.systematic.max() > 1) and not self.contradicts
 
 
-def compare_model(plant: Plant, prepared: PreparedLog, values: Mapping[str, float] | None = None) -> Misfit:
+def compare_model(
+    plant: Plant, prepared: PreparedLog, values: Mapping[str, float] | None = None, as_recorded: bool = False
+) -> Misfit:
     """Integrate the model's rates along the log, less its offsets, and compare with how the states changed.
 
     An error is systematic where the log's own polynomial model does clearly better. `values` replace declared ones.
+    With `as_recorded`, the declared model must explain the offsets too.
     """
     progress.report("comparing the model with the log")
-    rates = _rates(plant, values or {})
+    less_offsets = _rates(plant, values or {})
     model = prepared.model
     n = len(plant.x)
+
+    def with_offsets(z: np.ndarray, v: np.ndarray) -> np.ndarray:
+        return less_offsets(z + prepared.offsets[:n], v + prepared.offsets[n:])
+
+    rates = with_offsets if as_recorded else less_offsets
     with np.errstate(all="ignore"):
         both = Balance.of(prepared.segments, lambda z, v: np.hstack([rates(z, v), model.rates(z, v)]))
         noise = np.nan_to_num(noise_misfit(prepared.sample, rates, model.noise.sensors))
@@ -76,9 +89,9 @@ def compare_model(plant: Plant, prepared: PreparedLog, values: Mapping[str, floa
 
     certain = systematic = beyond(left, unavoidable) / TOLERANCE
     if systematic.max() > 1:  # the offsets are only estimates, so the log as it stands must be against the model too
-        for reading in [prepared, prepared.as_recorded()] if prepared.offsets.any() else [prepared]:
+        for reading in [less_offsets, with_offsets] if prepared.offsets.any() else [rates]:
             with np.errstate(all="ignore"):
-                least = _size(np.vstack([_least_residual(segment, rates) for segment in reading.segments]))
+                least = _size(np.vstack([_least_residual(segment, reading) for segment in prepared.segments]))
             certain = np.minimum(certain, beyond(least, unavoidable) / TOLERANCE)
     excess = np.maximum(systematic, beyond(left, noise) / IRREGULAR)
     return Misfit(left / motion, noise / motion, excess, systematic, certain)

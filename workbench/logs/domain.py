@@ -13,7 +13,7 @@ from workbench.numerics.boxes import spread
 _TURNS = (2 * np.pi, 360.0)
 _NEAR_TURN = 0.8  # of a turn: a jump this large, within values that span one turn, is a wrap
 _SMOOTH = 0.05  # of a turn: what half the steps of an angle stay under, or its wraps could not be told from motion
-_MARGIN = 1.25  # rows up to this reach are kept, as they hold a fit in place at the domain's edge
+_MARGIN = 1.05  # of the domain, for noise. Beyond it the plant may be another, as at an end stop
 _LEAST_KEPT = 0.2  # of the steps: the nearest are kept in any case, so that a small domain still has data
 _OVERSIZED = 10  # the spread of a state, in domains, from which its unit is in doubt
 
@@ -38,7 +38,7 @@ def unwrapped(plant: Plant, table: Table) -> Table:
 
 
 def within_domain(plant: Plant, log: Log) -> Log:
-    """Without the steps far outside the domain, after whole turns are taken off angles that the model repeats in."""
+    """Without the steps outside the domain, after whole turns are taken off angles that the model repeats in."""
     unit = plant.unit
     ends = np.nan_to_num([[column.min(), column.max()] for column in log.states.T]).T
     if not log.steps or unit.reach(ends).max() <= _MARGIN:
@@ -52,7 +52,7 @@ def within_domain(plant: Plant, log: Log) -> Log:
         return log
     spreads = np.ptp(np.quantile(log.states, [0.05, 0.95], axis=0), axis=0) / (unit.high - unit.low)
     first = log.times[far.argmax()]
-    note = f"Steps far outside the domain were left out: {far.sum()} of {log.steps}, from near t = {first:.9g}."
+    note = f"Steps outside the domain were left out: {far.sum()} of {log.steps}, from near t = {first:.9g}."
     oversized = tuple(x.name for x, size in zip(plant.x, spreads) if size > _OVERSIZED)
     return replace(log.keeping(~far, note), oversized=oversized)
 

@@ -58,7 +58,9 @@ def check_gain(
     """Raise UnusableLog unless all gains within the bars stabilise the plant, under a delay and under its bar's end."""
     seconds = time.dt or 1
     if not tolerates(time, linear, gain, error, 0):
-        raise UnusableLog("excitation", "wide bars", {"share": float(np.linalg.norm(error) / np.linalg.norm(gain))})
+        raise UnusableLog(
+            "excitation", "wide bars", {"share": float(np.linalg.norm(error) / (np.linalg.norm(gain) + 1e-300))}
+        )
     if not all(tolerates(time, linear, gain, error, each) for each in (delay[0], sum(delay))):
         certain = not tolerates(time, linear, gain, 0 * gain, max(delay[0] - delay[1], 0))
         raise UnusableLog(

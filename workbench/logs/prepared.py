@@ -84,9 +84,10 @@ class PreparedLog:
         model = model or self.model
         return Linearisation(model.a + np.eye(len(model.a)) * self.log.discrete, model.b)
 
-    def as_recorded(self) -> PreparedLog:
-        """With the offsets put back."""
-        return replace(self, segments=_shifted(self.segments, self.offsets), offsets=0 * self.offsets)
+    def named(self, offsets: np.ndarray, plant: Plant) -> dict[str, float]:
+        """Those of these offsets that are not zero, by column and in the user's units."""
+        sizes = offsets * np.append(plant.unit.scale, np.ones(len(plant.u)))
+        return {name: float(f"{size:.6g}") for name, size in zip(self.names, sizes) if size}
 
     def widened(self, width: int) -> PreparedLog:
         """On other windows, with none left to try."""

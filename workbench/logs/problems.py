@@ -61,6 +61,19 @@ def measured_problem(
         raise UnusableLog("offset" if loads else "model", "refused", {"reason": str(error)}) from None
 
 
+def loaded_frame(problem: Problem, loads: Mapping[str, float]) -> Problem:
+    """A problem with no model, whose resting inputs and cost are moved so as to cancel these loads on the inputs."""
+    plant = problem.plant
+    shifts = {u: decimal(loads.get(u.name, 0.0)) for u in plant.u}
+    rest = dict(zip(plant.x, plant.x_rest)) | {u: at - shifts[u] for u, at in zip(plant.u, plant.u_rest)}
+    cost = substitute(problem.written_cost, {u: u + shift for u, shift in shifts.items()})
+    try:
+        moved = Plant(**plant.arguments(equilibrium=rest))
+        return Problem(moved, cost, value_basis=problem.value_basis, policy_basis=problem.policy_basis)
+    except InputError as error:
+        raise UnusableLog("offset", "refused", {"reason": str(error)}) from None
+
+
 def fitted_problem(problem: Problem, fit: ParameterFit) -> Problem:
     """The declared problem at the fitted values, with their error bars as ranges."""
     values = {each.name: each.fitted for each in fit.estimates}

@@ -1,4 +1,4 @@
-"""From tables to a Log: gaps are marked, angles unwrapped, and rows far outside the domain left out."""
+"""From tables to a Log: gaps are marked, angles unwrapped, and rows outside the domain left out."""
 
 import os
 from collections.abc import Mapping

@@ -12,12 +12,12 @@ from workbench.errors import InputError
 from workbench.export.deploy import check_deployable
 from workbench.learn import Iterative, Method
 from workbench.learn.logged import check_reads_logs, learn_from_log
-from workbench.logs.agreement import compare_model
+from workbench.logs.agreement import Misfit, compare_model
 from workbench.logs.fit import fit_log
 from workbench.logs.fit.unknowns import chosen_parameters
 from workbench.logs.gain import check_gain, check_vague, fitted_gain
 from workbench.logs.prepared import PreparedLog, prepare
-from workbench.logs.problems import fitted_problem, measured_hardware, measured_problem
+from workbench.logs.problems import fitted_problem, loaded_frame, measured_hardware, measured_problem
 from workbench.logs.reading import read_log
 from workbench.logs.unusable import MOST_UNEXPLAINED, UnusableLog
 from workbench.model import Problem
@@ -112,21 +112,18 @@ class _LogStudy:
         if self.found.recording.oversized and self.found.misfit and self.found.misfit.contradicts:
             raise UnusableLog("format", "oversized")
         with self._stage("learning"):
-            problem = measured_problem(self.found.problem, self.found.loads) if self.found.loads else self.found.problem
+            problem = self._with_loads()
             learned = learn_from_log(problem, prepared, learner, seed, self.found.modelled and plant.is_linear)
             # Declared hardware gets firmware that is designed for its delay, and proved with it.
-            delay = (0.0, 0.0) if self._hardware else (max(prepared.delay.value, 0), prepared.delay.error)
+            is_deployed = self._hardware and self.found.modelled
+            delay = (0.0, 0.0) if is_deployed else (max(prepared.delay.value, 0), prepared.delay.error)
             scale = plant.unit.scale
             check_gain(plant.time, learned.prepared.linearisation(), learned.K * scale, learned.K_error * scale, delay)
         problem = problem if self.found.modelled else learned.problem
         self._add(problem=problem, learned=learned, K=learned.K, K_error=learned.K_error)
 
     def _accept(self, prepared: PreparedLog) -> PreparedLog:
-        scale = np.append(self.found.declared.unit.scale, np.ones(len(self.found.declared.u)))
-        offsets = {
-            name: float(f"{size:.6g}") for name, size in zip(prepared.names, prepared.clear_offsets * scale) if size
-        }
-        self._add(prepared=prepared, offsets=offsets)
+        self._add(prepared=prepared, offsets=prepared.named(prepared.clear_offsets, self.found.declared))
         return prepared
 
     def _compare(self, prepared: PreparedLog, window: float | None) -> PreparedLog:
@@ -142,8 +139,25 @@ class _LogStudy:
                 if fit.parameters and not misfit.explains:
                     self._add(fit=fit)
                     self._add(refitted=compare_model(plant, prepared, self.found.fitted_parameters))
-        if self.found.offsets and (as_recorded := compare_model(plant, prepared.as_recorded())).explains:
-            misfit = as_recorded  # the plant's curvature feigned them
-            self._add(offsets={})
+        if prepared.offsets.any():
+            misfit = self._judge_offsets(prepared, misfit)
         self._add(misfit=misfit)
         return prepared
+
+    def _judge_offsets(self, prepared: PreparedLog, misfit: Misfit) -> Misfit:
+        """A model that explains the log tells even a slight offset from one that the plant's curvature feigns."""
+        plant = self.found.declared
+        as_recorded = compare_model(plant, prepared, as_recorded=True)
+        if as_recorded.explains and as_recorded.fits_as_well_as(misfit):
+            self._add(offsets={})
+            return as_recorded
+        if misfit.explains:
+            is_input = np.arange(len(prepared.offsets)) >= len(plant.x)
+            self._add(offsets=prepared.named(np.where(is_input, prepared.offsets, prepared.clear_offsets), plant))
+        return misfit
+
+    def _with_loads(self) -> Problem:
+        found = self.found
+        if not found.loads:
+            return found.problem
+        return (measured_problem if found.modelled else loaded_frame)(found.problem, found.loads)

@@ -13,7 +13,8 @@ from workbench.experiment.table.units import SECONDS, SUFFIXES
 from workbench.model.names import listing, name_of
 
 _TIME_HEADINGS = ("time", "timestamp", "__time", "datetime", "elapsed", "elapsed time", "seconds", "millis", "micros")
-_UNIT = re.compile(r"(.*?)\s*(?:\[([^\[]*)\]|\(([^(]*)\))")
+_UNIT = re.compile(r"(.*?)\s*(?:\[([^\[]*)\]|\(([^(]*)\)|\{([^{]*)\})")
+_LAST_WORD = re.compile(r"(.*)[_/ ](.+)|(.*[a-z])([A-Z][A-Za-z]*)")
 _NUMBER = r"(?:(?:\d+\.?\d*|\.\d+)(?:e[+-]?\d+)?|pi)"
 _FACTOR = re.compile(rf"(.*?)\s*\*\s*([+-]?)({_NUMBER}(?:\s*[*/]\s*{_NUMBER})*)\s*", re.IGNORECASE)
 
@@ -100,14 +101,19 @@ class Wanted:
 def split_unit(heading: str) -> tuple[str, str]:
     """The name and the unit in `theta [rad]` or `theta (rad)`. The index in `x[0]` is no unit."""
     parts = _UNIT.fullmatch(heading.strip())
-    unit = (parts[2] or parts[3] or "").strip() if parts else ""
+    unit = (parts[2] or parts[3] or parts[4] or "").strip() if parts else ""
     return (parts[1], unit) if parts and not unit.isdigit() else (heading.strip(), "")
 
 
+def _split_last_word(heading: str) -> tuple[str, str]:
+    parts = _LAST_WORD.fullmatch(heading)
+    return (parts[1] or parts[3] or "", parts[2] or parts[4]) if parts else (heading, "")
+
+
 def _readings(heading: str, is_time: bool) -> list[tuple[str, str]]:
-    """The ways to take a heading as a name and a unit, as in `theta [deg]`, `theta_deg` and `theta/deg`."""
+    """The ways to take a heading as a name and a unit, as in `theta [deg]`, `theta_deg`, `thetaDeg` or `theta/deg`."""
     readings = [(heading, ""), split_unit(heading)]
-    name, _, suffix = heading.replace(" ", "_").rpartition("_")
+    name, suffix = _split_last_word(heading)
     if suffix.casefold() in (SECONDS if is_time else SUFFIXES):
         readings.append((name, suffix))
     name, slash, unit = heading.partition("/")
@@ -117,7 +123,7 @@ def _readings(heading: str, is_time: bool) -> list[tuple[str, str]]:
 def _unit(heading: str, is_time: bool) -> str:
     """The unit of a heading that was asked for whole. After a slash comes part of a path, unless it is a known unit."""
     known = SECONDS if is_time else SUFFIXES
-    last_word = re.split("[_/ ]", heading)[-1]
+    last_word = _split_last_word(heading)[1] or heading
     is_unit = last_word.casefold() in known and (is_time or last_word != heading)
     return split_unit(heading)[1] or (last_word if is_unit else "")
 
