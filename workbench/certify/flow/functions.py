@@ -8,6 +8,7 @@ from __future__ import annotations
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
+from fractions import Fraction
 from functools import reduce
 from typing import NamedTuple
 
@@ -84,6 +85,19 @@ class Smooth(Function):
         between = reduce(ca.fmax, bends) / 8 + _PARABOLA_ERROR * (2 * radius / _CELLS) ** 3 * third
         margin = between + 2 * rounding
         return reduce(ca.fmin, gaps) - margin, reduce(ca.fmax, gaps) + margin
+
+
+@dataclass(frozen=True)
+class Tail(Smooth):
+    """A function less the first terms of its series about zero, which are (power, coefficient) pairs."""
+
+    series: tuple[tuple[int, Fraction], ...]
+
+    def misfit(self, parabola: Parabola, radius: ca.SX) -> Pair:
+        """Its values are small differences, so they round as the terms do."""
+        low, high = super().misfit(parabola, radius)
+        rounding = 4 * SLACK * (1 + ca.fabs(parabola.centre) + radius) ** self.series[-1][0]
+        return low - rounding, high + rounding
 
 
 @dataclass(frozen=True)
@@ -212,6 +226,24 @@ def _sinc(x: ca.SX) -> ca.SX:
     return ca.if_else(x == 0, 1, ca.sin(x) / x)
 
 
+def _tail(name: str, function: Callable[[ca.SX], ca.SX], series: dict[int, Fraction]) -> Tail:
+    """No derivative of sin or cos exceeds 1, so the k-th of a tail from x^n on is at most |x|^(n-k) / (n-k)!."""
+    order = max(series) + 2
+
+    def value(x: ca.SX) -> ca.SX:
+        return function(x) - sum(float(c) * x**power for power, c in series.items())
+
+    def derivatives(low: ca.SX, high: ca.SX) -> Pair:
+        first, third = (ca.fmax(-low, high) ** (order - k) / math.factorial(order - k) for k in (1, 3))
+        return first, third
+
+    return Tail(name, value, derivatives, tuple(series.items()))
+
+
+TAILS = {
+    "sin": _tail("sin", ca.sin, {1: Fraction(1), 3: Fraction(-1, 6)}),
+    "cos": _tail("cos", ca.cos, {0: Fraction(1), 2: Fraction(-1, 2), 4: Fraction(1, 24)}),
+}
 NAMED = {
     function.name: function
     for function in (

@@ -14,7 +14,7 @@ import numpy as np
 import sympy as sp
 
 from workbench.certify.flow.forms import ONE, ZERO, Form
-from workbench.certify.flow.functions import NAMED, Clip, Function, Impulse, Root, Step, exponent_of, power
+from workbench.certify.flow.functions import NAMED, TAILS, Clip, Function, Impulse, Root, Step, Tail, exponent_of, power
 from workbench.certify.flow.polynomials import Polynomial, Terms
 
 PRODUCT = "product"
@@ -124,6 +124,10 @@ class Graph:
             return above_low - above_high
         if (exponent := exponent_of(function)) is not None:
             return self.power(x, exponent - 1, isinstance(function, Root)) * sp.Rational(exponent)
+        if isinstance(function, Tail):
+            if function.name == "cos":
+                return self.apply(TAILS["sin"], x) * -1
+            return self.apply(TAILS["cos"], x) + self.power(x, 4.0) * sp.Rational(1, 24)
         slopes = {
             "sin": lambda: self.apply(NAMED["cos"], x),
             "cos": lambda: self.apply(NAMED["sin"], x) * -1,

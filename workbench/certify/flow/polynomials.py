@@ -48,7 +48,7 @@ class Polynomial:
         return {_moved(powers, axis, -1): c * powers[axis] for powers, c in self.terms.items() if powers[axis]}
 
     def decorrelated(self, axes: list[int]) -> Polynomial:
-        """The same function, of exact mixtures of the arguments on `axes`. The others are taken to be near one.
+        """The same function, of exact mixtures of the arguments on `axes`. The others are taken to be near zero.
 
         A learned policy is often nearly a function of one mixture, such as the linear feedback. In the states
         themselves its terms are then huge and cancel, which a bound cannot see. Gram and Schmidt's process on samples
@@ -73,7 +73,7 @@ class Polynomial:
         """How the slope in each argument varies, a row of samples each, and each argument's range."""
         exponents = np.array(list(self.terms))
         coefficients = np.array([nearest_float(c) for c in self.terms.values()])
-        middles = np.ones(len(self.arguments))
+        middles = np.zeros(len(self.arguments))
         scales = np.zeros(len(self.arguments))
         for axis in axes:
             numbers = {node: nearest_float(c) for node, c in self.arguments[axis].terms}

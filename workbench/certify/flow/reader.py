@@ -11,7 +11,7 @@ import sympy as sp
 
 from workbench.certify.enclose.reader import IDENTITIES
 from workbench.certify.flow.forms import ONE, ZERO, Form, nearest_float
-from workbench.certify.flow.functions import NAMED, Step
+from workbench.certify.flow.functions import NAMED, TAILS, Step
 from workbench.certify.flow.graph import Graph
 
 # A sum this long was fitted, not derived. Its terms in x and in x cos(x) may cancel, so functions join the polynomial.
@@ -23,7 +23,7 @@ class Reader:
 
     def __init__(self, graph: Graph, symbols: Mapping[sp.Symbol, Form]) -> None:
         self._graph = graph
-        self._coordinates: set[Form] = set()
+        self._coordinates: list[Form] = []
         self._done: dict[sp.Basic, Form] = dict(symbols)
 
     def define(self, symbol: sp.Symbol, form: Form) -> None:
@@ -67,14 +67,35 @@ class Reader:
                     coefficient *= self(factor).constant
                 elif exponent.is_Integer and exponent > 0 and (_is_coordinate(base) or (is_long and base.is_Function)):
                     powers[self(base)] += int(exponent)
-                    if not base.is_Function:
-                        self._coordinates.add(self(base))
+                    if not base.is_Function and self(base) not in self._coordinates:
+                        self._coordinates.append(self(base))
                 else:
                     others.append(self(factor))
             groups[tuple(others)].append((coefficient, powers))
+        if is_long:
+            groups = {
+                key: [part for term in group for part in self._with_series(*term)] for key, group in groups.items()
+            }
         return Form.sum(
             reduce(self._graph.product, others, self._polynomial(group)) for others, group in groups.items()
         )
+
+    def _with_series(self, coefficient: sp.Expr, powers: Counter[Form]) -> list[tuple[sp.Expr, Counter[Form]]]:
+        """A term with each sine or cosine of an angle near zero written as the start of its series plus a tail."""
+        for form in powers:
+            kind, arguments = self._graph.operations.get(form.terms[0][0], (None, ()))
+            name = next((name for name in TAILS if kind is NAMED[name]), None)
+            if name and form == Form.node(form.terms[0][0]) and len(arguments[0].terms) == 1:
+                ((node, scale),) = arguments[0].terms
+                angle = next((known for known in self._coordinates if [n for n, _ in known.terms] == [node]), None)
+                if angle is None:
+                    continue
+                ratio = scale / angle.terms[0][1]
+                parts = [(sp.Rational(c) * ratio**k, Counter({angle: k})) for k, c in TAILS[name].series]
+                parts.append((sp.S.One, Counter([self._graph.apply(TAILS[name], arguments[0])])))
+                others = powers - Counter([form])
+                return [term for c, part in parts for term in self._with_series(coefficient * c, others + part)]
+        return [(coefficient, powers)]
 
     def _polynomial(self, group: list[tuple[sp.Expr, Counter[Form]]]) -> Form:
         arguments = list(dict.fromkeys(form for _, powers in group for form in powers))
