@@ -39,10 +39,11 @@ def test_a_new_model_verifies_as_it_stands_and_with_its_comments_switched_on(cap
     assert "my plant: verified" in capsys.readouterr().out
     assert {path for path in written() if not path.startswith("reports/my plant/")} == {"my plant.py"}
     text = Path("my plant.py").read_text()
-    for option in ("input_limits=", "parameter_ranges=", "requirements ="):
+    for option in ("input_limits=", "parameter_ranges=", "requirements =", "hardware ="):
         text = text.replace(f"# {option}", option)
     Path("my plant.py").write_text(text)
-    assert run(["verify", "my plant.py", "--time-budget", "3"]) == 0
+    assert run(["verify", "my plant.py"]) == 0
+    assert "Under the exported code, every required start" in capsys.readouterr().out
 
 
 def test_new_never_overwrites(capsys):

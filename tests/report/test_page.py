@@ -167,7 +167,7 @@ def test_a_sign_that_leaves_a_function_joins_the_sign_of_its_term():
     assert "+−" not in shown and "−−" not in shown
 
 
-def test_the_first_screen_gives_a_box_of_starts_that_lies_in_the_region():
+def test_the_first_screen_gives_the_proved_box_and_the_record_one_in_the_region():
     x, v, u = sp.symbols("x v u")
     plant = wb.Plant({x: v, v: x - 1000 + u}, [u], domain={x: (999.99, 1000.03), v: (-2, 2)}, equilibrium={x: 1000})
     result = wb.verify(wb.Problem(plant, (x - 1000) ** 2 + v**2 + u**2), time_budget=0.5)
@@ -175,10 +175,9 @@ def test_the_first_screen_gives_a_box_of_starts_that_lies_in_the_region():
     heights = [result.region.lyapunov.subs({x: a, v: b}) / result.region.level for a in box["x"] for b in box["v"]]
     assert 0.8 < max(heights) <= 1 and box["x"][0] < 1000 < box["x"][1]
     opening = Tags(result.page().html().split('<table class="claims"')[0]).text
-    assert (
-        f"x from {box['x'][0]} to {box['x'][1]}" in opening and "Assumptions" in opening and "controller.c" in opening
-    )
-    assert repr(result.proved_starts) in repr(result)
+    low, high = result.settling.starts[x]
+    assert f"{low} to {high}" in opening and "Assumptions" in opening and "controller.c" in opening
+    assert f"x from {low} to {high}" in repr(result)
 
 
 def test_the_picture_and_the_box_stop_at_a_pass_to_another_piece():

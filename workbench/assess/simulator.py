@@ -72,7 +72,7 @@ class Simulator:
     def times(self) -> np.ndarray:
         """Times from zero that resolve the fastest mode, and outlast the slowest."""
         poles = self.loop.poles
-        fastest = 1 / self.plant.dt if self.plant.dt else abs(poles).max() or 1.0
+        fastest = self.loop.time.fastest_rate(poles)
         later = np.geomspace(_FIRST_TIME / fastest, self.loop.time.horizon(poles, fastest), _TIMES)
         return self.rig.on_grid(np.append(0, later))
 

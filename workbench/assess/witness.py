@@ -62,8 +62,7 @@ def failing_run(
 
 
 def _held_horizon(simulator: Simulator, settling_time: float | None) -> float:
-    loop = simulator.loop
-    period = float(loop.hardware.period) if loop.hardware else loop.plant.dt or 0.0
+    period = simulator.loop.period or 0.0
     return max(min(float(simulator.times[-1]), _MOST_HELD_PERIODS * period), 1.5 * (settling_time or 0))
 
 

@@ -54,6 +54,11 @@ class ClosedLoop:
         """The plant's time base."""
         return self.plant.time
 
+    @property
+    def period(self) -> float | None:
+        """The seconds between the controller's steps, or None if it acts continuously."""
+        return float(self.hardware.period) if self.hardware else self.plant.dt
+
     @cached_property
     def gain(self) -> np.ndarray:
         """k such that v = -k z near the equilibrium. It holds NaN where the policy jumps there."""

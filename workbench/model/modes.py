@@ -15,7 +15,7 @@ _TINY = np.finfo(float).tiny
 
 def stuck_mode(a: np.ndarray, b: np.ndarray, states: Sequence[sp.Symbol], time: TimeBase) -> str | None:
     """Describe a mode of `a` that does not decay and lies outside the reach of b, a b, a a b and so on, if any."""
-    shifted = a - np.eye(len(a)) if time.dt else a  # which reaches the same states, and is not nearly the identity
+    shifted = time.motion_matrix(a)  # which reaches the same states, and is not nearly the identity
     beyond = _unreached(shifted, b)
     sizes = reach_sizes(shifted, b)
     if _unreached(shifted * sizes / sizes[:, None], b / sizes[:, None]).shape[1] == 0:

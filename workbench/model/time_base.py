@@ -56,6 +56,18 @@ class TimeBase(ABC):
         curvature, coupling = self.input_terms(a, b, p)
         return np.asarray(np.linalg.solve(r + curvature, coupling + np.transpose(n)))
 
+    def motion(self, rates: np.ndarray, points: np.ndarray) -> np.ndarray:
+        """The drift in numbers: x', or x+ - x."""
+        return rates - points if self.dt else rates
+
+    def motion_matrix(self, a: np.ndarray) -> np.ndarray:
+        """The matrix of the drift: a, or a - I."""
+        return self.motion(a, np.eye(len(a)))
+
+    def fastest_rate(self, poles: np.ndarray) -> float:
+        """Per second, the quickest that anything happens: the largest pole, or one step."""
+        return 1 / self.dt if self.dt else float(abs(poles).max()) or 1.0
+
     def margin(self, a: np.ndarray) -> float:
         """The rate of growth or decay, per second, that rounding alone could give a mode of `a`."""
         # The spectral radius of |a| is its least norm over all choices of units, so units do not move the margin.

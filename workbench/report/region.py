@@ -68,7 +68,7 @@ def _view(plane: Plane, outline: np.ndarray | None) -> tuple[np.ndarray, ...]:
 def _portrait(axes: Axes, plane: Plane, loop: Simulator, view: tuple[np.ndarray, ...]) -> None:
     unit, flat = loop.plant.unit, len(plane.axes) == 2
     points = plane.grid(17 if flat else 200, *view).reshape(-1, len(unit.z))
-    motion = ((loop.rates(points) - (points if loop.plant.dt else 0)) * unit.scale)[:, plane.axes].T
+    motion = (loop.plant.time.motion(loop.rates(points), points) * unit.scale)[:, plane.axes].T
     shown = plane.shown(points)
     if flat:
         widths = np.ptp(shown, axis=1, keepdims=True)

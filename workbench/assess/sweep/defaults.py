@@ -78,7 +78,7 @@ def choose_criterion(
 
 def _with_samples(criterion: Criterion, loop: ClosedLoop) -> Criterion:
     """Every period of a loop that has one, and otherwise often enough for its fastest mode."""
-    if period := float(loop.hardware.period) if loop.hardware else loop.plant.dt:
+    if period := loop.period:
         samples = max(1, round(criterion.duration / period))
         criterion = replace(criterion, duration=samples * period)
     else:

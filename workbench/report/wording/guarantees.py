@@ -137,6 +137,6 @@ def suboptimality(claim: Claim) -> Wording:
         claim,
         statement(percentage(limit, 12)),
         f"{best}{figures['reason']} No cheaper trajectory refutes it.",
-        f"{_MORE_TIME}, learn at a higher degree, or require less.",
+        f"{_MORE_TIME}, learn at a higher degree, narrow any ranges, or require less.",
         "Use a better controller, or require less.",
     )
