@@ -61,6 +61,12 @@ def test_a_settling_time_alone_asks_for_two_percent_of_the_domain():
     assert list(wb.Requirements(settling_time=3).distances(DECAY).values()) == [0.04]
 
 
+def test_with_a_set_point_it_asks_that_of_the_set_point_alone():
+    plant = wb.Plant({x: y - x, y: u}, [u], domain={x: (-2, 2), y: (-2, 2)})
+    wanted = wb.Requirements(settling_time=3).tracking(plant, plant.x[:1])
+    assert wanted.distances(plant) == {plant.x[0]: 0.04}
+
+
 def test_a_load_in_a_range_gives_a_band():
     plant = wb.Plant({x: k + u}, [u], domain={x: (-1, 1)}, parameters={k: 0}, parameter_ranges={k: (-0.1, 0.2)})
     result = wb.certify_controller(plant, -2 * x)

@@ -1,7 +1,7 @@
 """What a design must achieve for its verdict to be `verified`."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass, replace
 from typing import Any
 
 import sympy as sp
@@ -24,8 +24,8 @@ class Requirements:
         starts: state -> (low, high), anywhere in the domain. From every start in this box the state must settle
             without leaving the domain. States left out start at rest.
         accuracy: state -> its largest distance from rest, or from its set point, once it has settled.
-        settling_time: the seconds after which `accuracy` must hold. Without one, every state must then be within 2%
-            of half its domain's width.
+        settling_time: the seconds after which `accuracy` must hold. Without one, each state with a set point, or
+            else every state, must then be within 2% of half its domain's width.
         suboptimality: the controller may cost at most this share more than the best possible, such as 0.05. It must
             hold from all of `starts` or, without them, on some set around the equilibrium.
     """
@@ -51,6 +51,12 @@ class Requirements:
         if self.settling_time and not table:
             return {x: _SETTLED_SHARE * float(high - low) / 2 for x, (low, high) in zip(plant.x, plant.domain)}
         return {x: positive(distance, f"The required accuracy of {x}") for x, distance in table.items()}
+
+    def tracking(self, plant: Plant, setpoints: Collection[sp.Symbol]) -> "Requirements":
+        """With set points, a settling time alone is about their states, since the others must move to hold them."""
+        if self.accuracy or not setpoints:
+            return self
+        return replace(self, accuracy={x: most for x, most in self.distances(plant).items() if x in setpoints})
 
     def box(self, plant: Plant) -> Box | None:
         """The exact (low, high) of each state, if starts are required."""

@@ -63,14 +63,15 @@ def adjustment_notes(result: Verification) -> list[str]:
 
 
 def conditions_note(loop: ClosedLoop) -> list[str]:
-    """A sentence with the bounds that the proofs assume, for a reader who has only the C header."""
+    """What the proofs assume, for a reader who has only the C header."""
     bounds = [f"{p} from {_span(ends)}" for p, ends in loop.plant.parameter_ranges.items()]
     if hardware := loop.hardware:
         bounds += [f"an error in {x} of at most {number(float(most), 15)}" for x, most in hardware.sensors.items()]
         bounds += [f"the disturbance {p} from {_span(ends)}" for p, ends in hardware.disturbances.items()]
         bounds += [f"a constant set point for {x} from {_span(ends)}" for x, ends in hardware.setpoints.items()]
         bounds += ["exactly that period and delay"]
-    return [f"The proof assumes {listing(bounds)}."] if bounds else []
+    notes = [f"The proof assumes {listing(bounds)}."] if bounds else []
+    return notes if hardware else [_ideal(loop), *notes]
 
 
 def _ideal(loop: ClosedLoop) -> str:

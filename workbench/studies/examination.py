@@ -60,7 +60,8 @@ class Examination:
                 "A bound on suboptimality is about the ideal loop, since sensor errors keep a rig's cost growing. "
                 "Drop that requirement, or prove it in a run with no hardware and no fit."
             )
-        return replace(self, hardware=check_deployable(plant, hardware))
+        checked = check_deployable(plant, hardware)
+        return replace(self, hardware=checked, requirements=self.requirements.tracking(plant, checked.setpoints))
 
     def without_proofs(self, log: LogFindings, claims: list[Claim]) -> Verification:
         """For a log that gave no controller, or that came with no model. Then it is tested on the log's own."""
