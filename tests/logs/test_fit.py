@@ -122,6 +122,19 @@ def test_the_unit_of_a_state_that_is_not_measured_is_not_fitted():
     assert fit.undetermined == ["b"] and fit.parameters[0].fitted == pytest.approx(1.5, rel=0.01)
 
 
+def test_noise_does_not_hide_what_one_sensor_determines():
+    c = sp.Symbol("c")
+    rates = {x: v, v: b * u - a * sp.sin(x) - c * v}
+    plant = wb.Plant(rates, [u], domain={x: (-2, 2), v: (-8, 8)}, parameters={a: 11, b: 3.4, c: 0.6})
+    log = rig_log(
+        lambda x, u: [x[1], 3 * u - 12 * math.sin(x[0]) - 0.8 * x[1]], lambda x: 0, binary(3000, 1, 30), 0.01, [0, 0]
+    )
+    for seed in range(8):
+        angles = log[:, 1] + 2e-3 * np.random.default_rng(seed).normal(size=len(log))
+        fit = fitted(wb.Problem(plant, x**2 + u**2), {"t": log[:, 0], "x": angles, "u": log[:, 3]})
+        assert [each.fitted for each in fit.parameters] == pytest.approx([12, 3, 0.8], rel=2e-3)
+
+
 def test_a_parameter_keeps_its_sign_and_then_the_fit_fails():
     log = examined(pendulum(12, -3), pendulum_log(), fit=True)
     assert log.fitted_parameters["b"] < 0

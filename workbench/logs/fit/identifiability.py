@@ -11,6 +11,7 @@ from workbench.logs.fit.steps import Steps
 _ROUNDING = 1e-5  # of an unknown's effect: less than this apart from the earlier ones' effects is none
 _ABOVE_NOISE = 3.0  # times the information that noise alone feigns
 _NUDGE = 1e-4  # of a parameter, for central differences
+_FAINT = 0.01  # of the noise is simulated, and its effect scaled up, since all of it could make an error wild
 _SETTLING = 20  # rows after a restart in which predictions still depend on the filter's first guess
 
 
@@ -50,5 +51,5 @@ def identifiable(
 
     plain = slopes(steps)
     dither = np.sqrt(variances.sensors) * np.random.default_rng(0).normal(size=steps.readings.shape)
-    from_noise = slopes(replace(steps, dither=dither)) - plain
+    from_noise = (slopes(replace(steps, dither=_FAINT * dither)) - plain) / _FAINT
     return independent(plain, _ABOVE_NOISE * from_noise.T @ from_noise + np.eye(len(nudges)) / VAGUE**2)
