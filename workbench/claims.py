@@ -35,6 +35,10 @@ class Claim:
         """The claim once a replay has contradicted its proof, with the record of that run."""
         return replace(self.with_figures(failed_replay=witness), status="undecided", required=True)
 
+    def under_ideal_feedback_only(self) -> Self:
+        """A claim about the policy, in a study whose controller is the firmware around that policy."""
+        return self.with_figures(ideal_feedback_only=True)
+
     def on_declared_model_only(self) -> Self:
         """The claim when a log does not bear out the model that it is about."""
         return self.with_figures(declared_model_only=True)

@@ -110,7 +110,8 @@ def _controller_section(result: Verification) -> Section:
         value = None
     if plant.u:
         quadratic = "" if value is None else f" and {v} = {d}′{p}{d}"
-        blocks.append(f"Near rest, with {d} the states' distance from it, the feedback is −{k}{d}{quadratic}:")
+        whose = "the ideal feedback, before the firmware's own tuning," if result.loop.hardware else "the feedback"
+        blocks.append(f"Near rest, with {d} the states' distance from it, {whose} is −{k}{d}{quadratic}:")
         blocks.append(Table.of_matrix(k, result.K, plant.u, plant.x))
         blocks += [] if value is None else [Table.of_matrix(p, result.P, plant.x, plant.x)]
     poles = sorted((pole for pole in result.loop.poles if pole.imag >= 0), key=lambda pole: -pole.real)

@@ -23,6 +23,8 @@ from workbench.studies.arguments import checked_requirements
 from workbench.studies.guarantees import Guarantees, establish
 from workbench.studies.verification import Verification
 
+_ABOUT_LEARNING = ("learning.converged", "learning.fallback")
+
 
 @dataclass(frozen=True)
 class Examination:
@@ -62,6 +64,12 @@ class Examination:
             )
         checked = check_deployable(plant, hardware)
         return replace(self, hardware=checked, requirements=self.requirements.tracking(plant, checked.setpoints))
+
+    def about_policy(self, claims: list[Claim]) -> list[Claim]:
+        """Claims on how the policy does, marked where the firmware may do otherwise. How it was learned still holds."""
+        if not self.hardware:
+            return claims
+        return [claim if claim.id in _ABOUT_LEARNING else claim.under_ideal_feedback_only() for claim in claims]
 
     def without_proofs(self, log: LogFindings, claims: list[Claim]) -> Verification:
         """For a log that gave no controller, or that came with no model. Then it is tested on the log's own."""
@@ -115,7 +123,7 @@ class Examination:
             performance = performance or measure(ideal, problem, np.random.default_rng([self.seed, 1]), required)
             sampling = sample_and_hold(ideal.loop, guarantees.region)
             deployment = assess_deployment(proved.loop, guarantees.settling, requirements) if self.hardware else None
-        tested = [*performance.claims(), *sampling.claims(), *(deployment.claims() if deployment else ())]
+        tested = [*(deployment.claims() if deployment else sampling.claims()), *self.about_policy(performance.claims())]
         return Verification(
             name=self.name,
             description=self.description,

@@ -186,6 +186,7 @@ def sweep(
     levels = read_noise(noise)
     runs = _check_counts(runs, relearn or bool(deployment), success, replay)
     requirements = checked_requirements(plant, requirements, seed, None)
+    requirements = requirements.tracking(plant, deployment.setpoints if deployment else ())
     check_criterion(starts, duration, band)
     pool.check_workers(workers, scheduler)
     method = choose(learner, bool(plant.dt)) if problem and policy is None else None

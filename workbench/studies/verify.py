@@ -88,7 +88,7 @@ def verify(
         loop = ClosedLoop(log.problem.plant, log.learning.policy.express())
         simulator = Simulator(loop, Rig(log.problem), log.learning.policy.law)
         result = _examined(study, log.problem, log.learning, simulator)
-        about_log += learning_claims(log.learning)
+        about_log += study.about_policy(learning_claims(log.learning))
     else:
         result = _learned_on_model(study, log.problem, named)
     about_model = result.claims if is_borne_out(about_log) else map(Claim.on_declared_model_only, result.claims)
@@ -102,7 +102,7 @@ def _learned_on_model(study: Examination, problem: Problem, learner: Method | No
     result = _examined(study, problem, learning, choice.winner.simulator, choice.winner.performance)
     with study.stage("testing the controller"):
         iterates = follow_iterates(learning, np.random.default_rng([study.seed, 2]))
-    claims = [*result.claims, *learning_claims(learning, problem), *choice.claims]
+    claims = [*result.claims, *study.about_policy(learning_claims(learning, problem)), *choice.claims]
     claims += supervision_claims(learning.shown) if learning.shown else []
     claims += iterates.claims() if iterates else []
     return replace(result, claims=tuple(claims), iterates=iterates)

@@ -47,11 +47,12 @@ def worded(claim: Claim) -> WordedClaim:
         statement = write(replace(claim, status="proved")).statement
         evidence = f"Its proof is withheld, because a replay contradicts it. {witness_sentence(failure)}"
         wording = Wording(statement, evidence, _OUR_BUG)
-    elif claim.figures.get("declared_model_only"):
-        wording = write(claim)
-        wording = Wording(f"{wording.statement}, on the declared model only", wording.evidence)
     else:
         wording = write(claim)
+    if claim.figures.get("ideal_feedback_only"):
+        wording = replace(wording, statement=f"{wording.statement} (ideal feedback, not the firmware)")
+    if claim.figures.get("declared_model_only") and not failure:
+        wording = Wording(f"{wording.statement}, on the declared model only", wording.evidence)
     return WordedClaim(claim.id, claim.status, claim.figures, claim.required, **vars(wording))
 
 
