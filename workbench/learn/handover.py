@@ -91,20 +91,21 @@ class Safeguard:
         points = np.vstack([self._task.low, self._task.high, *(box or ()), paths])
         trusted = Trusted(points.min(0), points.max(0))
         blend = Blend(self._task, policy)
-        best = self._tried(blend, trusted)
-        widest = best[1]
-        if widest.no_worse:
-            return best
+        kept, widest = self._tried(blend, trusted)
+        best = widest
+        if best.no_worse:
+            return kept, best
         for smaller in self._smaller(policy, trusted):
             controller, comparison = self._tried(blend, smaller)
             if comparison.score.missed > widest.score.missed or _dearer_when_required(comparison, widest):
                 break
-            if best[1].no_worse:
+            if best.no_worse:
                 # Losses too rare for the samples to show can remain, so the level after the first with none is taken.
-                return (controller, comparison) if widest.losses and comparison.no_worse else best
-            if _merit(comparison, widest) > _merit(best[1], widest):
-                best = controller, comparison
-        return best
+                return (controller, comparison) if widest.losses and comparison.no_worse else (kept, best)
+            if _merit(comparison, widest) > _merit(best, widest):
+                kept = controller
+                best = comparison
+        return kept, best
 
     def _paths(self, policy: Function, starts: np.ndarray) -> np.ndarray:
         """Points of those runs that come to rest."""

@@ -87,6 +87,11 @@ class Attempt:
         return [self.start, *(iteration.update.policy for iteration in self.iterations)]
 
     @property
+    def degree(self) -> int:
+        """Of its value basis, or zero for a declared one."""
+        return self.features.bases.degree or 0
+
+    @property
     def last(self) -> Update:
         """The final update."""
         return self.iterations[-1].update

@@ -26,7 +26,7 @@ if TYPE_CHECKING:
     from workbench.learn.learner import Iterative
 
 _FIRST_RADIUS = 0.1  # with no stabilising start, the first data lie this near rest
-_FALLBACK_RADIUS = 0.2
+_FALLBACK_RADIUS = 0.2  # where the plainest basis usually fits, and the data still show some curvature
 _LINEAR_RADIUS = 0.001  # so near rest that the last fallback finds LQR
 _TRUSTED_VALUE = 0.1  # a value this near to the simulated cost from the required starts leaves little to grow
 
@@ -81,8 +81,8 @@ def _grow(search: Search, source: RigSource) -> None:
     """Go on along trajectories from the required starts, until the learned value foretells their cost."""
     task = source.task
     degrees = search.learner.degrees(task)
-    reached = search.best.features.bases.degree if search.best else None
-    if len(degrees) == 1 or (reached or 0) > 2:
+    reached = search.best.degree if search.best else 0
+    if len(degrees) == 1 or reached > 2:
         degrees = [reached or degrees[0]]
     else:  # cubic terms are the fewest that can tell one way home from the other
         has_cubic_terms = task.features(3).phi.size > task.features(2).phi.size

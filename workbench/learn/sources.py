@@ -99,7 +99,8 @@ class RigSource(Source):
 
     def judged(self, attempt: Attempt, trial: Trial) -> Attempt:
         self._work += len(attempt.iterations) * attempt.features.size**3
-        if not attempt.iterations or (self._fits_within(_GOOD_FIT, self._best) and not attempt.exact):
+        needless = attempt.radius == 1 and self._fits_within(_GOOD_FIT, self._best) and not attempt.exact
+        if needless or not attempt.iterations:
             return attempt
         progress.report("judging the policy on fresh starts")
         if self.judge is None:
@@ -110,7 +111,7 @@ class RigSource(Source):
         """The best need not have converged, and may lose a few starts: it only has to lead the way."""
         standard = self._score_of(best)
         saving = attempt.score.saving_over(standard) if attempt.score and standard else -np.inf
-        paid = saving > _WORTH_GOING_ON * max(1, (attempt.features.bases.degree or 0) / _MODEST_DEGREE)
+        paid = saving > _WORTH_GOING_ON * max(1, attempt.degree / _MODEST_DEGREE)
         self._idle = 0 if paid else self._idle + 1
         if saving >= -_NO_LOSS:
             self._best = attempt
@@ -121,14 +122,10 @@ class RigSource(Source):
         if not last.iterations or last.exact:
             return False
         earlier = attempts[-2].residual if len(attempts) > 1 else np.inf
-        cheap = earlier == np.inf or (last.features.phi.size < _CHEAP_BASIS and self._degree(last) < _MODEST_DEGREE)
+        cheap = earlier == np.inf or (last.features.phi.size < _CHEAP_BASIS and last.degree < _MODEST_DEGREE)
         if cheap and last.residual < earlier / _SHARPENING:
             self._idle = 0
         return self._idle < (1 if self._fits_within(_FAIR_FIT, last) else _PATIENCE_WITH_POOR_FITS)
-
-    @staticmethod
-    def _degree(attempt: Attempt) -> int:
-        return attempt.features.bases.degree or 0
 
     def _score_of(self, attempt: Attempt | None) -> Score | None:
         if attempt is None:

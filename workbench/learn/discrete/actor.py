@@ -110,7 +110,7 @@ class Actor:
         moved = np.tanh(inner @ self.scaled(states)) - resting
         moments = moved @ moved.T
         moments += _RIDGE * np.trace(moments) / self.hidden * np.eye(self.hidden)
-        cheapest = np.linalg.solve(moments, slopes)
+        cheapest = np.linalg.lstsq(moments, slopes)[0]
         missing = -gain / self.span[:, None] - outer @ slopes
         change = missing @ np.linalg.pinv(cheapest.T @ slopes) @ cheapest.T
         return np.append(inner, outer + change)

@@ -27,7 +27,7 @@ from workbench.model.input_cost import InputCost
 from workbench.numerics.monomials import Monomials, monomials
 from workbench.symbolic.bases import LINEAR
 
-_HEWER_STEPS = 5  # from a policy that is nearly optimal, each doubles the digits
+_HEWER_STEPS = 15  # each halves a gain that is far off, and then doubles its digits
 _PUSH = 0.2  # small, because V(z+) is quadratic in the input only nearby
 _CORRECTIONS = 30  # steps toward the least input where its cost is not quadratic, each with the curvature at rest
 

@@ -105,7 +105,8 @@ class NeuralLearner(DiscreteLearner):
 class Pilot:
     """The actor in training. It takes up new weights only if they lower the closed-loop cost on the rig.
 
-    While it learns online, no such experiment can be run, and the first proposal is taken.
+    Each proposal is first given the optimal gain at rest. While it learns online, no such experiments can be run, and
+    the first proposal is taken as it is.
 
     Attributes:
         ratio: the cost of `policy` over that of the one it began with.
@@ -120,7 +121,7 @@ class Pilot:
         self._learner = learner
         self._trial = trial
         self._slow_updates = 0
-        self._may_pin_gain = learner.batch is None and not learner.is_online  # which takes experiments of its own
+        self._gain = gain_at_rest(trial, policy) if learner.batch is None else None  # a batch is all the data
         self.weights = self.imitate(states, policy(states), afresh=True)
         with trial.judging():
             judge = None if learner.renew else Judge(trial.task, policy, trial.rng)
@@ -163,39 +164,27 @@ class Pilot:
     def consider(self, proposals: Iterable[np.ndarray]) -> float:
         """Take up the first proposal that does better. Returns the weights' relative change: zero if none does."""
         for weights in proposals:
-            before = self.weights
-            if self._take_up(weights, self.ratio * (1 - _LEAST_SAVING)):
-                return float(np.linalg.norm(weights - before) / np.linalg.norm(weights))
+            if self._gain is not None:
+                weights = self.actor.with_gain(weights, self._gain, self._trial.sites.points)
+            policy = self.actor.policy(weights)
+            if self._judge:
+                with self._trial.judging():
+                    score = self._judge.score(policy)
+                if score.lost or score.ratio > self.ratio * (1 - _LEAST_SAVING):
+                    continue
+                self._slow_updates += score.ratio > self.ratio * (1 - _LITTLE)
+                self.ratio = score.ratio
+            change = np.linalg.norm(weights - self.weights) / np.linalg.norm(weights)
+            self.weights = weights
+            self.policy = policy
+            self.kept += 1
+            return float(change)
         return 0.0
 
-    def _take_up(self, weights: np.ndarray, highest_ratio: float) -> bool:
-        policy = self.actor.policy(weights)
-        if self._judge:
-            with self._trial.judging():
-                score = self._judge.score(policy)
-            if score.lost or score.ratio > highest_ratio:
-                return False
-            self._slow_updates += score.ratio > self.ratio * (1 - _LITTLE)
-            self.ratio = score.ratio
-        self.weights = weights
-        self.policy = policy
-        self.kept += 1
-        return True
-
     def give_up(self) -> None:
-        """Note that no proposal was taken up. Online, new data may yet bring better ones.
-
-        A finished actor is given the optimal gain at rest, if that costs next to nothing elsewhere.
-        """
-        if not self.is_judged:
-            return
-        self._slow_updates += _SLOW_UPDATES
-        if self.kept and self._may_pin_gain:
-            self._may_pin_gain = False
-            gain = gain_at_rest(self._trial, self.policy)
-            if gain is not None:
-                pinned = self.actor.with_gain(self.weights, gain, self._trial.sites.points)
-                self._take_up(pinned, self.ratio * (1 + _LITTLE))
+        """Note that no proposal was taken up. Online, new data may yet bring better ones."""
+        if self.is_judged:
+            self._slow_updates = _SLOW_UPDATES
 
     def toward(self, states: np.ndarray, targets: np.ndarray) -> Iterable[np.ndarray]:
         """Proposals for when the usual one does worse: a new fit to the targets, then a part of the way to them."""
