@@ -47,11 +47,11 @@ def scales_of(problem: Problem, start: ClosedLoop, policy: Law) -> Scales:
     regulator = lqr(problem)
     optimal = unit.linearisation.a - unit.linearisation.b @ regulator.k
     poles = np.append(start.poles, np.linalg.eigvals(optimal))
-    quickest = abs(poles - 1 if plant.dt else poles).max()
+    quickest = abs(plant.time.motion(poles, np.ones(1))).max()
 
     points = spread(unit.low, unit.high, 3 * _SAMPLES // 2)[-_SAMPLES:]
     rates = Law.of(unit.z + unit.v, [plant.nominal(rate) for rate in unit.rates])
-    motion = rates(np.hstack([points, policy(points)])) - (points if plant.dt else 0)
+    motion = plant.time.motion(rates(np.hstack([points, policy(points)])), points)
     speeds = np.linalg.norm(motion, axis=1) / np.linalg.norm(points, axis=1)
     typical = max(np.median(speeds), _SLOWEST_SHARE * quickest)
 
