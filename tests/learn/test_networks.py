@@ -1,7 +1,5 @@
 """The networks' exact derivatives against differences, and their training against scipy."""
 
-from types import SimpleNamespace
-
 import numpy as np
 import pytest
 import scipy.optimize
@@ -17,6 +15,7 @@ from workbench.learn.discrete.critic import Critic, NeuralQ
 from workbench.learn.discrete.greedy import least_inputs
 from workbench.learn.discrete.neural import Pilot
 from workbench.learn.marquardt import Objective, minimise
+from workbench.learn.sites import Sites
 from workbench.learn.task import make_task
 
 w = Symbol("w")
@@ -86,7 +85,7 @@ def test_a_maximum_of_q_is_caught_and_the_actor_goes_downhill():
     critic = Critic(task, 4, wb.Transitions.relative(states, states, states / 2))
     q = NeuralQ(critic, np.concatenate([np.ravel(units), [1, -1, -5, 5, 0]]))
     learner, rng = wb.ADHDP(action_range=2), np.random.default_rng(0)
-    pilot = Pilot(learner, wb.Trial(task, None, SimpleNamespace(points=states), None, rng), task.start, states)
+    pilot = Pilot(learner, wb.Trial(task, None, Sites.at(states), None, rng), task.start, states)
     greedy = Greedy(q, pilot, states)
     policy = pilot.actor.policy(next(greedy.proposals()))
     assert greedy.caught > 0

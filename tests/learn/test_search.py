@@ -123,7 +123,7 @@ def test_a_learner_says_what_it_needs(problem, learner, words):
         learn(problem(), learner)
 
 
-@pytest.mark.parametrize(("learner", "setting"), [(wb.LSPI, "supervised"), (wb.ADHDP, "degree"), (wb.IAPI, "degre")])
+@pytest.mark.parametrize(("learner", "setting"), [(wb.LSPI, "windows"), (wb.ADHDP, "degree"), (wb.IAPI, "degre")])
 def test_a_learner_has_only_the_settings_that_it_uses(learner, setting):
     with pytest.raises(wb.InputError, match=f"has no setting {setting}. Its settings are .*tolerance"):
         learner(**{setting: 2})

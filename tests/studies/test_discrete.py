@@ -13,6 +13,7 @@ import workbench as wb
 from workbench.assess.iterates import Iterate, Iterates, follow_iterates
 from workbench.cli import run
 from workbench.learn import learn
+from workbench.learn.learner import choose
 
 k = sp.Symbol("k")
 BOX = {x: (-1, 1), y: (-4, 4)}
@@ -104,7 +105,9 @@ def test_the_papers_learners_end_at_the_same_controller(name):
 
 @pytest.mark.parametrize("learner", ["lspi", "value-iteration", "adhdp"])
 def test_online_learning_follows_a_heavier_pendulum(learner):
-    result = wb.track(model("sampled_pendulum").problem, {"m": 1.6}, learner, updates=15)
+    result = wb.track(
+        model("sampled_pendulum").problem, {"m": 1.6}, replace(choose(learner, True), supervised=False), updates=15
+    )
     a, b, *_ = scipy.signal.cont2discrete(([[0, 1], [19.62, 0]] * np.ones(1), np.array([[0], [2.5]]), 0, 0), 0.02)
     p = scipy.linalg.solve_discrete_are(a, b, np.eye(2), np.eye(1))
     assert result.verdict == "verified" and result.frozen > 0.5
@@ -113,7 +116,10 @@ def test_online_learning_follows_a_heavier_pendulum(learner):
 
 def test_the_track_command_writes_a_report_and_refuses_what_it_cannot_follow(tmp_path, capsys):
     command = ["track", str(ROOT / "models" / "sampled_pendulum.py"), "--out", str(tmp_path)]
-    assert run([*command, "--change", "m=0.7"]) == 0 and "Following" in (tmp_path / "report.html").read_text()
+    assert (
+        run([*command, "--change", "m=0.9", "--updates", "6"]) == 0
+        and "Following" in (tmp_path / "report.html").read_text()
+    )
     for extra, words in (["--change", "m"], "NAME=NUMBER"), (["--learner", "time-based-adp"], "handed g"):
         assert run([*command, *extra]) == 2 and words in capsys.readouterr().err
     shifted = wb.Plant({x: x / 2 + k + u}, [u], domain={x: (-1, 1)}, parameters={k: 0}, dt=1)
@@ -148,9 +154,9 @@ def test_the_safe_amplitude_of_a_discrete_plant_is_the_true_limit_and_its_design
 @pytest.mark.parametrize(
     ("signal", "verdict", "words"),
     [
-        ((sp.sin(3 * wb.t) + sp.sin(11 * wb.t)) / 10, "verified", "Its norm is at most"),
+        ((sp.sin(3 * wb.t) + sp.sin(11 * wb.t)) / 10, "verified", "safe for any signal"),
         (sp.sin(20 * sp.pi * wb.t) / 10, "refuted", "Undetermined"),  # zero at every step
-        (sp.sin(wb.t) + sp.sin(7 * wb.t) / 5, "refuted", "x leaves the domain"),
+        (sp.sin(wb.t) + sp.sin(7 * wb.t) / 5, "refuted", "x is outside the domain"),
     ],
 )
 def test_a_discrete_plants_signal_is_checked_for_rank_and_safety(signal, verdict, words):

@@ -79,12 +79,10 @@ def _beside_lqr(learning: Learning, problem: Problem) -> list[Claim]:
     inputs = policy_law(problem.plant, regulator.policy)(points)
     if _distance(task.rig.clip(learning.policy(points)), inputs, task.scales.push) <= _SAME_POLICY:
         unlimited = bool(np.isinf([task.rig.input_low, task.rig.input_high]).all())
-        exact = learning.chosen is not None and learning.chosen.exact
-        return [
-            Claim(
-                "learning.recovered_lqr", "tested", {"optimal": exact or (unlimited and is_linear_quadratic(problem))}
-            )
-        ]
+        # An online run covers a part of the domain, and a fit that is exact there says nothing of the rest.
+        exact = learning.chosen is not None and learning.chosen.exact and not learning.chosen.trace
+        optimal = exact or (unlimited and is_linear_quadratic(problem))
+        return [Claim("learning.recovered_lqr", "tested", {"optimal": optimal})]
     if learning.kept_start:
         return []
     gain = -np.nan_to_num(learning.policy.law.jacobian()(0 * task.low)).reshape(regulator.k.shape)

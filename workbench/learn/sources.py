@@ -11,6 +11,7 @@ import numpy as np
 from workbench import progress
 from workbench.experiment import Signal
 from workbench.experiment.arrays import read_states
+from workbench.learn.blend import Blend, Trusted
 from workbench.learn.functions import Function
 from workbench.learn.judge import Judge, Score
 from workbench.learn.loop import Attempt
@@ -39,6 +40,7 @@ _CHEAP_BASIS = 100  # value weights, up to which that hope is worth a degree
 _WORK = 4e9  # iterations times the cube of the number of weights: about five seconds
 _WORK_FOR_SECOND_BASIS = 5 * _WORK  # as the first gives little more than LQR
 _USUAL_ITERATIONS = 10
+_COVERED = (1e-3, 0.5)  # the radius of data that did not speak for the domain: never none, and never all of it
 _ONLINE_WINDOW = 0.5  # in units of the quickest time constant
 
 
@@ -155,6 +157,19 @@ class OnlineSource(RigSource):
 
     def _recorder(self, sites: Sites) -> Recorder:
         return self.recorder()
+
+    def judged(self, attempt: Attempt, trial: Trial) -> Attempt:
+        """One run covers only part of the domain. A policy that strays beyond it is judged with a hand-over there."""
+        attempt = super().judged(attempt, trial)
+        if attempt.failure or not (self.judge and attempt.score) or attempt.score.no_worse:
+            return attempt
+        data = attempt.last.points
+        trusted = Trusted(np.minimum(data.min(0), 0), np.maximum(data.max(0), 0))
+        score = self.judge.score(Blend(self.task, attempt.last.policy).on(trusted))
+        if score.saving_over(attempt.score) <= 0:
+            return attempt
+        covered = min((trusted.high / self.task.high).min(), (trusted.low / self.task.low).min())
+        return replace(attempt, score=score, radius=float(np.clip(covered, *_COVERED)))
 
     def recorder(self) -> Continuing:
         """A new run from the initial state."""

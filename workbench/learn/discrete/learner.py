@@ -24,6 +24,8 @@ class DiscreteLearner(Iterative):
         batch: transitions recorded elsewhere, from `wb.Transitions.of`. The rig then only judges policies.
         renew: learn online. Before each step this many new transitions of one continuing trajectory replace the oldest.
             If they show that the plant has changed, all are replaced.
+        supervised: whether a supervisor keeps an online run inside proved sets. It rescales the signal to each set's
+            proved amplitude.
     """
 
     discrete = True
@@ -31,6 +33,7 @@ class DiscreteLearner(Iterative):
     transitions: int | None = None
     batch: Transitions | None = None
     renew: int | None = None
+    supervised: bool = True
 
     def __post_init__(self) -> None:
         super().__post_init__()
