@@ -23,7 +23,10 @@ from workbench.certify.flow.system import Stage
 x, y = sp.symbols("x y", real=True)
 FUNCTIONS = [
     *((NAMED[name], getattr(arb, name)) for name in NAMED),
-    *((power(p), lambda a, p=p: a ** (int(p) if p.is_integer() else p)) for p in (2.0, 3.0, 7.0, -1.0, -2.0, 0.5, -1.5)),
+    *(
+        (power(p), lambda a, p=p: a ** (int(p) if p.is_integer() else p))
+        for p in (2.0, 3.0, 7.0, -1.0, -2.0, 0.5, -1.5)
+    ),
     (Root(power(1.5)), lambda a: a**1.5 if a > 0 else arb(0)),
     (Clip(-0.5, 1.0), lambda a: a.max(-0.5).min(1)),
     (Clip(0.0, np.inf), lambda a: a.max(0)),
@@ -69,7 +72,7 @@ def test_a_misfit_holds_for_any_parabola(function, exact):
 def test_a_range_over_a_pole_or_past_the_domain_has_no_bound(function):
     centre, radius = (ca.SX(1.0), ca.SX(1.1))
     low, high = function.misfit(function.fit(centre, ca.SX(0.1)), radius)
-    assert not np.isfinite(float(high - low))
+    assert not np.isfinite([float(low), float(high)]).any()
 
 
 @settings(max_examples=25, derandomize=True, deadline=None)
@@ -100,7 +103,9 @@ def test_the_worst_forcing_stays_in_the_driven_set_and_nearly_fills_it(step):
     rng = np.random.default_rng(1)
     matrix = np.array([[0, 1, 0], [-4, -1, 2], [0, 0, -30.0]])
     generators = rng.normal(size=(3, 2))
-    driven = Exponential(matrix[None], np.array([step]), np.ones(3)).driven(generators[None], np.zeros((1, 3)), np.eye(3))
+    driven = Exponential(matrix[None], np.array([step]), np.ones(3)).driven(
+        generators[None], np.zeros((1, 3)), np.eye(3)
+    )
     directions = rng.normal(size=(30, 3))
     times = step * np.linspace(0, 1, 2001) ** 2
     pushes = abs(directions @ scipy.linalg.expm(matrix * times[:, None, None]) @ generators).sum(2)
@@ -156,7 +161,7 @@ def test_a_jump_holds_the_image_of_each_point(formula):
                 images = np.array(exact(*points.T)).T
                 _assert_holds(step.sets, monomials, images)
                 watched = np.column_stack([points, images[:, 0]])
-                assert (step.low <= watched).all() and (watched <= step.high).all()
+                assert (step.low[0, 0] <= watched).all() and (watched <= step.high[0, 0]).all()
     assert valid >= 12
 
 
@@ -173,17 +178,22 @@ def test_a_flow_holds_each_run_at_its_end_and_on_the_way(formula):
         if step.valid[0]:
             valid += 1
             points, monomials = _members(rng, sets, root, 40)
-            runs = solve_ivp(
-                lambda _, z: np.ravel(rates(*z.reshape(2, -1))),
-                (0, seconds),
-                points.T.ravel(),
-                "DOP853",
-                np.linspace(0, seconds, 9),
-                rtol=1e-12,
-                atol=1e-13,
-            ).y.reshape(2, -1, 9).T
+            runs = (
+                solve_ivp(
+                    lambda _, z: np.ravel(rates(*z.reshape(2, -1))),
+                    (0, seconds),
+                    points.T.ravel(),
+                    "DOP853",
+                    np.linspace(0, seconds, 9),
+                    rtol=1e-12,
+                    atol=1e-13,
+                )
+                .y.reshape(2, -1, 9)
+                .T
+            )
             _assert_holds(step.sets, monomials, runs[-1])
-            assert (step.low[0, :2] <= runs).all() and (runs <= step.high[0, :2]).all()
+            low, high = (np.linspace(*bounds[0, :, None, :2], 9) for bounds in (step.low, step.high))
+            assert (low <= runs).all() and (runs <= high).all()
     assert valid >= 9
 
 
@@ -196,7 +206,9 @@ def test_rounding_is_counted_where_it_is_all_of_the_error():
     assert 0 < error <= following.errors.extents()[0, 0] < 1e-3
 
 
-@pytest.mark.parametrize("formula", [FORMULAS[0], FORMULAS[3], FORMULAS[5], sp.erf(x) * sp.tan(y) / sp.log(2 + x)], ids=range(4))
+@pytest.mark.parametrize(
+    "formula", [FORMULAS[0], FORMULAS[3], FORMULAS[5], sp.erf(x) * sp.tan(y) / sp.log(2 + x)], ids=range(4)
+)
 def test_tangents_are_the_derivatives(formula):
     graph = Graph(2)
     form = Reader(graph, dict(zip((x, y), graph.variables)))(formula)

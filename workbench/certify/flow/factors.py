@@ -10,6 +10,8 @@ from workbench.certify.flow.basis import Basis
 from workbench.certify.flow.expansion import Expansion, Linearisation, Remainders
 from workbench.certify.flow.sets import FLOOR, row_sums, times, transposed
 
+_ENDS = np.array([-1.0, 1.0])[:, None, None]
+
 
 class Products(NamedTuple):
     """What is known of gains w: level(s) + t tilt(1, s) + t^2 bend."""
@@ -31,9 +33,11 @@ class Factors:
     def __init__(self, expansion: Expansion, basis: Basis, terms: np.ndarray, sweeps: np.ndarray | None = None) -> None:
         self._expansion = expansion
         self._basis = basis
+        self._terms = terms
+        self._sweep_terms = np.zeros_like(terms) if sweeps is None else sweeps
         self._middles = terms @ basis.mean
-        self._sweeps = np.zeros_like(self._middles) if sweeps is None else sweeps @ basis.mean
-        self._sweep_spreads = self._sweeps if sweeps is None else abs(sweeps) @ basis.spread
+        self._sweeps = self._sweep_terms @ basis.mean
+        self._sweep_spreads = abs(self._sweep_terms) @ basis.spread
         sizes = abs(terms)
         self._sizes = sizes
         self._kept_size = sizes[..., basis.kept] @ basis.spread[basis.kept]
@@ -80,10 +84,11 @@ class Factors:
         return Products(level, tilt, times(weights, self._sweeps[:, left] * self._sweeps[:, right]))
 
     def bounds(self, linear: Linearisation, remainders: Remainders, rest: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """On the watched quantities, given all of the rest of each form."""
+        """On the watched quantities at t = -1 and 1, given all of the rest of each form. Straight lines join them."""
         rows = self._expansion.watched
-        middle = (linear.form_values + self._middles)[:, rows]
-        radius = (self.still_reach + abs(self._sweeps) + self._sweep_spreads + rest + remainders.form_extras)[:, rows]
+        ends = self._terms[:, None, rows] + _ENDS * self._sweep_terms[:, None, rows]
+        middle = linear.form_values[:, None, rows] + ends @ self._basis.mean
+        radius = abs(ends) @ self._basis.spread + (rest - self.rest + remainders.form_extras)[:, None, rows]
         return middle - radius, middle + radius
 
     def blame(self, harms: np.ndarray, rest: np.ndarray) -> np.ndarray:

@@ -53,7 +53,7 @@ class Outcome:
 
     Attributes:
         blame: for each share, how much of the proved pieces' errors is put down to its whole range.
-        ends_off_goal: whether some piece ended in a band that leaves out its goal, as a load or another rest does.
+        ends_in_band: whether some piece ended wider than its target, as under a load, or at another rest or cycle.
         failure, failed_at, failed_row: why the last piece failed, when, and in which watched quantity.
     """
 
@@ -62,7 +62,7 @@ class Outcome:
     open_pieces: int = 1
     pieces: int = 1
     is_given_up: bool = False
-    ends_off_goal: bool = False
+    ends_in_band: bool = False
     failure: Fate | None = None
     failed_at: float = 0.0
     failed_row: int = 0
@@ -114,7 +114,7 @@ class Follower:
                     self._retire()
                 if len(self._steps) > _KEPT_STEPS + len(self._steps[0].name if self._steps else ()) // _BATCH:
                     self._sort_steps()
-        self._sort_steps()
+            self._sort_steps()
         return self.outcomes
 
     def _step(self, ready: Ready, index: np.ndarray) -> None:
@@ -126,7 +126,8 @@ class Follower:
         if goal.levels is not None:
             pieces.terms[index, -goal.levels.shape[1] :, 0] = goal.levels[pieces.cycles[index]]
         tried = attempt(self._stepper, ready, pieces, index, durations)
-        low, high = tried.step.low, tried.step.high
+        low = tried.step.low.min(1)
+        high = tried.step.high.max(1)
         began = pieces.time[index]
         # A map's state holds until just before its next step.
         ended = began + tried.seconds * (1 if ready.stage.is_flow else 1 - 1e-6)
@@ -145,7 +146,7 @@ class Follower:
         done = index[taken]
         pieces.tail_low[done] = np.minimum(pieces.tail_low[done], low[taken])
         pieces.tail_high[done] = np.maximum(pieces.tail_high[done], high[taken])
-        self._steps.append(Steps(pieces.name[index], began, ended, low, high).where(taken))
+        self._steps.append(Steps(pieces.name[index], began, ended, tried.step.low, tried.step.high).where(taken))
 
     def _could_be_shorter(self, tried: Attempt, leaves: np.ndarray, straddles_deadline: np.ndarray) -> np.ndarray:
         """Where bounds that pass a limit may be the fault of the step's length."""
@@ -175,17 +176,16 @@ class Follower:
             return
         returned = index[end_lap(self._stepper, pieces, index, goal.required)]
         limit = np.minimum(goal.required, pieces.target[returned]) if goal.must_reach else goal.required
-        beyond = np.maximum(-pieces.tail_low[returned], pieces.tail_high[returned]) > limit
+        sizes = np.maximum(-pieces.tail_low[returned], pieces.tail_high[returned])
+        beyond = sizes > limit
         pieces.fate[returned] = np.where(beyond.any(1), Fate.INACCURATE, Fate.PROVED)
         for box, rows in zip(pieces.box[returned], beyond):
             if rows.any():
                 self.outcomes[box].failed_row = int(rows.argmax())
-        rows = self._stepper.system.deviations
-        gaps = np.maximum(pieces.tail_low[returned], -pieces.tail_high[returned]) - pieces.target[returned]
-        for box in pieces.box[returned[(gaps[:, rows] > 0).any(1)]]:
-            self.outcomes[box].ends_off_goal = True
+        for box in pieces.box[returned[(sizes > pieces.target[returned]).any(1)]]:
+            self.outcomes[box].ends_in_band = True
         for_ever = np.full(len(returned), np.inf)
-        tails = pieces.tail_low[returned], pieces.tail_high[returned]
+        tails = (np.stack([tail[returned]] * 2, axis=1) for tail in (pieces.tail_low, pieces.tail_high))
         self._steps.append(Steps(pieces.name[returned], pieces.time[returned], for_ever, *tails))
 
     def _retire(self) -> None:

@@ -10,7 +10,7 @@ _CLOCK_ERROR = 1e-9  # the relative error of a time that is a sum of rounded ste
 
 
 class Steps(NamedTuple):
-    """A row for each step: whose it was, when it began and ended, and the bounds on the watched quantities."""
+    """A row for each step: whose it was, when it began and ended, and the bounds on the watched quantities then."""
 
     name: np.ndarray
     began: np.ndarray
@@ -46,11 +46,18 @@ class History:
         counts = np.where(lasts, len(self.low) - 1, last) - first + 1
         step = np.repeat(np.arange(len(counts)), counts)
         rows = first[step] + np.arange(len(step)) - np.repeat(np.cumsum(counts) - counts, counts)
+        # How far through its step each row begins and ends, a little outward for the clock's error.
+        edges = self.interval * (rows[:, None] + [0, 1]) * [1 - 2 * _CLOCK_ERROR, 1 + 2 * _CLOCK_ERROR]
+        seconds = (steps.ended - steps.began)[step, None]
+        shares = np.where(seconds > 0, (edges - steps.began[step, None]) / seconds, [0, 1]).clip(0, 1)[..., None]
         order = np.argsort(rows, kind="stable")
         distinct, starts = np.unique(rows[order], return_index=True)
-        if len(distinct):
-            self.low[distinct] = np.minimum(self.low[distinct], np.minimum.reduceat(steps.low[step[order]], starts))
-            self.high[distinct] = np.maximum(self.high[distinct], np.maximum.reduceat(steps.high[step[order]], starts))
+        for table, ends, extreme in (
+            (self.low, steps.low[step], np.minimum),
+            (self.high, steps.high[step], np.maximum),
+        ):
+            between = extreme.reduce(ends[:, :1] * (1 - shares) + ends[:, 1:] * shares, axis=1)
+            table[distinct] = extreme(table[distinct], extreme.reduceat(between[order], starts))
 
     def row_at(self, time: float) -> int:
         """The first row that can hold a step which reaches this time."""

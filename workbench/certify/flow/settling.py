@@ -50,28 +50,34 @@ def _followed(
 ) -> Settling:
     varying = np.arange(len(loop.plant.x)) if box is None else np.flatnonzero(in_unit(loop.plant, box)[1])
     stepper = Stepper(system_of(loop), varying)
-    runs = SampleRuns(loop, stepper.rate, stepper.is_stable)
-    if not stepper.is_stable:
+    # The stepper's slopes are secants, which make a marginal loop such as x' = -x^3 look stable.
+    is_marginal = not (loop.hardware or loop.is_stable or np.isnan(loop.matrix).any())
+    is_stable = stepper.is_stable and not is_marginal
+    runs = SampleRuns(loop, stepper.rate, is_stable)
+    if not is_stable:
         works = runs.widest_share() if box is None else 0.0
         widest = ranges_of(loop.plant, scaled_domain(loop.plant, works)) if works else None
         reason = "The loop's linearisation at rest is not stable, so no set can be followed to rest."
         return Settling(loop, widest=widest, reason=reason)
+    task = SettlingTask(loop, stepper, requirements, budget)
+    if task.obstacle:
+        return Settling(loop, reason=task.obstacle)
     if box is not None:
-        return _required(SettlingTask(loop, stepper, requirements, budget), box, runs, budget)
+        return _required(task, box, runs, budget)
     if works := runs.widest_share():
-        return widest_settling(SettlingTask(loop, stepper, requirements, budget), works, budget, is_brief)
-    return Settling(loop, reason="In simulation, not even starts near rest settle inside the domain.")
+        return widest_settling(task, works, budget, is_brief)
+    return Settling(loop, reason="Not even sample runs from near rest were seen to settle.")
 
 
 def _required(task: SettlingTask, box: Box, runs: SampleRuns, budget: Budget) -> Settling:
     """Most boxes need little work. Before more is spent, samples say whether the claim can be true."""
     follower = task.follower([box])
     (outcome,) = follower.run(budget.part(_FIRST_SHARE * budget.seconds))
-    if not outcome.is_proved or outcome.ends_off_goal:
+    if not outcome.is_proved or outcome.ends_in_band:
         middle, half = in_unit(task.loop.plant, box)
         is_doubted = not runs.settle(samples_of(middle - half, middle + half)).all()
         (outcome,) = follower.run(budget.part(_FIRST_SHARE * budget.seconds) if is_doubted else budget)
-        # A band around another rest point is a true bound, but nobody would call that settling.
-        if is_doubted and (outcome.ends_off_goal or not outcome.is_proved):
-            return Settling(task.loop, reason="In simulation, some of the starts do not settle inside the domain.")
+        # A band around another rest point or a cycle is a true bound, but nobody would call that settling.
+        if is_doubted and (outcome.ends_in_band or not outcome.is_proved):
+            return Settling(task.loop, reason="Sample runs were not seen to settle, so the proof was given up early.")
     return task.settling(box, outcome)

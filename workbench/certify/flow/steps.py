@@ -24,6 +24,8 @@ from workbench.certify.flow.sets import (
 )
 from workbench.certify.flow.system import Stage
 
+_LEAST_EXTENT = 1e-12  # of the domain: bounds that stand out by less are as good as exact
+_LEAST_PUSHED = 1e-2  # likewise for a disturbance's push, which is all there is to a set that starts as a point
 _STIFF = 16.0  # |A| h from which a second bound on the path is worth its cost
 _ENCLOSURE_ROUNDS = 4  # after so many guesses at how far the nonlinear terms push, a shorter step does better
 _FIRST_GUESS = 1.6  # times the push at an instant, as the remainders over a whole step are larger
@@ -34,6 +36,7 @@ class Step(NamedTuple):
     """Where sets go, with bounds on the watched quantities all the way. Only sets that are `valid` are proved.
 
     Attributes:
+        low, high: at the step's start and at its end. In between they are the straight lines from one to the other.
         blame: for each share, how much of the step's error would go if its range were cut.
         coarseness: how much the step's length costs in accuracy, where 1 is as much as is wanted.
     """
@@ -79,7 +82,7 @@ def jump(ready: Ready, sets: Sets) -> Step:
     following = Sets(basis, terms, errors)
     low, high = factors.bounds(linear, remainders, rest)
     blame = factors.blame(lengths(linear.gains, metric) * radii, rest)
-    valid = following.is_finite & np.isfinite(row_sums(high - low))
+    valid = following.is_finite & np.isfinite((high - low).sum((1, 2)))
     return Step(following, low, high, valid, blame, np.zeros(len(point)))
 
 
@@ -142,7 +145,7 @@ def flow(ready: Ready, sets: Sets, steps: np.ndarray, velocity: np.ndarray, tole
     excess = row_sums(harms * radii) - least + row_sums(lengths(tilted, own_metric)) / steps
     coarseness = np.maximum(excess / (tolerance.share * least + tolerance.drift), chord.bulge / tolerance.bulge)
     blame = factors.blame(harms * radii * steps[:, None], rest)
-    valid = enclosed & following.is_finite & np.isfinite(row_sums(high - low) + coarseness)
+    valid = enclosed & following.is_finite & np.isfinite((high - low).sum((1, 2)) + coarseness)
     return Step(following, low, high, valid, blame, coarseness)
 
 
@@ -207,14 +210,16 @@ class _Chord:
         self._sizes = sizes + widths + box
         self._sizes[:, :moving] += row_sums(abs(self.change))
         self.instant = expansion.remainders(linear, factors.still_reach, instant_rest, self._sizes)
-        extent = sizes[:, :moving] + row_sums(abs(self.change))
-        self.bulge = (box[:, :moving] / (extent + extent.max(1, keepdims=True) / 4)).max(1)
+        extent = sizes[:, :moving] + row_sums(abs(self.change)) + _LEAST_EXTENT
+        extent += extent.max(1, keepdims=True) / 4
+        self._push = times(exponential.gain, self.instant.nonlinear)
+        self.bulge = (box[:, :moving] / extent + self._push / (extent + _LEAST_PUSHED)).max(1)
 
     def enclose(self) -> tuple[Remainders, np.ndarray, np.ndarray]:
         """The remainders over the whole step, the rest of each form, and for which sets they are proved."""
         moving = self._expansion.outputs
         reach = self.factors.reach
-        guess = _FIRST_GUESS * times(self.exponential.gain, self.instant.nonlinear) + FLOOR
+        guess = _FIRST_GUESS * self._push + FLOOR
         for _ in range(_ENCLOSURE_ROUNDS):
             rest = self._rest + times(self._slope_sizes[..., :moving], guess)
             sizes = self._sizes + _extended(guess, self._expansion.variables)

@@ -26,7 +26,7 @@ _BAND_MARGIN = 1.25  # or within this many times the band in which it ends
 
 
 class SettlingTask:
-    """The stepper's linearisation must be stable."""
+    """The stepper's linearisation must be stable. `obstacle` says why no box can be proved, if that is plain."""
 
     def __init__(self, loop: ClosedLoop, stepper: Stepper, requirements: Requirements, budget: Budget) -> None:
         self.loop = loop
@@ -41,6 +41,10 @@ class SettlingTask:
         self._offsets = np.array([0 if x in setpoints else abs(rest - typed) for x, rest, typed in rests], float)
         allowed = [self._distances.get(x, math.inf) for x in plant.x] - self._offsets
         required[self._deviations] = allowed * (1 - SLACK) / plant.unit.scale
+        self.obstacle = ""
+        for x, rest, room in zip(plant.x, plant.x_rest, allowed):
+            if room <= 0:
+                self.obstacle = f"{x} rests at {float(rest):.12g}, farther from its declared value than its accuracy."
         should_rest = _rests_as_declared(loop)
         self._goal = Goal(required, should_rest, requirements.settling_time or math.inf)
         self._contracting = contracting_box(loop, stepper, budget) if should_rest else None

@@ -22,6 +22,7 @@ from workbench.model.requirements import Box
 
 _DEFAULT_SECONDS = 60.0
 _ROWS = 400  # of the bounds over time, at most
+_USELESS_ROUNDING = 1e-2  # of a state's or an input's scale
 _MOST_CYCLES = 1_000_000
 
 
@@ -101,6 +102,8 @@ def shortfall(loop: ClosedLoop, system: System, outcome: Outcome) -> str:
         Fate.LATE: f"the bounds on {name} were wider than its accuracy at {outcome.failed_at:.3g} s",
     }
     cause = causes[outcome.failure] if outcome.failure else "the runs were not followed to their end"
+    if np.max(system.cycle[0].error) > _USELESS_ROUNDING:
+        return f"The code's rounding has no useful bound, as when its policy jumps, and {cause}. Smooth the policy."
     if outcome.is_given_up:
         return f"Even for a very small piece of the starts, {cause}."
     done = math.floor(100 * outcome.proved_share)
