@@ -97,7 +97,7 @@ def model_assumptions(plant: Plant, proofs: bool = True, ideal: bool = True) -> 
     if plant.parameter_ranges and proofs:
         items.append(
             f"Proofs hold for every constant {listing(plant.parameter_ranges)} in range, unless a claim says "
-            "otherwise. Tests use the declared values."
+            "otherwise. Tests use the values under Model."
         )
     elif plant.parameters:
         items.append("The parameters have exactly their declared values.")

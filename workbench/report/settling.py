@@ -18,6 +18,7 @@ def settling_section(settling: Settling, tube: Tube, paths: Paths) -> Section:
     """The tube around sample runs, for the states that come nearest to the domain's edge."""
     plant = settling.loop.plant
     unit = plant.unit
+    hardware = settling.loop.hardware
     pieces = f", cut into {settling.pieces} pieces," if settling.pieces > 1 else ""
     blocks: list[Block] = [
         f"The box of starts{pieces} was followed through time with every error counted, until it lay in a set that is "
@@ -32,7 +33,8 @@ def settling_section(settling: Settling, tube: Tube, paths: Paths) -> Section:
     reach = np.array([unit.points(low).min(0) / unit.low, unit.points(high).max(0) / unit.high])
     for k in sorted(np.argsort(-reach.max(0), kind="stable")[:_SHOWN_STATES]):
         name = plant.x[k].name
-        with chart(blocks, f"{name} from the proved box.", "time (s)", name) as axes:
+        tracked = ", for every set point in range" if hardware and plant.x[k] in hardware.setpoints else ""
+        with chart(blocks, f"{name} from the proved box{tracked}.", "time (s)", name) as axes:
             axes.stairs(high[:, k], edges, baseline=low[:, k], fill=True, color=(_GREEN, 0.25), label="proved tube")
             lines = axes.plot(paths.times[shown], runs[..., k].T, color=COLOURS[0], linewidth=0.6)
             lines[0].set_label("sample runs")

@@ -13,7 +13,7 @@ from workbench.report.learning import learning_section, truth_section
 from workbench.report.logs import log_sections
 from workbench.report.model import model_assumptions, model_section, run_section
 from workbench.report.network import network_blocks
-from workbench.report.opening import box_table, highlights, summary
+from workbench.report.opening import box_table, conditions_note, highlights, leading_claims, summary
 from workbench.report.page import Block, Equations, Page, Section, Table, number, unused_name
 from workbench.report.performance import performance_section, residual_section
 from workbench.report.region import region_section, witness_section
@@ -42,7 +42,7 @@ def verification_page(result: Verification) -> Page:
         summary=summary(result, result.claims),
         claims=result.claims,
         assumptions=_assumptions(result),
-        highlights=highlights(result, result.claims),
+        highlights=[*leading_claims(result.claims), *highlights(result, result.claims)],
         next_steps=_next_steps(result),
         opening=[table] if table else [],
         plant=result.plant,
@@ -78,9 +78,13 @@ def _evidence_sections(result: Verification) -> Iterator[Section]:
 
 def _assumptions(result: Verification) -> list[str]:
     has_proofs = any(claim.status == "proved" for claim in result.claims)
-    if not result.loop.hardware:
-        return model_assumptions(result.plant, has_proofs)
-    return [*hardware_assumptions(result.loop), *model_assumptions(result.plant, has_proofs, ideal=False)]
+    loop = result.loop
+    items = model_assumptions(result.plant, has_proofs, ideal=not loop.hardware)
+    if result.log and result.log.is_fitted:
+        items[0] = "The plant follows the equations as fitted to the log. No claim covers what the fit leaves out."
+    if loop.hardware:
+        items[1:1] = [*conditions_note(loop), *hardware_assumptions(loop)]
+    return items
 
 
 def _next_steps(result: Verification) -> list[str]:

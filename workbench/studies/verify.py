@@ -23,8 +23,10 @@ from workbench.experiment import Rig
 from workbench.learn import Learning, Method
 from workbench.learn.learner import choose
 from workbench.model import ClosedLoop, Plant, Problem
+from workbench.model.adjustments import ALLOWANCE
 from workbench.model.hardware import Hardware
 from workbench.model.requirements import Requirements
+from workbench.model.text import assignment
 from workbench.model.unmodelled import UnmodelledProblem
 from workbench.studies.arguments import require_problem
 from workbench.studies.examination import Examination
@@ -84,6 +86,7 @@ def verify(
     if log.unusable or not is_modelled:
         return study.without_proofs(log, about_log)
     study = study.on_hardware(log.problem.plant, log.hardware or study.hardware)
+    _check_rest_is_kept(study, declared.plant, log.problem.plant)
     if log.learning:
         loop = ClosedLoop(log.problem.plant, log.learning.policy.express())
         simulator = Simulator(loop, Rig(log.problem), log.learning.policy.law)
@@ -93,6 +96,18 @@ def verify(
         result = _learned_on_model(study, log.problem, named)
     about_model = result.claims if is_borne_out(about_log) else map(Claim.on_declared_model_only, result.claims)
     return replace(result, claims=(*about_log, *about_model), log=log)
+
+
+def _check_rest_is_kept(study: Examination, declared: Plant, fitted: Plant) -> None:
+    """Refuse to prove a required accuracy around another value than the one that was asked for."""
+    tracked = study.hardware.setpoints if study.hardware else ()
+    required = study.requirements.distances(declared)
+    for x, old, new in zip(declared.x, declared.unit.x_rest, fitted.unit.x_rest):
+        if x in required and x not in tracked and abs(new - old) > ALLOWANCE * required[x]:
+            raise InputError(
+                f"An accuracy is required around {x} = {old:.6g}, and by the log the plant "
+                f"rests at {assignment(fitted.x, fitted.x_rest, 6)}. Declare that equilibrium, or give {x} a set point."
+            )
 
 
 def _learned_on_model(study: Examination, problem: Problem, learner: Method | None) -> Verification:

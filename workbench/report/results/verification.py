@@ -3,9 +3,8 @@
 from functools import cached_property
 from typing import Any
 
-from workbench.certify.extent import Extent
 from workbench.export.controller import C_FILES, Controller
-from workbench.report.opening import adjustment_notes, conditions_note, highlights
+from workbench.report.opening import adjustment_notes, conditions_note, highlights, ideal_note, settling_notes
 from workbench.report.page import Page
 from workbench.report.results import Report, reporting
 from workbench.report.wording.witness import witness_sentence
@@ -20,11 +19,7 @@ class Verification(Report, verification.Verification):
 
     def highlights(self) -> list[str]:
         declarations = self.log.declarations.splitlines() if self.log else []
-        return [*self._proved_box(), *highlights(self, self.claims), *declarations]
-
-    def _proved_box(self) -> list[str]:
-        settling = self.settling
-        return [f"The proved box has {Extent(dict(settling.starts))}."] if settling and settling.starts else []
+        return [*settling_notes(self), *highlights(self, self.claims), *declarations]
 
     @cached_property
     def controller(self) -> Controller | None:
@@ -32,9 +27,10 @@ class Verification(Report, verification.Verification):
         if self.simulator is None:
             return None
         shown = [claim for claim in self.claims if claim.id in _IN_THE_C_HEADER and claim.holds]
-        remarks = [f"The verdict on {self.name} is: {self.verdict}.", *self._proved_box()]
+        remarks = [f"The verdict on {self.name} is: {self.verdict}.", *settling_notes(self)]
         remarks += [f"{claim.status.capitalize()}: {claim.statement}. {claim.evidence}" for claim in shown]
         remarks += [*conditions_note(self.loop), *adjustment_notes(self)]
+        remarks += ["No other period or delay is proved." if self.loop.hardware else ideal_note(self.loop)]
         return Controller.of(self.loop, self.region if self.region.level else None, remarks)
 
     def findings(self) -> dict[str, Any]:
