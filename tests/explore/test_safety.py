@@ -12,7 +12,7 @@ from scipy.integrate import solve_ivp
 
 import workbench as wb
 from workbench.explore.loop import ProbedLoop
-from workbench.explore.peak import peak_bound
+from workbench.explore.peak import peak_bound, staircase
 from workbench.explore.safety import safe_set
 from workbench.explore.theorem import theorem_bound
 from workbench.model import ClosedLoop
@@ -126,6 +126,20 @@ def test_the_peak_bound_is_sound_and_close(frequencies):
     signal = wb.Signal.sines([1, 2], frequencies)
     sampled = np.linalg.norm(signal(np.linspace(0, 3, 30_001)), axis=1).max()
     assert sampled <= peak_bound(signal, 3) <= 1.01 * sampled
+
+
+def test_states_of_very_different_sizes_get_a_set():
+    plant = wb.Plant({x: 1e6 * y, y: u}, [u], domain={x: (-1, 1), y: (-1, 1)}, dt=1)
+    safe = safe_set(ProbedLoop(ClosedLoop(plant, (sp.S.Zero,))), 2)
+    assert 0.3e-6 < safe.sampled <= 1e-6 and safe.amplitude <= 1e-6
+
+
+def test_a_staircase_holds_the_signal_within_its_slack():
+    signal = wb.Signal((sp.sign(sp.sin(3 * wb.t)) + sp.sin(20 * wb.t),))
+    held, slack = staircase(signal, 4, 400)
+    times = np.random.default_rng(0).uniform(0, 4, 20_000)
+    assert (abs(signal(times) - held(times)) <= slack[(100 * times).astype(int)]).all()
+    assert np.median(slack) < 0.11
 
 
 def test_the_peak_bound_sees_a_spike_that_samples_miss():

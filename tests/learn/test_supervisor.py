@@ -2,6 +2,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 import pytest
+import sympy as sp
 from examples import model, scalar, u, x
 
 import workbench as wb
@@ -71,6 +72,24 @@ def test_a_reckless_learner_cannot_drive_the_plant_away():
     assert farthest(result.learning.shown) <= 1 and result.learning.kept_start
     assert [step["applied"] for step in result.to_dict()["supervision"]] == [True, False, False]
     assert "The linearised loop is not stable" in result.page().html()
+
+
+def test_a_discrete_run_is_supervised_too():
+    problem = scalar(1.1 * x + u, plant={"dt": 0.1}, initial_policy={u: -0.3 * x})
+    learner = wb.LSPI(signal=wb.Signal.binary_noise(0.9, 0.5, 100), degree=2, renew=50, transitions=50)
+    safe, free = learn(problem, learner).shown, learn(problem, replace(learner, supervised=False)).shown
+    assert farthest(safe) <= 1 < farthest(free) and not free.decisions
+    assert safe.decisions[0].safe.amplitude == pytest.approx(0.2, rel=0.02)  # 1 - |1.1 - 0.3|
+
+
+def test_a_tracked_run_is_supervised_over_the_range_of_the_change():
+    k = sp.Symbol("k")
+    problem = scalar(k * x + u, plant={"dt": 0.1, "parameters": {k: 1}}, initial_policy={u: -0.5 * x})
+    result = wb.track(problem, {k: 1.3}, wb.LSPI(transitions=40), updates=9)
+    assert [(claim.id, claim.status) for claim in result.claims] == [("tracking", "tested"), ("supervision", "proved")]
+    assert result.decisions[0].safe.amplitude == pytest.approx(0.2, rel=0.02) and farthest(result) <= 1
+    beyond = wb.track(problem, {k: 1.6}, wb.LSPI(transitions=40), updates=9)
+    assert beyond.claims[1].status == "undecided" and "no supervisor" in beyond.claims[1].evidence
 
 
 def test_an_unstable_start_needs_the_supervisor_turned_off():

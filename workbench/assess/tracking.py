@@ -5,16 +5,18 @@ from dataclasses import dataclass, replace
 import numpy as np
 import sympy as sp
 
+from workbench.assess.probing.amplitude import supervision_claims
 from workbench.claims import Claim
 from workbench.codegen import Law
 from workbench.errors import InputError
 from workbench.experiment import Rig
 from workbench.experiment.laws import policy_law
 from workbench.learn import Function
+from workbench.learn.discrete.learner import DiscreteLearner
 from workbench.learn.discrete.online import Online
 from workbench.learn.loop import Attempt
-from workbench.learn.recorders import Stretch
-from workbench.model import Problem
+from workbench.learn.recorders import Decision, Stretch
+from workbench.model import Plant, Problem
 from workbench.model.vary import varied
 from workbench.stages import Stages
 from workbench.symbolic.lqr import lqr
@@ -33,8 +35,10 @@ class TrackingRun:
         riccati: the same for LQR of the plant as it then was, which the learner never sees.
         excess: the share by which the policy costs more than that LQR, from states that the run had visited.
         frozen: that share after the change, for the last policy from before it.
+        decisions: what the supervisor did with each policy. `unsupervised` says why it could not work, if it could not.
     """
 
+    learner: DiscreteLearner
     change: dict[sp.Symbol, sp.Expr]
     changed_at: float
     times: np.ndarray
@@ -42,7 +46,9 @@ class TrackingRun:
     riccati: np.ndarray
     excess: np.ndarray
     frozen: float
-    trace: Stretch
+    trace: tuple[Stretch, ...]
+    decisions: tuple[Decision, ...]
+    unsupervised: str
     last: Function
     failure: str | None
 
@@ -53,8 +59,8 @@ class TrackingRun:
         settled = stays_close & (self.times > self.changed_at)
         return float(self.times[settled][0] - self.changed_at) if settled.any() and not self.failure else None
 
-    def tracking_claim(self) -> Claim:
-        """That the learner followed the change."""
+    def tracking_claims(self) -> list[Claim]:
+        """That the learner followed the change, and that the run was kept in the domain."""
         figures = {
             "change": {p.name: float(value) for p, value in self.change.items()},
             "recovery": self.recovery,
@@ -63,17 +69,21 @@ class TrackingRun:
             "frozen": self.frozen,
             "failure": self.failure,
         }
-        return Claim("tracking", "undecided" if self.recovery is None else "tested", figures, True)
+        claims = [Claim("tracking", "undecided" if self.recovery is None else "tested", figures, True)]
+        if self.unsupervised:
+            return [*claims, Claim("supervision.absent", "undecided", {"reason": self.unsupervised})]
+        return claims + [claim.with_figures(knows_range=True) for claim in supervision_claims(self)]
 
 
 def follow_change(
-    problem: Problem, run: Online, change: dict[sp.Symbol, sp.Expr], updates: int, stage: Stages
+    problem: Problem, learner: DiscreteLearner, seed: int, change: dict[sp.Symbol, sp.Expr], updates: int, stage: Stages
 ) -> TrackingRun:
     """A third of the updates on the declared plant and, unless one of those fails, the rest on the changed one."""
     plant = problem.plant
     changed = _changed(problem, change)
-    rigs = run.task.rig, run.task.rig.varied({p: float(value) for p, value in change.items()})
     with stage("learning online"):
+        run = Online(problem, learner, seed, _covering(problem, change) if learner.supervised else None)
+        rigs = run.task.rig, run.task.rig.varied({p: float(value) for p, value in change.items()})
         before, after = _before_and_after(run, rigs, updates)
     with stage("testing the policies"):
         starts = before.last.points[:: 1 + len(before.last.points) // _STARTS]
@@ -84,6 +94,7 @@ def follow_change(
     times = np.cumsum([step.plant_seconds for step in before.iterations + after.iterations])
     slopes = np.array([each.law.jacobian()(np.zeros(len(plant.x))) for _, each in rows])
     return TrackingRun(
+        learner=run.learner,
         change=change,
         changed_at=float(times[len(before.iterations) - 1]),
         times=times,
@@ -91,7 +102,9 @@ def follow_change(
         riccati=np.array([phase.regulator.k for phase, _ in rows]) / plant.unit.scale,
         excess=excess,
         frozen=frozen,
-        trace=Stretch.joined(run.trace),
+        trace=run.trace,
+        decisions=run.decisions,
+        unsupervised=run.unsupervised,
         last=rows[-1][1],
         failure=after.failure,
     )
@@ -103,6 +116,17 @@ def _changed(problem: Problem, change: dict[sp.Symbol, sp.Expr]) -> Problem:
     if not np.allclose(old, new, rtol=1e-9, atol=1e-12):
         raise InputError("That change moves the equilibrium, which the learner takes as known. Change something else.")
     return changed
+
+
+def _covering(problem: Problem, change: dict[sp.Symbol, sp.Expr]) -> Plant:
+    """The plant with its ranges widened to hold the new values, so that a set proved on it survives the change."""
+    plant = problem.plant
+    ranges = dict(plant.parameter_ranges)
+    for p, value in change.items():
+        ends = [value, *ranges.get(p, [plant.parameters[p]])]
+        if min(ends) < max(ends):
+            ranges[p] = min(ends), max(ends)
+    return varied(problem, {}, ranges=ranges).plant
 
 
 def _before_and_after(run: Online, rigs: tuple[Rig, Rig], updates: int) -> tuple[Attempt, Attempt]:

@@ -19,14 +19,22 @@ from workbench.numerics.boxes import spread
 from workbench.numerics.convex import solve_convex
 
 _LMI_STATES = 80  # states times cases, past which only the hardest cases are imposed
+_FLATTEST = 1e-9  # of the largest size: the inverse of a flatter shape would lose half its digits
+# Shares of the largest alpha. The best lies anywhere for one case, and lower once several cases or a start must fit.
+_ALPHAS = (*np.linspace(0.05, 0.95, 19), 0.975, 0.99)
+_LOWER_ALPHAS = (1, 0.7, 0.45, 0.25, 0.1, 0.03)
+_START_ROOM = 1.02  # so that the solver's tolerance cannot leave the start outside
+_NEGLIGIBLE = 1e-4  # of one case's amplitude: a solver returns this much for an infeasible program
 
 
 class Ellipsoids:
     """Candidates for one stable loop. Each is returned as a factor L, with Y = L L'."""
 
     def __init__(self, loop: ProbedLoop) -> None:
-        unit, self._loop = loop.plant.unit, loop
-        self._walls, self._rooms = np.minimum(unit.high, -unit.low), np.minimum(unit.input_high, -unit.input_low)
+        unit = loop.plant.unit
+        self._loop = loop
+        self._walls = np.minimum(unit.high, -unit.low)
+        self._rooms = np.minimum(unit.input_high, -unit.input_low)
         gains = np.nan_to_num(loop(spread(unit.low, unit.high, 150)[50:], loop.cases[0])[1])
         self._strength = float((gains**2).sum((1, 2)).mean()) or 1.0
 
@@ -36,7 +44,8 @@ class Ellipsoids:
 
     def _smallest(self, padding: float, case: int) -> tuple[np.ndarray, float, float]:
         """Y, a and alpha for one case alone. There the least Y solves a Lyapunov equation, so only alpha is sought."""
-        linear, k = self._loop.linearisations[case], self._loop.gain
+        linear = self._loop.linearisations[case]
+        k = self._loop.gain
         drive = self._drive(linear.b, padding)
         time = self._loop.closed.time
 
@@ -47,8 +56,7 @@ class Ellipsoids:
             a = float(min(*self._walls / np.sqrt(abs(y.diagonal())), *self._rooms / (1 + efforts)))
             return a * a * (y + y.T) / 2, a, alpha
 
-        shares = np.append(np.linspace(0.05, 0.95, 19), [0.975, 0.99])
-        return max(map(solved, self._most_alpha() * shares), key=lambda found: found[1])
+        return max(map(solved, self._most_alpha() * np.array(_ALPHAS)), key=lambda found: found[1])
 
     def _most_alpha(self) -> float:
         if not self._loop.plant.dt:
@@ -65,12 +73,13 @@ class Ellipsoids:
         hardest = np.argsort([a for _, a, _ in alone])[: max(2, _LMI_STATES // self._loop.states)]
         guess, size, alpha = alone[hardest[0]]
         frame = _factor(guess + np.outer(start, start) + sum(y for y, _, _ in alone) / len(alone))
-        best, most = None, 0.0
-        for share in (1, 0.7, 0.45, 0.25, 0.1, 0.03) if len(alone) > 1 or start.any() else (1,):
+        best = None
+        most = 0.0
+        for share in _LOWER_ALPHAS if len(alone) > 1 or start.any() else (1,):
             y, a = self._solve(frame, size, share * alpha, padding, hardest, start)
             if a < most:
                 break
-            if a > 1e-4 * size:
+            if a > _NEGLIGIBLE * size:
                 best, most = y, a
         return None if best is None else _factor(best)
 
@@ -80,13 +89,15 @@ class Ellipsoids:
         """Y and a. The unknowns are measured against `frame` and `size`, so that they are near one."""
         import cvxpy as cp
 
-        loop, inverse = self._loop, np.linalg.inv(frame)
-        y, square = cp.Variable(frame.shape, symmetric=True), cp.Variable(nonneg=True)
+        loop = self._loop
+        inverse = np.linalg.inv(frame)
+        y = cp.Variable(frame.shape, symmetric=True)
+        square = cp.Variable(nonneg=True)
 
         def extents(rows: np.ndarray) -> Any:
             return cp.sum(cp.multiply(rows @ frame @ y, rows @ frame), axis=1)
 
-        held = 1.02 * inverse @ start
+        held = _START_ROOM * inverse @ start
         constraints = [y >> np.outer(held, held), extents(np.diag(1 / self._walls)) <= 1]
         for linear in (loop.linearisations[case] for case in cases):
             a = inverse @ linear.a @ frame / alpha
@@ -103,5 +114,8 @@ class Ellipsoids:
 
 
 def _factor(y: np.ndarray) -> np.ndarray:
-    sizes, axes = np.linalg.eigh(y)
-    return np.asarray(axes * np.sqrt(np.maximum(sizes, 1e-9 * sizes[-1])))
+    """L with L L' = y, thickened where it is flat. Each state is scaled by its own extent first."""
+    extents = np.sqrt(abs(y.diagonal()))
+    extents = np.maximum(extents, _FLATTEST * extents.max())
+    sizes, axes = np.linalg.eigh(y / np.outer(extents, extents))
+    return np.asarray(extents[:, None] * axes * np.sqrt(np.maximum(sizes, _FLATTEST * sizes[-1])))

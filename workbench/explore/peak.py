@@ -21,14 +21,14 @@ def peak_bound(signal: Signal, end: float, start: float = 0.0) -> float:
 
 
 def staircase(signal: Signal, end: float, rows: int) -> tuple[Signal, np.ndarray]:
-    """Levels held for equal times from 0 to `end`, and for each input a bound on the signal's distance from them."""
+    """Levels held for equal times from 0 to `end`, and a bound on the signal's distance from each."""
     switches = np.linspace(0, end, rows + 1)
     edges, low, high = _ranges(signal, switches)
     firsts = np.searchsorted(edges, switches[:-1])
     low = np.minimum.reduceat(low, firsts)
     high = np.maximum.reduceat(high, firsts)
     with np.errstate(invalid="ignore"):
-        slack = ((high - low) / 2 + _ROUNDING * (abs(low) + abs(high))).max(0)
+        slack = (high - low) / 2 + _ROUNDING * (abs(low) + abs(high))
         levels = np.nan_to_num((low + high) / 2, posinf=0, neginf=0)
     return Signal.held(switches[:-1], levels), np.nan_to_num(slack, nan=np.inf, posinf=np.inf)
 

@@ -15,8 +15,19 @@ from workbench.model import ClosedLoop
 from workbench.model.expressions import decimal
 
 _RESHAPED_STATES = 6  # with more, the prover cannot follow a set that is fitted closely to nonlinear terms
-_ATTEMPTS = 5
-_ROUNDING = 1e-12
+_ROUNDING = 1e-12  # of the size of a form's terms
+# Pushes in every direction, as shares of the inputs' own, that round an ellipsoid. A linear loop needs only enough to
+# keep it from being flat. Nonlinear terms do best on anything from that to nearly a ball.
+_LINEAR_PADDING = 1e-6
+_SLIGHT_PADDING = 1e-4
+_MIDDLE_PADDING = 0.1
+_ROUND_PADDING = 10.0
+_ATTEMPTS = 5  # at a proof. The first gets half the budget, and the others share the rest
+_GOOD_ENOUGH = 0.85  # of what the next ellipsoid promises, which is then not worth its proof
+_SHRINK_IF_PROVED = 0.7  # the next set to try, when a proof fell short of the samples
+_SHRINK_IF_NOT = 0.4
+_LINEAR_TOLERANCE = 2e-3  # how near to the samples a proof is taken. The last percent is dear on nonlinear terms
+_TOLERANCE = 1e-2
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -96,11 +107,13 @@ def reproved(loop: ProbedLoop, earlier: SafeSet, time_budget: float) -> SafeSet:
 
 def _candidates(loop: ProbedLoop, boundary: Boundary, start: np.ndarray) -> list[tuple[np.ndarray, float]]:
     """Ellipsoids and the amplitudes that samples allow on them, the most promising first."""
-    ellipsoids, exact = Ellipsoids(loop), loop.is_linear
-    shapes = [ellipsoids.best(1e-6 if exact else 1e-4, start), ellipsoids.padded(1e-4)]
+    ellipsoids = Ellipsoids(loop)
+    exact = loop.is_linear
+    shapes = [ellipsoids.best(_LINEAR_PADDING if exact else _SLIGHT_PADDING, start), ellipsoids.padded(_SLIGHT_PADDING)]
     if not exact:
-        shapes += [ellipsoids.best(0.1, start) if len(loop.cases) > 1 or start.any() else ellipsoids.padded(0.1)]
-        shapes += [ellipsoids.padded(10.0)]
+        needs_solver = len(loop.cases) > 1 or start.any()
+        shapes.append(ellipsoids.best(_MIDDLE_PADDING, start) if needs_solver else ellipsoids.padded(_MIDDLE_PADDING))
+        shapes.append(ellipsoids.padded(_ROUND_PADDING))
     sized = sorted((boundary.sized(shape) for shape in shapes if shape is not None), key=lambda pair: -pair[1])
     sized = [pair for pair in sized if pair[1] > 0]
     if sized and not exact and loop.states <= _RESHAPED_STATES:
@@ -113,22 +126,25 @@ def _proved(loop: ProbedLoop, boundary: Boundary, queue: list[tuple[np.ndarray, 
     best = SafeSet(loop.closed, reason="No ellipsoid was found that the loop stays in, even with no probing.")
     sampled = queue[0][1] if queue else 0.0
     for attempt in range(_ATTEMPTS):
-        if not queue or best.amplitude > 0.85 * queue[0][1]:
+        if not queue or best.amplitude > _GOOD_ENOUGH * queue[0][1]:
             break
         factor, _ = queue.pop(0)
         found = _prove(loop, factor, seconds / (2 if attempt == 0 else 2 * (_ATTEMPTS - 1)), sampled)
         best = found if found.amplitude >= best.amplitude else best
-        smaller = factor * (0.7 if found.amplitude else 0.4)
-        queue = [(smaller, boundary.amplitude(smaller)), *queue] if attempt != 1 or found.amplitude else queue
+        smaller = factor * (_SHRINK_IF_PROVED if found.amplitude else _SHRINK_IF_NOT)
+        if attempt != 1 or found.amplitude:  # after two failures in a row, another shape gets a turn
+            queue.insert(0, (smaller, boundary.amplitude(smaller)))
     return best
 
 
 def _prove(loop: ProbedLoop, factor: np.ndarray, seconds: float, sampled: float) -> SafeSet:
-    plant, inverse = loop.plant, np.linalg.inv(factor)
+    plant = loop.plant
+    z = plant.unit.z
+    inverse = np.linalg.inv(factor)
     form = np.triu(inverse.T @ inverse)
-    form, z = form + np.triu(form, 1).T, plant.unit.z
+    form += np.triu(form, 1).T
     terms = (decimal(form[i, j]) * (1 + int(i < j)) * z[i] * z[j] for i, j in zip(*np.triu_indices(len(z))))
     lyapunov = plant.unit.from_unit(sp.Add(*terms))
-    tolerance = 2e-3 if loop.is_linear else 1e-2
+    tolerance = _LINEAR_TOLERANCE if loop.is_linear else _TOLERANCE
     proof = prove_amplitude(loop.closed, lyapunov, 1.0, time_budget=seconds, tolerance=tolerance)
     return SafeSet(loop.closed, lyapunov, form, proof.level, proof.amplitude, sampled, proof.reason)

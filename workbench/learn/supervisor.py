@@ -4,7 +4,8 @@ Each new policy gets its own invariant set and amplitude before it runs. The old
 the state is inside that set, and the signal is rescaled to that amplitude. A policy with no such set is not applied.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 
 import numpy as np
 import sympy as sp
@@ -17,7 +18,7 @@ from workbench.explore.loop import ProbedLoop
 from workbench.explore.peak import peak_bound
 from workbench.explore.safety import SafeSet, reproved, safe_set
 from workbench.learn.functions import Function
-from workbench.learn.recorders import Continuing, Decision, Stretch
+from workbench.learn.recorders import WINDOWS_PER_WEIGHT, Continuing, Decision, Stretch
 from workbench.learn.regression import LearningError
 from workbench.learn.task import Task
 from workbench.learn.windows import Windows
@@ -26,15 +27,22 @@ from workbench.numerics.boxes import spread
 
 Certifier = Callable[[Function, SafeSet | None], SafeSet]
 
-_TIME_BUDGET = Work(2.0)
+_TIME_BUDGET = Work(2.0)  # for each policy, of which a run has dozens
 _SMALL_STEP = 0.01  # a policy that moved less than this share tries the last set first
+_NEARLY_AS_GOOD = 0.95  # of the last amplitude: a new search would not gain more than it costs
+_SAME_POLICY = (
+    1e-7  # of an input's size: an expression's coefficients are rounded, and a different policy is not this near
+)
+_COMPARED_POINTS = 100
+_INSIDE = 1 - 1e-12  # so that rounding cannot take the scaled signal past the amplitude
 _LOOKS = 200  # at the state, in one stretch of holding
 
 
 def certifier(plant: Plant, start: np.ndarray) -> Certifier:
     """From a policy and the set in force to that policy's own set. It keeps the model out of the learner's reach."""
-    unit, first = plant.unit, dict[Function, SafeSet]()
-    points = spread(unit.low, unit.high, 100)
+    unit = plant.unit
+    first: dict[Function, SafeSet] = {}
+    points = spread(unit.low, unit.high, _COMPARED_POINTS)
 
     def inputs(policy: tuple[sp.Expr, ...]) -> np.ndarray:
         return policy_law(plant, policy)(points)
@@ -42,18 +50,17 @@ def certifier(plant: Plant, start: np.ndarray) -> Certifier:
     def certify(policy: Function, earlier: SafeSet | None) -> SafeSet:
         if policy in first:
             return first[policy]
-        expressions, running = plant.clipped(policy.express()), policy(points).clip(unit.input_low, unit.input_high)
+        closed = ClosedLoop(plant, policy.express())
+        running = policy(points).clip(unit.input_low, unit.input_high)
         size = abs(running).max(0)
-        if not (abs(inputs(expressions) - running) <= 1e-7 * size).all():
-            return SafeSet(
-                ClosedLoop(plant, expressions), reason="The policy that would run differs from its expression."
-            )
-        loop = ProbedLoop(ClosedLoop(plant, expressions))
+        if not (abs(inputs(closed.policy) - running) <= _SAME_POLICY * size).all():
+            return SafeSet(closed, reason="The policy that would run differs from its expression.")
+        loop = ProbedLoop(closed)
         if earlier is None:
             return first.setdefault(policy, safe_set(loop, _TIME_BUDGET, start))
         if (abs(inputs(earlier.loop.policy) - running) <= _SMALL_STEP * size).all():
             kept = reproved(loop, earlier, _TIME_BUDGET / 2)
-            if kept.amplitude >= 0.95 * earlier.amplitude:
+            if kept.amplitude >= _NEARLY_AS_GOOD * earlier.amplitude:
                 return kept
         return safe_set(loop, _TIME_BUDGET)
 
@@ -67,7 +74,9 @@ class Supervised(Continuing):
         self, task: Task, state: np.ndarray, signal: Signal, window: float, windows: int | None, certify: Certifier
     ) -> None:
         super().__init__(task, state, signal, window, windows)
-        self._certify, self._shape, self._running = certify, signal, task.start
+        self._certify = certify
+        self._shape = signal
+        self._running = task.start
         self._safe = certify(task.start, None)
         self._asked: Function | None = None
         if not self._safe.amplitude:
@@ -78,6 +87,17 @@ class Supervised(Continuing):
 
     def record(self, policy: Function, unknowns: int, probing: bool = True) -> Windows:
         """Where the policy is not applied, the windows come from the last one that was, and show its inputs."""
+        with self._supervising(policy, self.windows or WINDOWS_PER_WEIGHT * unknowns, probing):
+            return super().record(self._running, unknowns, probing)
+
+    def steps(self, policy: Function, count: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """Likewise for a discrete plant."""
+        with self._supervising(policy, count, probing=True):
+            return super().steps(self._running, count)
+
+    @contextmanager
+    def _supervising(self, policy: Function, windows: int, probing: bool) -> Iterator[None]:
+        """Around one recording. Any holding and the recording itself become one stretch of the trace."""
         stretches = len(self.trace)
         if policy is not self._asked:
             self._asked = policy
@@ -85,27 +105,30 @@ class Supervised(Continuing):
         if not (probing or self.decisions[-1].applied):
             raise LearningError(f"The supervisor did not apply an update. {self.decisions[-1].reason}")
         if probing:
-            self._rescale(self._window * (self.windows or 10 * unknowns))
-        windows = super().record(self._running, unknowns, probing)
+            self._rescale(self._window * windows)
+        yield
         self.trace = (*self.trace[:stretches], Stretch.joined(self.trace[stretches:]))
-        return windows
 
     def _decide(self, policy: Function) -> Decision:
-        began, inside = self.time, bool(self._safe.holds(self.state))
+        began = self.time
+        inside = bool(self._safe.holds(self.state))
         if not self._hold_until(self._safe):
             raise LearningError("The policy in force did not bring the state into its proved set. Start nearer rest.")
         safe = self._safe if policy is self._running else self._certify(policy, self._safe)
         if not safe.amplitude:
             reason = safe.reason
         elif self._hold_until(safe):
-            self._running, self._safe, reason = policy, safe, ""
+            self._running = policy
+            self._safe = safe
+            reason = ""
         else:
             reason = "The old policy did not bring the state into the new set."
         return Decision(self._safe, self._running is policy, reason, self.time - began, inside)
 
     def _hold_until(self, safe: SafeSet) -> bool:
         """Run the policy in force with no probing, for whole windows, until the state is in the set."""
-        rig, end = self.task.rig, self.time + self.task.scales.horizon
+        rig = self.task.rig
+        end = self.time + self.task.scales.horizon
         stride = self._window
         while not safe.holds(self.state):
             if self.time > end:
@@ -124,4 +147,4 @@ class Supervised(Continuing):
         peak = peak_bound(self._shape, self.time + duration, self.time)
         if not np.isfinite(peak):
             raise LearningError("The supervisor cannot bound the signal's formula. Give it as held levels.")
-        self.signal = self._shape.scaled(self._safe.amplitude / peak * (1 - 1e-12)) if peak else self._shape
+        self.signal = self._shape.scaled(self._safe.amplitude / peak * _INSIDE) if peak else self._shape

@@ -7,6 +7,7 @@ from matplotlib.axes import Axes
 from workbench.assess.probing.amplitude import Safety
 from workbench.assess.probing.containment import Containment
 from workbench.assess.probing.experiment import Experiment
+from workbench.assess.tracking import TrackingRun
 from workbench.explore.safety import SafeSet
 from workbench.learn.loop import Attempt
 from workbench.learn.recorders import Stretch
@@ -102,9 +103,9 @@ def _frame(axes: Axes, plane: Plane, label: str) -> None:
     axes.plot(across[[0, 1, 1, 0, 0]], up[[0, 0, 1, 1, 0]], color=COLOURS[-1], linewidth=0.8, label=label)
 
 
-def supervision_blocks(plant: Plant, attempt: Attempt) -> list[Block]:
+def supervision_blocks(plant: Plant, run: Attempt | TrackingRun) -> list[Block]:
     """The set and the amplitude for each policy of an online run, or a note that it had no supervisor."""
-    if not (decisions := attempt.decisions):
+    if not (decisions := run.decisions):
         return [UNSUPERVISED]
     blocks: list[Block] = [
         "A supervisor that knew the model proved an invariant set for each policy before it ran, and rescaled the "
@@ -113,10 +114,8 @@ def supervision_blocks(plant: Plant, attempt: Attempt) -> list[Block]:
     with chart(blocks, "The proved amplitude under which each iteration probed.", "iteration", "amplitude") as axes:
         by_iteration(axes, {"": [decision.safe.amplitude for decision in decisions]})
         axes.set_ylim(bottom=0)
-    states, drawn = (
-        Stretch.joined(attempt.trace).states,
-        sorted({0, 1, 2, len(decisions) - 1} & {*range(len(decisions))}),
-    )
+    states = Stretch.joined(run.trace).states
+    drawn = sorted({0, 1, 2, len(decisions) - 1} & {*range(len(decisions))})
     for plane in planes(plant)[:2] if len(plant.x) > 1 else ():
         with chart(blocks, "The proved set by iteration, and the run.", *_names(plane)) as axes:
             axes.plot(*plane.shown(states[:: 1 + len(states) // _CHART_POINTS]), linewidth=0.5, color="#98a1b0")

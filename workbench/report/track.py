@@ -2,8 +2,10 @@
 
 import numpy as np
 
+from workbench.learn.recorders import Stretch
 from workbench.model.text import assignment
 from workbench.report.charts import COLOURS, chart
+from workbench.report.explore_safety import supervision_blocks
 from workbench.report.model import model_section, run_section
 from workbench.report.page import Block, Page, Section, number
 from workbench.report.wording import worded
@@ -20,8 +22,7 @@ def tracking_page(result: Tracking) -> Page:
         f"{learner.label} learned from the latest {learner.transitions} transitions of one probed trajectory, and "
         f"updated the running policy every {learner.renew} steps. At {number(result.changed_at)} s (grey), the "
         f"plant changed to {assignment(result.change, result.change.values())}. "
-        "A longer pause is a window that was recorded again, as the plant seemed to have changed. No supervisor "
-        "watched over the run."
+        "A longer pause is a window that was recorded again, as the plant seemed to have changed."
     ]
     with chart(blocks, "The gains at rest. Dashes are LQR's for the plant as it then was.", "time (s)", "gain") as axes:
         for (j, k), colour in zip(list(np.ndindex(result.gains.shape[1:]))[:_SHOWN_GAINS], COLOURS):
@@ -35,18 +36,20 @@ def tracking_page(result: Tracking) -> Page:
         shares = np.insert(result.excess, place, result.frozen)
         axes.plot(np.insert(times, place, result.changed_at), 100 * shares, marker="o", drawstyle="steps-post")
         axes.axvline(result.changed_at, color="0.7")
-    shown = slice(None, None, 1 + len(result.trace.times) // 4000)
-    for x, values in zip(plant.x[:_SHOWN_STATES], plant.unit.states(result.trace.states[shown]).T):
+    trace = Stretch.joined(result.trace)
+    shown = slice(None, None, 1 + len(trace.times) // 4000)
+    for x, values in zip(plant.x[:_SHOWN_STATES], plant.unit.states(trace.states[shown]).T):
         with chart(blocks, f"{x} while learning.", "time (s)", x.name) as axes:
-            axes.plot(result.trace.times[shown], values, linewidth=0.6)
+            axes.plot(trace.times[shown], values, linewidth=0.6)
             axes.axvline(result.changed_at, color="0.7")
     sections = [
         Section("Following the change", blocks),
+        Section("Supervision", supervision_blocks(plant, result)),
         model_section(plant, result.problem, result.description),
         run_section({"seed": result.seed}, result.seconds),
     ]
-    summary = "This is one simulated run of online learning. Nothing here is proved."
+    summary = "This is one simulated run of online learning. How well it follows the change is tested, and not proved."
     assumptions = ["The plant follows the declared equations, with one sudden change, and is measured exactly."]
     steps = ["To prove a region for the changed plant, declare its values and run workbench verify."]
     opening = (result.verdict, summary, list(map(worded, result.claims)), assumptions)
-    return Page(result.name, "online learning", sections, *opening, next_steps=steps)
+    return Page(result.name, "online learning", sections, *opening, next_steps=steps, plant=plant)

@@ -7,11 +7,11 @@ from typing import Any
 import sympy as sp
 
 from workbench.assess.learning import learner_settings
+from workbench.assess.probing.amplitude import supervision_record
 from workbench.assess.tracking import TrackingRun, follow_change
 from workbench.errors import InputError, check_seed, whole
 from workbench.learn import Method
 from workbench.learn.discrete.learner import DiscreteLearner
-from workbench.learn.discrete.online import Online
 from workbench.learn.learner import choose
 from workbench.model import Plant, Problem
 from workbench.model.expressions import exact_number
@@ -29,7 +29,6 @@ class Tracking(Result, TrackingRun):
 
     description: str
     problem: Problem
-    learner: DiscreteLearner
     seed: int
     seconds: dict[str, float]
 
@@ -44,6 +43,7 @@ class Tracking(Result, TrackingRun):
             "policy": policy_record(plant, self.last.express()),
             "tracking": {key: getattr(self, key) for key in _SERIES},
             "change": {p.name: float(value) for p, value in self.change.items()},
+            "supervision": supervision_record(self),
             "model": model_record(plant, self.problem),
             "settings": {"seed": self.seed, **learner_settings(self.learner)},
             "seconds": self.seconds,
@@ -77,15 +77,12 @@ def track(
     if method.needs and plant.input_jacobian.has(*values):
         raise InputError(f"{method.label} is handed g, which that change would make wrong. Use lspi or adhdp.")
     stage = Stages()
-    with stage("learning online"):
-        online = Online(problem, method, seed)
-    run = follow_change(problem, online, values, updates, stage)
+    run = follow_change(problem, method, seed, values, updates, stage)
     return Tracking(
         name=name,
         description=description,
-        claims=(run.tracking_claim(),),
+        claims=tuple(run.tracking_claims()),
         problem=problem,
-        learner=online.learner,
         seed=seed,
         seconds=stage.seconds,
         **vars(run),

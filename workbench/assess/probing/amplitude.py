@@ -1,7 +1,7 @@
 """How hard a policy may be probed by any signal: what is proved, Theorem 2, and what a supervisor kept to."""
 
 from dataclasses import dataclass
-from typing import Any, Literal
+from typing import Any, Literal, Protocol
 
 import numpy as np
 
@@ -12,14 +12,21 @@ from workbench.claims import Claim
 from workbench.explore.loop import ProbedLoop
 from workbench.explore.safety import SafeSet, safe_set
 from workbench.explore.theorem import TheoremBound, theorem_bound
-from workbench.learn.loop import Attempt
-from workbench.model import ClosedLoop, Plant, Problem
+from workbench.learn.recorders import Decision
+from workbench.model import ClosedLoop, Problem
 from workbench.model.text import text
 from workbench.symbolic.lqr import starting_policy
 
 Whose = Literal["initial", "learned"]
 
 _BUDGET_IN_VERIFY = Work(2.0)  # the verdict does not follow this claim, so it gets a small share of the time
+
+
+class SupervisedRun(Protocol):
+    """An online run, with what its supervisor did if it had one."""
+
+    @property
+    def decisions(self) -> tuple[Decision, ...]: ...
 
 
 @dataclass(frozen=True)
@@ -81,11 +88,11 @@ def verified_safety(problem: Problem, learned: ClosedLoop, time_budget: float | 
     return Safety.of(problem, ProbedLoop(learned), "learned", budget)
 
 
-def supervision_claims(attempt: Attempt | None) -> list[Claim]:
+def supervision_claims(run: SupervisedRun | None) -> list[Claim]:
     """What the supervisor of an online run guaranteed. The first and the last set in force are replayed."""
-    if not (attempt and attempt.decisions):
+    if not (run and run.decisions):
         return []
-    decisions = attempt.decisions
+    decisions = run.decisions
     began_inside = all(decision.inside for decision in decisions)
     figures = {
         "policies": len(decisions),
@@ -99,9 +106,9 @@ def supervision_claims(attempt: Attempt | None) -> list[Claim]:
     return [claim]
 
 
-def supervision_record(attempt: Attempt | None) -> list[dict[str, Any]] | None:
+def supervision_record(run: SupervisedRun | None) -> list[dict[str, Any]] | None:
     """For result.json: the set and the amplitude in force for each policy that the learner asked for."""
-    decisions = attempt.decisions if attempt else ()
+    decisions = run.decisions if run else ()
     return [{"applied": d.applied, "held_seconds": d.held, **_set_record(d.safe)} for d in decisions] or None
 
 
@@ -112,7 +119,7 @@ def _replayed(safe: SafeSet) -> Witness | None:
 
 
 def _set_record(safe: SafeSet) -> dict[str, Any]:
-    plant: Plant = safe.loop.plant
+    plant = safe.loop.plant
     return {
         "policy": {u.name: text(law) for u, law in zip(plant.u, safe.loop.policy)},
         "amplitude": safe.amplitude,

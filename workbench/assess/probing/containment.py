@@ -124,20 +124,16 @@ def contain(experiment: Experiment, safe: SafeSet, signal: Signal, run: Excursio
 
 
 def _followed(experiment: Experiment, signal: Signal, wanted: float) -> tuple[Signal, np.ndarray]:
-    """The signal, or a staircase with fewer rows that is within about `wanted` of it, and the distance between them."""
+    """The signal, or a staircase with fewer rows that is on average within `wanted` of it, and the distance between."""
     end = experiment.played
     own_rows = len(signal.breaks(0, end)) if signal.is_held else np.inf
-    exact = signal, np.zeros(len(signal.formulas))
-    if own_rows <= _FEW_ROWS or experiment.period:
-        return exact
     rows = _FEW_ROWS
-    while True:
+    while rows < own_rows and not experiment.period:
         held, slack = staircase(signal, end, rows)
-        if np.linalg.norm(slack) <= wanted or rows >= _MOST_ROWS:
-            return (held, slack) if np.linalg.norm(slack) <= wanted or not signal.is_held else exact
+        if np.linalg.norm(slack, axis=1).mean() <= wanted or (rows >= _MOST_ROWS and not signal.is_held):
+            return held, slack
         rows *= 2
-        if rows >= own_rows:
-            return exact
+    return signal, np.zeros(len(signal.formulas))
 
 
 def fitted_to_room(experiment: Experiment, safe: SafeSet, signal: Signal, room: float) -> tuple[float, Containment]:

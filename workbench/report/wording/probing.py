@@ -55,9 +55,19 @@ def supervision(claim: Claim) -> Wording:
         f"The supervisor applied {figures['applied']} of {figures['policies']} policies, each within its own "
         "invariant set."
     )
+    if figures.get("knows_range"):
+        evidence += " It knew the range of the change, and not its time."
     if not figures["began_inside"]:
         evidence = f"The state was outside the proved set at first, and was left to come in. {evidence}"
     return Wording("The online run stays inside the domain", evidence, "Start the run nearer to rest.")
+
+
+@words("supervision.absent")
+def supervision_absent(claim: Claim) -> Wording:
+    evidence = "It had no supervisor, as no set was proved for both plants under the starting policy. "
+    evidence += claim.figures["reason"]
+    remedy = "Change less, or give an initial_policy that suits both plants."
+    return Wording("The online run stays inside the domain", evidence, remedy)
 
 
 @words("signal.safe")
