@@ -1,4 +1,4 @@
-"""Safe amplitudes beside Theorem 2, designed signals beside the usual ones, and `explore` timed beside `verify`."""
+"""Designed signals beside the usual ones within the same limits, and `explore` timed beside `verify`."""
 
 import tempfile
 from pathlib import Path
@@ -7,6 +7,7 @@ import numpy as np
 from _process import run_python
 
 import workbench as wb
+from workbench.assess.probing.noise import predict, simulated
 from workbench.model.file import load
 
 MODELS = Path(__file__).parent.parent / "models"
@@ -15,24 +16,45 @@ import sympy as sp
 import workbench as wb
 p, v, th, w, u = sp.symbols("p v th w u")
 rates = {p: v, v: u - 0.981 * th, th: w, w: 21.582 * th - 2 * u}
-plant = wb.Plant(rates, [u], domain=dict.fromkeys(rates, (-1, 1)))
+plant = wb.Plant(rates, [u], domain=dict.fromkeys(rates, (-1, 1)), input_limits={u: (-10, 10)})
 problem = wb.Problem(plant, p**2 + v**2 + th**2 + w**2 + u**2)
 """
-TIMING = {"duration": 30, "window": 0.1}
+CHAIN = """\
+import sympy as sp
+import workbench as wb
+q, v, u = sp.symbols("q:6"), sp.symbols("v:6"), sp.symbols("u:3")
+ends = (0, *q, 0)
+pushes = (u[0], 0, u[1], 0, u[2], 0)
+forces = [ends[k] - 2 * q[k] + ends[k + 2] + sp.sin(q[k]) / 2 - v[k] / 10 + pushes[k] for k in range(6)]
+rates = dict(zip(q + v, [*v, *forces]))
+plant = wb.Plant(rates, u, domain=dict.fromkeys(rates, (-1, 1)), input_limits=dict.fromkeys(u, (-5, 5)))
+problem = wb.Problem(plant, sum(symbol**2 for symbol in q + v + u))
+"""
+TUNED_ON = ("cart_pole", "f8_stall", "pendulum", "sampled_pendulum")
+NOT_TUNED_ON = ("boost_converter", "magnetic_levitator", "stirred_tank", "two_link_arm", "planar_quadrotor")
+NOISE = 0.001  # of each state's half-width
+REACH = 10  # times the amplitude that is safe for every signal, for a plant with no input limits
 
 
 def quality(path):
-    """The design's simulated gain error is set beside that of the richest usual signal."""
+    """The design's gain error in simulated logs, beside that of the usual signal that is predicted to do best."""
     problem = load(path).problem
-    ours = wb.design_signal(problem, noise=0.01, **TIMING)
-    design = ours.design
-    rival = max(design.usual, key=lambda standing: standing.smallest).levels
-    signal = wb.Signal.held(design.step * np.arange(len(rival)), rival)
-    theirs = wb.check_signal(problem, signal, noise=0.01, **TIMING).assessment.noise
-    noise, bound = ours.assessment.noise, ours.theorem_bound
+    plant = problem.plant
+    noise = {x: NOISE * float(high - low) / 2 for x, (low, high) in zip(plant.states, plant.domain)}
+    amplitude = None
+    if not np.isfinite(np.array(plant.input_limits, float)).all():
+        amplitude = REACH * wb.check_signal(problem, {}).amplitude
+    ours = wb.design_signal(problem, noise=noise, amplitude=amplitude)
+    design, effect = ours.design, ours.assessment.noise
+    rival = min(design.usual, key=lambda standing: standing.error.total)
+    times = design.step * np.arange(len(rival.levels) + 1)
+    signal = wb.Signal.held(times[:-1], rival.size * rival.levels, period=times[-1])
+    theirs = simulated(ours.experiment, signal, predict(ours.experiment, signal))
     print(
-        f"| {path.stem} | {ours.amplitude:.3g} | {f'{bound:.3g}' if bound else 'none'} | {design.richness:.2f} "
-        f"| {noise.predicted:.3%} | {noise.scatter:.3%} | {theirs.scatter:.3%} |"
+        f"| {path.stem} | {ours.verdict} | {ours.assessment.containment.peak / ours.amplitude:.2g} "
+        f"| {effect.predicted:.3%} | {effect.total:.3%} | {theirs.predicted:.3%} | {theirs.total:.3%} "
+        f"| {effect.total / theirs.total:.2f} |",
+        flush=True,
     )
 
 
@@ -40,26 +62,32 @@ def speed(path, folder):
     """CPU seconds of whole commands, with compiled code already cached."""
 
     def seconds(verb, *flags):
-        arguments = ["-m", "workbench", verb, str(path), "--out", "out", *flags]
+        arguments = ["-m", "workbench", verb, str(path), "--out", f"{path.stem}-{verb}", *flags]
         return min(run_python(arguments, folder, folder / "cache").cpu for _ in range(2))
 
-    verify, design = seconds("verify"), seconds("explore", "--duration", "30", "--window", "0.1")
-    check = seconds("explore", "--signal", "out/signal.csv", "--window", "0.1")
-    print(f"| {path.stem} | {verify:.2f} s | {check / verify:.2f} | {design / verify:.2f} |")
+    verify = seconds("verify")
+    design = seconds("explore")
+    check = seconds("explore", "--signal", f"{path.stem}-explore/signal.csv")
+    print(f"| {path.stem} | {verify:.2f} s | {check / verify:.2f} | {design / verify:.2f} |", flush=True)
 
 
 def main():
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
-        linear = folder / "linear_cart_pole.py"
+        linear, chain = folder / "linear_cart_pole.py", folder / "chain_of_12_states.py"
         linear.write_text(LINEAR)
-        print("| Plant | Proved amplitude | Theorem 2 | Richness over the best usual signal ", end="")
-        print("| Gain error under 1% noise: predicted | simulated | simulated, usual signal |")
-        print("|---" * 7 + "|")
-        for path in (linear, *(MODELS / f"{model}.py" for model in ("cart_pole", "f8_stall", "pendulum"))):
-            quality(path)
-        print("\n| Plant | verify | Check over verify | Design over verify |\n" + "|---" * 4 + "|")
-        for path in (linear, MODELS / "cart_pole.py"):
+        chain.write_text(CHAIN)
+        for title, paths in (
+            ("Plant that it was tuned on", [linear, *(MODELS / f"{model}.py" for model in TUNED_ON)]),
+            ("Other plant", [MODELS / f"{model}.py" for model in NOT_TUNED_ON]),
+        ):
+            print(f"| {title} | Verdict | Peak over the amplitude for every signal | Gain error: predicted ", end="")
+            print("| simulated | Best usual signal: predicted | simulated | Ratio |\n" + "|---" * 8 + "|")
+            for path in paths:
+                quality(path)
+            print()
+        print("| Plant | verify | Check over verify | Design over verify |\n" + "|---" * 4 + "|")
+        for path in (linear, MODELS / "cart_pole.py", chain):
             speed(path, folder)
 
 
