@@ -143,6 +143,12 @@ def test_a_design_keeps_to_its_rate_and_bandwidth():
     assert result.verdict == "verified"
 
 
+def test_a_discrete_design_keeps_to_its_rate_from_step_to_step():
+    result = wb.design_signal(bent(0.1), duration=10, rate=2)
+    assert 0.15 < abs(np.diff(result.signal.levels[:, 0], prepend=0, append=0)).max() <= 0.2
+    assert result.verdict == "verified"
+
+
 @pytest.mark.parametrize("learner", [wb.OffPolicy(), wb.IntegralQ2(), wb.ExplorizedPI()])
 def test_the_regressor_is_the_learners_own(learner):
     experiment, signal = (

@@ -22,6 +22,7 @@ from workbench.numerics.convex import solve_convex
 _MOST_STEPS = 3000  # a longer signal repeats a block
 _BLOCK_WINDOWS_A_WEIGHT = 4  # at least, so that one block determines the weights
 _MOST_ROWS = 500_000
+_SAME_STEP = 1e-6
 _SEGMENTS = 16  # in a mixed signal
 _CANDIDATES = 60  # that the segments are chosen from
 _MIXED_DIRECTIONS = 16  # the weakest ones, which keep the semidefinite program small at any number of weights
@@ -74,10 +75,6 @@ class Design:
         """Its predicted error over the best of the usual signals'. It is NaN where nothing is predicted."""
         return self.standing.error.total / min(other.error.total for other in self.usual)
 
-    def playing(self, signal: Signal) -> "Design":
-        """With the signal in the form that the loop receives."""
-        return replace(self, signal=signal)
-
     def record(self) -> dict[str, Any]:
         """The key `design` of result.json."""
         rows = [
@@ -104,9 +101,12 @@ class Aim:
 
 
 class Designer:
-    """For an experiment of `windows` windows."""
+    """For an experiment of `windows` windows. A loop that holds its input has a `period`, and gets a row for each."""
 
-    def __init__(self, grid: GridModel, aim: Aim, limits: Limits, windows: int, seed: int) -> None:
+    def __init__(
+        self, grid: GridModel, aim: Aim, limits: Limits, windows: int, period: float | None, seed: int
+    ) -> None:
+        self._period = period
         self._grid = grid
         self._aim = aim
         self._limits = limits
@@ -254,15 +254,17 @@ class Designer:
 
     def _played(self, block: np.ndarray) -> tuple[Signal, float]:
         """The block repeated to the whole duration, on rows that are close enough for the limits."""
-        limits, step = self._limits, self._grid.step
+        limits, grid = self._limits, self._grid
         levels = block[np.arange(self._all_steps) % len(block)]
-        most = 1 if self._grid.is_discrete else max(_MOST_ROWS // self._all_steps, 1)
-        finest = limits.finest_step(np.linalg.norm(block, axis=1).max() + 1e-300)
-        parts = int(np.clip(np.ceil(step / finest), 1, most))
-        middles = (np.arange(parts * len(levels)) + 0.5) / parts
-        fine = np.column_stack([np.interp(middles, np.arange(len(levels)) + 0.5, column) for column in levels.T])
-        row_step = step / parts
-        return Signal.held(row_step * np.arange(len(fine)), limits.enforced(fine, row_step)), row_step
+        finest = limits.finest_step(np.linalg.norm(block, axis=1).max() + 1e-300, grid.window)
+        parts = np.clip(np.ceil(grid.step / finest - _SAME_STEP), 1, max(_MOST_ROWS // self._all_steps, 1))
+        row_step = self._period or grid.step / parts
+        middles = (np.arange(np.ceil(len(levels) * grid.step / row_step - _SAME_STEP)) + 0.5) * row_step / grid.step
+        if finest < np.inf:
+            rows = np.column_stack([np.interp(middles, np.arange(len(levels)) + 0.5, column) for column in levels.T])
+        else:
+            rows = levels[np.minimum(middles.astype(int), len(levels) - 1)]
+        return Signal.held(row_step * np.arange(len(rows)), limits.enforced(rows, row_step)), row_step
 
 
 def _best_shares(tables: np.ndarray) -> np.ndarray:

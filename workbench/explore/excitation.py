@@ -11,10 +11,15 @@ from dataclasses import dataclass
 import numpy as np
 
 from workbench.experiment import Signal
-from workbench.explore.limits import bandwidth_of
+from workbench.explore.limits import LONGEST_JUMP, bandwidth_of
 
 _FLAT = 1e-12  # an eigenvalue this far below the largest, with each input scaled, is rounding
-_SAMPLES, _MOST_SAMPLES = 20_000, 1_000_000
+_TAKES_PART = 0.01  # an input's share in such a direction, from which it is named
+_FEWEST_SAMPLES = 20_000
+_MOST_SAMPLES = 1_000_000
+_SAMPLES_A_WINDOW = 20
+_SAMPLES_A_ROW = 4
+OFF_GRID = 0.382  # of a step: no round frequency has a zero both there and on the grid
 
 
 @dataclass(frozen=True)
@@ -28,9 +33,10 @@ class Bounds:
     @classmethod
     def of(cls, rows: np.ndarray, sizes: np.ndarray) -> "Bounds":
         """Of rows' rows, where each input is judged against its own size."""
-        matrix, sizes = rows.T @ rows, np.where(sizes > 0, sizes, 1)
+        matrix = rows.T @ rows
+        sizes = np.where(sizes > 0, sizes, 1)
         scaled, directions = np.linalg.eigh(matrix / np.outer(sizes, sizes))
-        missing = np.linalg.norm(directions[:, scaled <= _FLAT * max(scaled[-1], _FLAT)], axis=1) > 0.01
+        missing = np.linalg.norm(directions[:, scaled <= _FLAT * max(scaled[-1], _FLAT)], axis=1) > _TAKES_PART
         low = 0.0 if missing.any() else 1 / np.linalg.eigvalsh(np.linalg.inv(matrix))[-1]
         return cls(float(low), float(np.linalg.eigvalsh(matrix)[-1]), missing)
 
@@ -52,23 +58,30 @@ class Excitation:
     bandwidth: float
 
 
-def excitation(signal: Signal, duration: float, window: float) -> Excitation:
-    """A held signal keeps its own pieces. One with formulas is sampled, and for the sums held for half a window."""
+def excitation(signal: Signal, duration: float, window: float, period: float | None = None) -> Excitation:
+    """A held signal keeps its own pieces. One with formulas is sampled, and for the sums held for half a window.
+
+    In a loop that holds its input for a `period`, each jump takes that long.
+    """
     edges = np.concatenate([[0], signal.breaks(0, duration * (1 - 1e-12)), [duration]])
-    count = int(np.clip(20 * duration / window, max(_SAMPLES, 4 * len(edges)), _MOST_SAMPLES))
+    count = int(
+        np.clip(_SAMPLES_A_WINDOW * duration / window, max(_FEWEST_SAMPLES, _SAMPLES_A_ROW * len(edges)), _MOST_SAMPLES)
+    )
     step = duration / count
     fine = step * (np.arange(count) + 0.5)
     samples = signal(fine)
     if signal.is_held:
-        pieces, lengths = signal((edges[:-1] + edges[1:]) / 2), np.diff(edges)
+        pieces = signal((edges[:-1] + edges[1:]) / 2)
+        lengths = np.diff(edges)
         shift = float(np.median(lengths))
-        allowed = np.minimum(np.append(lengths[0], lengths[:-1]), window / 5)  # a long hold does not soften a jump
+        allowed = period or np.minimum(np.append(lengths[0], lengths[:-1]), LONGEST_JUMP * window)
         speeds = np.linalg.norm(np.diff(pieces, axis=0, prepend=0), axis=1) / allowed
         energy = pieces * np.sqrt(lengths)[:, None]
     else:
         shift = window / 2
-        pieces = signal(np.arange(0.382 * shift, duration, shift))  # off the grid, where round frequencies vanish
-        speeds, energy = np.linalg.norm(np.diff(samples, axis=0), axis=1) / step, samples * np.sqrt(step)
+        pieces = signal(np.arange(OFF_GRID * shift, duration, shift))
+        speeds = np.linalg.norm(np.diff(samples, axis=0), axis=1) / step
+        energy = samples * np.sqrt(step)
     early = fine + shift < duration
     rows = {
         "3a": np.diff(pieces, axis=0),

@@ -8,6 +8,7 @@ import scipy
 from workbench.explore.grid import GridModel, Path, Slopes
 
 IN_BAND = 0.99  # the share of a signal's energy that lies below its bandwidth
+LONGEST_JUMP = 0.2  # of a window: for its rate, a jump counts as taking one row, and no longer than this
 _BAND_EDGE = 0.97  # of the bandwidth: clipping and ramps spread a little energy beyond where it is cut
 _ROWS_A_CYCLE = 30  # holding a sine for this many rows puts 0.4% of its energy into harmonics
 _ROWS_A_RAMP = 10
@@ -32,9 +33,9 @@ class Limits:
     bandwidth: float | None = None
     room: float | None = None
 
-    def finest_step(self, peak: float) -> float:
+    def finest_step(self, peak: float, window: float) -> float:
         """The longest step at which held levels up to this peak still look smooth enough for these limits."""
-        ramp = 2 * peak / self.rate / _ROWS_A_RAMP if self.rate else np.inf
+        ramp = min(2 * peak / self.rate / _ROWS_A_RAMP, LONGEST_JUMP * window) if self.rate else np.inf
         return min(ramp, 1 / (_ROWS_A_CYCLE * self.bandwidth) if self.bandwidth else np.inf)
 
     def in_band(self, steps: int, step: float) -> np.ndarray:

@@ -196,7 +196,7 @@ def _noise_section(experiment: Experiment, noise: NoiseEffect) -> Section:
         f"{levels}{share}. This is the root mean square error of the gain at rest that verify --data would learn.",
         Table(["Error", "Share of the gain's norm"], [[name, percentage(round(error, 10), 2)] for name, error in rows]),
         f"Near rest, the predicted error raises the cost by {percentage(noise.excess_cost, 2)}. "
-        + recording_advice(noise.duration_for(GOOD_GAIN), GOOD_GAIN),
+        + recording_advice(noise.duration_for(GOOD_GAIN), GOOD_GAIN, experiment.duration),
     ]
     if not noise.logs:
         blocks.append("Give your sensors' levels with --noise, and the prediction is tested against simulated logs.")

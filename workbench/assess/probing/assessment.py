@@ -82,7 +82,7 @@ def assess(experiment: Experiment, signal: Signal, containment: Containment, sta
     """Noisy logs are simulated only for `noise` that the user gave."""
     noise = fit = None
     with stage("checking what the signal determines"), np.errstate(all="ignore"):
-        conditions = excitation(signal, experiment.duration, experiment.window)
+        conditions = excitation(signal, experiment.duration, experiment.window, experiment.period)
         recording = record(experiment, signal)
         if recording and experiment.fitted:
             fit = predict_fit(experiment, signal)

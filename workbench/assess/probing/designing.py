@@ -31,9 +31,10 @@ def design_within(experiment: Experiment, safe: SafeSet, limits: Limits, stage: 
     weight = _WITH_SENSORS if experiment.sensors.is_declared else _WITHOUT_SENSORS
     with stage("designing the signal"), np.errstate(all="ignore"):
         aim = Aim(experiment.regressor, experiment.errors, 1.0 if experiment.fitted else weight)
-        designer = Designer(experiment.grid, aim, limits, experiment.windows, experiment.options.seed)
+        designer = Designer(
+            experiment.grid, aim, limits, experiment.windows, experiment.period, experiment.options.seed
+        )
         design = designer.design()
-        design = design.playing(experiment.received(design.signal))
     with stage("proving the signal safe"), np.errstate(all="ignore"):
         if not limits.room:
             return design, contain(experiment, safe, design.signal)

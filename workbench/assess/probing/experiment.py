@@ -12,6 +12,7 @@ from workbench.assess.probing.options import Options, read_sensors, read_starts
 from workbench.errors import InputError
 from workbench.experiment import Signal
 from workbench.experiment.arrays import finite
+from workbench.explore.excitation import OFF_GRID
 from workbench.explore.grid import GridModel
 from workbench.explore.loop import ProbedLoop
 from workbench.explore.noise import GainModel, Sensors
@@ -41,7 +42,6 @@ _USUAL_WINDOW = 0.5
 _USUAL_SPAN = 10_000
 _LONGEST_SPAN = 250_000
 _STEPS_A_WINDOW = 5  # at least, and as many again for each five time constants while the windows are few
-_OFF_GRID = 0.382  # of a step: no round frequency has a zero both there and on the grid
 _ALIASED = 1e-9  # of a formula's size between the steps: what is left on them is rounding
 _SAME_STEP = 1e-6  # of a step
 
@@ -124,7 +124,7 @@ class Experiment:
             return signal
         times = self.step_times(self.period)[:-1]
         levels = finite(signal.at_steps(times, self.period), "The signal")
-        between = np.nan_to_num(signal.law(times[:, None] + _OFF_GRID * self.period))
+        between = np.nan_to_num(signal.law(times[:, None] + OFF_GRID * self.period))
         levels = levels * (abs(levels).max(0) > _ALIASED * abs(between).max(0))
         changes = np.append(True, np.diff(levels, axis=0).any(1) | bool(self.problem.plant.dt))
         return Signal.held(times[changes], levels[changes])

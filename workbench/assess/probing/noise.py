@@ -13,8 +13,7 @@ from workbench.errors import InputError
 from workbench.experiment import Signal
 from workbench.explore.grid import GridModel, Path
 from workbench.explore.parameters import PRIOR, parameter_sizes
-from workbench.learn import LearningError
-from workbench.learn.learner import choose
+from workbench.learn import LSPI, LearningError, OffPolicy
 from workbench.learn.logged import learn_from_data
 from workbench.learn.recorders import WINDOWS_PER_WEIGHT
 from workbench.logs.fit import information
@@ -33,6 +32,8 @@ _SAMPLES_A_STEP = 8
 _AGREEMENT = 1.5
 _HOPELESS = 0.1  # a gain or a parameter that is this far off is not worth the experiment
 _MOSTLY = 3  # times the scatter: an error this large is nearly all bias
+_ROUNDING = 1e-14  # of the information's largest eigenvalue
+_REFINEMENT = 4
 _EXACT_SENSOR = 1e-4  # of the largest noise, for a sensor that is declared to have none: a filter needs some
 
 
@@ -145,7 +146,7 @@ def _fine_path(experiment: Experiment, signal: Signal) -> tuple[GridModel, Path]
         levels = samples.mean(1)
         if (levels**2).mean() >= _CARRIED * (samples**2).mean() or steps > _MOST_STEPS:
             return grid, grid.run(levels)
-        grid = grid.refined(4)
+        grid = grid.refined(_REFINEMENT)
 
 
 def simulated(experiment: Experiment, signal: Signal, effect: NoiseEffect) -> NoiseEffect:
@@ -158,7 +159,7 @@ def simulated(experiment: Experiment, signal: Signal, effect: NoiseEffect) -> No
     seed = experiment.options.seed
     log = _clean_log(experiment, signal)
     rng = np.random.default_rng([seed, 6])
-    learner = replace(choose(None, log.discrete), degree=experiment.learner.degree)  # type: ignore[call-arg]
+    learner = (LSPI if log.discrete else OffPolicy)(degree=experiment.learner.degree)
     gains: list[np.ndarray] = []
     degrees = []
     count = _SLOW_LOGS if log.states.size > _LONG_LOG else _LOGS
@@ -170,9 +171,9 @@ def simulated(experiment: Experiment, signal: Signal, effect: NoiseEffect) -> No
         except LearningError as error:
             return replace(effect, logs=count, failure=f"Simulated log {len(gains) + 1} gave none. {error}")
         gains.append(learned.K)
-        degree = learned.learning.attempts[-1].features.bases.degree
-        if learned.learning.shown and not learned.relearned:
-            degree = learned.learning.shown.features.bases.degree
+        chosen = learned.learning.chosen
+        degree = chosen.features.bases.degree if chosen else None
+        if not learned.relearned:
             degrees.append(degree)
         if learned.relearned or (degree or 0) > 2:
             count = _SLOW_LOGS
@@ -196,7 +197,7 @@ def predict_fit(experiment: Experiment, signal: Signal) -> FitEffect:
     names, fisher = information(plant, log, levels, experiment.fitted)
     sizes = parameter_sizes(plant, experiment.fitted)
     values, axes = np.linalg.eigh(fisher * np.outer(sizes, sizes))
-    informative = np.where(values > 1e-14 * values[-1], values, 0)  # the rest is rounding
+    informative = np.where(values > _ROUNDING * values[-1], values, 0)
     errors = np.sqrt(axes**2 @ (1 / (informative + PRIOR**-2)))
     return FitEffect(levels, experiment.sensors.sample_time, dict(zip(names, errors.tolist())))
 

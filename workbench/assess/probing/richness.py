@@ -20,6 +20,11 @@ from workbench.numerics.boxes import spread
 _DOUBTFUL = MAX_CONDITION / 100  # the simulation's own error could give a singular regressor this condition number
 _NARROW = 0.05  # of a state's range: data that span less say little about the nonlinear terms
 _FADED = 0.02  # of an input's mean effect over the domain
+_LATE = 0.75  # of the run, from when that effect is measured
+_SAMPLES = 300
+_ROUNDING = 1e-13  # of an input: once its column is scaled up, such a push would look rich
+_PART_TIME_CONSTANTS = 2000  # either makes about 25,000 pieces of trajectory
+_PART_SWITCHES = 20_000
 
 
 @dataclass(frozen=True)
@@ -65,7 +70,8 @@ class Recording:
 
     def findings(self, names: Sequence[str]) -> dict[str, Any]:
         """Keys of `excitation` in result.json."""
-        rank, (low, high) = self.rank, self.rank.constants
+        rank = self.rank
+        low, high = rank.constants
         return {
             "4": {"low": low, "high": high, "holds": not rank.undetermined},
             "smallest_singular_value": np.sqrt(low),
@@ -77,46 +83,61 @@ class Recording:
 
 def record(experiment: Experiment, signal: Signal) -> Recording | None:
     """None if the state runs away."""
-    task, policy, critic = experiment.task, experiment.task.start, None
+    task = experiment.task
     try:
-        rows, trace = _rows(experiment, signal)
-        if experiment.learner.signal_condition == "3b":  # its value comes from the motion after the probing ends
-            after = Continuing(task, trace.states[-1], signal, experiment.window, experiment.learner.windows)
-            quiet = Equations(
-                task, experiment.features, after.record(policy, experiment.features.phi.size, probing=False)
-            )
-            critic = Rank.of(quiet.value_columns, experiment.features.value_labels())
+        rows, trace = (_steps if task.rig.dt else _windows)(experiment, signal)
+        # Such a learner takes its value from the motion after the probing ends.
+        critic = _critic_rank(experiment, signal, trace) if experiment.learner.signal_condition == "3b" else None
     except LearningError:
         return None
     loop = experiment.loop
-    covered = np.ptp(trace.states.clip(task.low, task.high), axis=0) / (task.high - task.low)
-    late = trace.states[trace.times >= 0.75 * experiment.duration]
-    usual, ending, resting = (
-        np.linalg.norm(loop(points, loop.cases[0])[1], axis=1).mean(0)
-        for points in (spread(task.low, task.high, 300)[100:], late, np.zeros((1, loop.states)))
+
+    def effect(points: np.ndarray) -> np.ndarray:
+        return np.asarray(np.linalg.norm(loop(points, loop.cases[0])[1], axis=1).mean(0))
+
+    usual = effect(spread(task.low, task.high, _SAMPLES)[_SAMPLES // 3 :])  # the first third lie on the faces
+    ending = effect(trace.states[trace.times >= _LATE * experiment.duration])
+    return Recording(
+        trace=trace,
+        rank=Rank.of(rows, experiment.regressor.labels()),
+        critic=critic,
+        coverage=np.ptp(trace.states.clip(task.low, task.high), axis=0) / (task.high - task.low),
+        strength=ending / (usual + 1e-300),
+        vanishing=effect(np.zeros((1, loop.states))) < _FADED * usual,
     )
-    rank = Rank.of(rows, experiment.regressor.labels())
-    return Recording(trace, rank, critic, covered, ending / (usual + 1e-300), resting < _FADED * usual)
 
 
-def _rows(experiment: Experiment, signal: Signal) -> tuple[np.ndarray, Stretch]:
-    """The regressor and the trajectory, recorded a part at a time to bound the memory."""
-    regressor, policy, rows = experiment.regressor, experiment.task.start, []
+def _critic_rank(experiment: Experiment, signal: Signal, trace: Stretch) -> Rank:
+    task, features = experiment.task, experiment.features
+    after = Continuing(task, trace.states[-1], signal, experiment.window, experiment.learner.windows)
+    quiet = Equations(task, features, after.record(task.start, features.phi.size, probing=False))
+    return Rank.of(quiet.value_columns, features.value_labels())
+
+
+def _steps(experiment: Experiment, signal: Signal) -> tuple[np.ndarray, Stretch]:
+    """The regressor and the trajectory of a discrete plant."""
+    regressor = experiment.regressor
+    policy = experiment.task.start
     recorder = Continuing(experiment.task, experiment.start, signal, experiment.window, None)
-    if experiment.task.rig.dt:
-        states, inputs, following = recorder.steps(policy, experiment.windows)
-        driven = regressor.driven(np.hstack([states, inputs - policy(states)]))
-        return regressor.stored(following) - regressor.stored(states) + driven, recorder.trace[0]
-    parts = (
-        1
-        + int(experiment.duration * experiment.task.scales.rate + len(signal.breaks(0, experiment.duration)) / 10)
-        // 2000
-    )
+    states, inputs, following = recorder.steps(policy, experiment.windows)
+    driven = regressor.driven(np.hstack([states, inputs - policy(states)]))
+    return regressor.stored(following) - regressor.stored(states) + driven, recorder.trace[0]
+
+
+def _windows(experiment: Experiment, signal: Signal) -> tuple[np.ndarray, Stretch]:
+    """The same in continuous time, recorded a part at a time to bound the memory."""
+    regressor = experiment.regressor
+    policy = experiment.task.start
+    recorder = Continuing(experiment.task, experiment.start, signal, experiment.window, None)
+    time_constants = experiment.duration * experiment.task.scales.rate
+    switches = len(signal.breaks(0, experiment.duration))
+    parts = 1 + int(time_constants / _PART_TIME_CONSTANTS + switches / _PART_SWITCHES)
+    rows = []
     for part in np.array_split(np.arange(experiment.windows), min(parts, experiment.windows)):
         recorder.windows = len(part)
         windows = recorder.record(policy, regressor.size)
         pushes = windows.inputs - policy(windows.states)
-        pushes[:, abs(pushes).max(0) <= 1e-13 * abs(windows.inputs).max(0)] = 0  # scaled up, rounding would look rich
+        pushes[:, abs(pushes).max(0) <= _ROUNDING * abs(windows.inputs).max(0)] = 0
         probed = np.hstack([windows.states, pushes])
         rows.append(windows.change @ regressor.stored(windows.states) + windows.integral @ regressor.driven(probed))
     return np.vstack(rows), Stretch.joined(recorder.trace)

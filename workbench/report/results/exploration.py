@@ -18,7 +18,7 @@ class Exploration(Report, study.Exploration):
         controller = "the output of controller.c" if experiment.deployed.hardware else "running_policy of result.json"
         lines = [f"Add the signal to {controller}, for {number(experiment.duration)} s."]
         if experiment.sensors.is_declared and (needed := self.duration_for(GOOD_GAIN)):
-            lines.append(recording_advice(needed, GOOD_GAIN))
+            lines.append(recording_advice(needed, GOOD_GAIN, experiment.duration))
         return lines
 
     def page(self) -> Page:

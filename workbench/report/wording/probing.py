@@ -25,11 +25,12 @@ def shown_amplitude(amplitude: float) -> str:
     return rounded(amplitude, up=False, digits=4)
 
 
-def recording_advice(seconds: float, error: float) -> str:
-    """How long to record for a gain within this error."""
+def recording_advice(seconds: float, error: float, checked: float) -> str:
+    """How long to record for a gain within this error, where an experiment of `checked` seconds was judged."""
     if math.isinf(seconds):
         return f"No length of this signal gives a gain within {error:.0%}, as the basis misses more. Probe less hard."
-    return f"For a gain within {error:.0%}, in root mean square, record for about {rounded(seconds, True, 2)} s."
+    again = " That is longer than what was checked, so run this again with that --duration." * (seconds > checked)
+    return f"For a gain within {error:.0%}, in root mean square, record for about {rounded(seconds, True, 2)} s.{again}"
 
 
 @words("amplitude")
