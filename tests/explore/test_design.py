@@ -133,6 +133,14 @@ def test_a_design_for_a_fit_gains_by_the_fits_own_information():
     assert np.prod(list(errors[0].values())) < 0.8 * np.prod(list(errors[1].values()))
 
 
+def test_a_design_for_a_fit_allows_for_the_values_being_wrong():
+    plant = wb.Plant({x: k * u - x}, [u], domain={x: (-1, 1)}, parameters={k: 1}, input_limits={u: (-9, 9)})
+    problem = wb.Problem(plant, x**2 + u**2, initial_policy={u: 0})
+    result = wb.design_signal(problem, duration=5, window=0.1, fit=True, noise={x: 0.01})
+    assert 0.9 < 1.2 * abs(result.assessment.containment.excursion.states).max() < 1
+    assert {claim.id: claim.status for claim in result.claims}["signal.tolerant"] == "tested"
+
+
 def test_a_design_keeps_to_its_rate_and_bandwidth():
     result = wb.design_signal(bent(), duration=10, window=0.1, rate=2, bandwidth=1, amplitude=0.4)
     times, levels = np.loadtxt(result.attachments()["signal.csv"].splitlines()[1:], delimiter=",").T

@@ -48,8 +48,6 @@ def exploration_page(result: Exploration, highlights: list[str]) -> Page:
     sections.append(model_section(plant, experiment.problem, result.description))
     sections.append(run_section(experiment.settings(), result.seconds))
     claims = list(map(worded, result.claims))
-    command = "workbench verify --data LOG.csv" + " --fit" * bool(experiment.fitted)
-    step = f"Add the signal to the controller's output on the rig, record a log, and run {command}."
     return Page(
         result.name,
         "exploration report",
@@ -59,7 +57,6 @@ def exploration_page(result: Exploration, highlights: list[str]) -> Page:
         claims=claims,
         assumptions=[*model_assumptions(plant, ideal=is_ideal), *_assumptions(experiment)],
         highlights=highlights,
-        next_steps=[step] * (result.verdict == "verified"),
         plant=plant,
     )
 

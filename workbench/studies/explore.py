@@ -172,7 +172,7 @@ class _Study:
         claims = found.claims() if found else [Claim("design.exists", "undecided", required=True)]
         if design and found and (found.fit or (found.recording and not found.recording.rank.undetermined)):
             claims.append(design_claim(experiment, design))
-        claims.insert(1, self.safety.claim().with_figures(ideal_only=bool(experiment.deployed.hardware)))
+        claims.append(self.safety.claim().with_figures(ideal_only=bool(experiment.deployed.hardware)))
         return Exploration(
             name=options.name,
             description=options.description,

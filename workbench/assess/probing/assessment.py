@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from workbench.assess.probing.containment import Containment
+from workbench.assess.probing.containment import Containment, doubt_claim
 from workbench.assess.probing.experiment import Experiment
 from workbench.assess.probing.noise import FitEffect, NoiseEffect, predict, predict_fit, simulated
 from workbench.assess.probing.richness import Recording, record, richness_claims
@@ -35,7 +35,10 @@ class Assessment:
 
     def claims(self) -> list[Claim]:
         """Its safety, what it determines, and the limits that were set on it."""
-        return [self.containment.claim(self.experiment, self.signal), *self._learning_claims(), *self._limit_claims()]
+        claims = [self.containment.claim(self.experiment, self.signal)]
+        if self.experiment.doubts:
+            claims.append(doubt_claim(self.experiment, self.signal))
+        return [*claims, *self._learning_claims(), *self._limit_claims()]
 
     def _learning_claims(self) -> list[Claim]:
         experiment = self.experiment

@@ -11,7 +11,7 @@ import numpy as np
 
 from workbench import progress
 from workbench.assess.paths import by_name
-from workbench.assess.probing.experiment import Experiment
+from workbench.assess.probing.experiment import DOUBT, Doubts, Experiment
 from workbench.assess.probing.runs import Excursion, simulate
 from workbench.certify.budget import Work
 from workbench.certify.flow import Tube, prove_tube
@@ -28,6 +28,8 @@ _MOST_ROWS = 32_000  # of a staircase that stands for a formula
 _SLACK_SHARE = 0.3  # of the room that simulation leaves, which the distance from a staircase may take up
 _WITHOUT_AMPLITUDE = 0.1  # of the peak: stands in for the safe amplitude, where none is proved
 _FITTING_ROUNDS = 6
+_MOST_SHRINKING = 0.5  # in one round, as a run that has left the domain says little of how much too far it went
+_ROOM_IN_DOUBT = 0.98  # with parameters that are far off, the margin has been spent
 _UNDERSHOOT = 0.99  # so that a loop that is nearly linear fits after one round
 _RETREATS = (0.8, 0.5)  # multiples that are tried in turn, of a design that is not proved
 
@@ -141,15 +143,11 @@ def fitted_to_room(experiment: Experiment, safe: SafeSet, signal: Signal, room: 
 
     If none of those tried is proved, it is the one within the safe amplitude or, failing that, the first.
     """
-    factor = 1.0
-    run = simulate(experiment, signal)
-    if run.use > room and (unprobed := simulate(experiment, signal.scaled(0)).use) < 1:
-        allowed = float(allowed_share(room, unprobed))
-        for _ in range(_FITTING_ROUNDS):
-            if run.use <= allowed:
-                break
-            factor *= max(_UNDERSHOOT * allowed / run.use, 0.5)
-            run = simulate(experiment, signal.scaled(factor))
+    factor, run = _within(experiment, signal, room, {})
+    if experiment.doubts:
+        further, _ = _within(experiment, signal.scaled(factor), _ROOM_IN_DOUBT, experiment.doubts)
+        factor *= further
+        run = simulate(experiment, signal.scaled(factor))
     first = contain(experiment, safe, signal.scaled(factor), run)
     if first.is_proved or run.use >= 1:
         return factor, first
@@ -158,3 +156,31 @@ def fitted_to_room(experiment: Experiment, safe: SafeSet, signal: Signal, room: 
         if (found := contain(experiment, safe, signal.scaled(share * factor))).is_proved:
             return share * factor, found
     return factor, first
+
+
+def _within(experiment: Experiment, signal: Signal, room: float, doubts: Doubts) -> tuple[float, Excursion]:
+    """The multiple, at most one, whose runs keep to the room, and those runs. It is one if no multiple would do."""
+    factor = 1.0
+    run = simulate(experiment, signal, doubts)
+    if run.use > room and (unprobed := simulate(experiment, signal.scaled(0), doubts).use) < 1:
+        allowed = float(allowed_share(room, unprobed))
+        for _ in range(_FITTING_ROUNDS):
+            if run.use <= allowed:
+                break
+            # The unprobed run's part of the use lies between none and all of it, by when their peaks come.
+            in_proportion = _UNDERSHOOT * (allowed - unprobed / 2) / (run.use - unprobed / 2)
+            factor *= max(in_proportion, _MOST_SHRINKING) if np.isfinite(run.use) else _MOST_SHRINKING
+            run = simulate(experiment, signal.scaled(factor), doubts)
+    return factor, run
+
+
+def doubt_claim(experiment: Experiment, signal: Signal) -> Claim:
+    """The proof takes the parameters that are about to be fitted as exact, so it is also tried with them off."""
+    run = simulate(experiment, signal, experiment.doubts)
+    figures = {
+        "parameters": [p.name for p in experiment.doubts],
+        "doubt": float(DOUBT),
+        "reach": run.reach,
+        "witness": run.witness and run.witness.record(),
+    }
+    return Claim("signal.tolerant", "refuted" if run.witness else "tested" if run.finished else "undecided", figures)

@@ -32,6 +32,9 @@ from workbench.model.limits import check_size
 from workbench.model.modes import pole_text
 from workbench.model.requirements import Box
 
+Doubts = dict[sp.Symbol, tuple[sp.Expr, sp.Expr]]
+
+DOUBT = sp.Rational(1, 5)  # how far off a value from a data sheet is taken to be, until it has been fitted
 _MOST_WEIGHTS = 400
 _MOST_WINDOWS = 100_000
 _USUAL_WINDOWS = 600  # more, by default, would slow the design and add little
@@ -83,6 +86,13 @@ class Experiment:
         """The seconds for which the loop holds each input, if it does."""
         hardware = self.deployed.hardware
         return float(hardware.period) if hardware else self.problem.plant.dt
+
+    @property
+    def doubts(self) -> Doubts:
+        """A range for each parameter that is to be fitted and has none, as its declared value is then only a guess."""
+        plant = self.problem.plant
+        values = {p: plant.parameters[p] for p in self.fitted if p not in plant.parameter_ranges}
+        return {p: (value - DOUBT * abs(value), value + DOUBT * abs(value)) for p, value in values.items() if value}
 
     @cached_property
     def start_box(self) -> np.ndarray:

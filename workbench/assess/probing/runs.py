@@ -4,11 +4,11 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from workbench.assess.paths import Paths, Witness, holds_its_input, parameter_corners
-from workbench.assess.probing.experiment import Experiment
+from workbench.assess.paths import Paths, Witness, holds_its_input
+from workbench.assess.probing.experiment import Doubts, Experiment
 from workbench.experiment import Signal
 from workbench.experiment.deployed import run_deployed
-from workbench.experiment.deployed_conditions import Conditions, hardware_of
+from workbench.experiment.deployed_conditions import Conditions, hardware_of, mostly_corners, range_table
 from workbench.model.unit import reach
 from workbench.numerics.boxes import corners
 
@@ -47,14 +47,14 @@ class Excursion:
         return max(self.reach, self.input_reach) if self.finished else np.inf
 
 
-def simulate(experiment: Experiment, signal: Signal) -> Excursion:
-    """The first run is from the middle of the starts."""
+def simulate(experiment: Experiment, signal: Signal, doubts: Doubts | None = None) -> Excursion:
+    """`doubts` give ranges to parameters that are declared with none."""
     unit = experiment.problem.plant.unit
     low, high = np.array(experiment.starts, float).T
     starts = np.vstack([(low + high) / 2, *corners(low, high, _START_CORNERS)]) if (low < high).any() else low[None]
     run = _held_runs if holds_its_input(experiment.deployed) else _ideal_runs
     with np.errstate(all="ignore"):
-        paths, inputs = run(experiment, signal, starts)
+        paths, inputs = run(experiment, signal, starts, doubts or {})
         points = unit.points(paths.states)
         reaches = np.nan_to_num(unit.reach(points), nan=0)
         input_reach = np.nan_to_num(reach(inputs, unit.input_low, unit.input_high), nan=0).max()
@@ -73,29 +73,33 @@ def simulate(experiment: Experiment, signal: Signal) -> Excursion:
     )
 
 
-def _held_runs(experiment: Experiment, signal: Signal, starts: np.ndarray) -> tuple[Paths, np.ndarray]:
+def _held_runs(experiment: Experiment, signal: Signal, starts: np.ndarray, doubts: Doubts) -> tuple[Paths, np.ndarray]:
     """The runs, and their inputs less the resting ones."""
     loop = experiment.deployed
     hardware = hardware_of(loop)
     period = float(hardware.period)
-    uncertain = loop.plant.parameter_ranges or hardware.disturbances or hardware.setpoints
+    uncertain = doubts or loop.plant.parameter_ranges or hardware.disturbances or hardware.setpoints
     runs = _HELD_RUNS if uncertain or any(hardware.sensors.values()) else len(starts)
 
     def pushes(periods: np.ndarray) -> np.ndarray:
         return np.repeat(signal.at_steps(period * periods, period)[:, None], runs, axis=1)
 
-    conditions = replace(Conditions.extreme(loop, runs, experiment.played), pushes=pushes)
+    conditions = Conditions.extreme(loop, runs, experiment.played)
+    doubted = dict(zip(doubts, mostly_corners(range_table(doubts), runs, np.random.default_rng(0)).T))
+    conditions = replace(conditions, parameters={**conditions.parameters, **doubted}, pushes=pushes)
     points = int(np.clip(_POINTS_A_TIME_CONSTANT * period * experiment.task.scales.rate, 2, _POINTS_IN_A_PERIOD))
     found = run_deployed(loop, np.resize(starts, (runs, starts.shape[1])), experiment.played, conditions, points=points)
     paths = Paths(loop, found.times, found.states, found.goals, conditions.parameters)
     return paths, found.inputs - loop.plant.unit.u_rest
 
 
-def _ideal_runs(experiment: Experiment, signal: Signal, starts: np.ndarray) -> tuple[Paths, np.ndarray]:
+def _ideal_runs(experiment: Experiment, signal: Signal, starts: np.ndarray, doubts: Doubts) -> tuple[Paths, np.ndarray]:
     """The runs, and what the policy and the signal ask for together, just before and just after each time."""
     plant = experiment.problem.plant
     policy = experiment.task.start.law
-    cases = parameter_corners(plant, _PARAMETER_CORNERS)
+    ranges = {**plant.parameter_ranges, **doubts}
+    ends = corners(*range_table(ranges).T, _PARAMETER_CORNERS).tolist() if ranges else []
+    cases = [{p: float(plant.parameters[p]) for p in ranges}, *(dict(zip(ranges, values)) for values in ends)]
     times = _times(experiment, signal, len(cases) * starts.size)
     n = len(plant.x)
     runs = []
@@ -112,7 +116,7 @@ def _ideal_runs(experiment: Experiment, signal: Signal, starts: np.ndarray) -> t
     inputs = efforts[:, :-1] + levels
     if not plant.dt:
         inputs = np.hstack([inputs, efforts[:, 1:] + levels])
-    parameters = {p: np.repeat([case[p] for case in cases], len(starts)) for p in plant.parameter_ranges}
+    parameters = {p: np.repeat([case[p] for case in cases], len(starts)) for p in ranges}
     goals = np.broadcast_to(plant.unit.x_rest, (len(points), n))
     return Paths(experiment.deployed, times, plant.unit.states(points), goals, parameters), inputs
 

@@ -2,6 +2,7 @@
 
 from workbench.assess.probing.noise import GOOD_GAIN
 from workbench.export.controller import C_FILES, Controller
+from workbench.model.names import listing
 from workbench.report.page import Page, number
 from workbench.report.results import Report, reporting
 from workbench.report.wording.probing import recording_advice
@@ -15,8 +16,19 @@ class Exploration(Report, study.Exploration):
         if self.verdict != "verified":
             return []
         experiment = self.experiment
-        controller = "the output of controller.c" if experiment.deployed.hardware else "running_policy of result.json"
+        hardware = experiment.deployed.hardware
+        controller = (
+            "the output of the controller.c beside this report" if hardware else "running_policy of result.json"
+        )
         lines = [f"Add the signal to {controller}, for {number(experiment.duration)} s."]
+        if hardware and hardware.setpoints:
+            lines.append("Pass controller_step any constant set point within the declared range.")
+        fit = " --fit" * bool(experiment.fitted)
+        lines.append(f"Log the time, the sensors and that sum, and run workbench verify MODEL --data LOG.csv{fit}.")
+        plant = experiment.problem.plant
+        varying = {*plant.parameter_ranges, *(hardware.disturbances if hardware else ())}
+        if exact := [p for p in plant.parameters if p not in varying]:
+            lines.append(f"The proof takes {listing(exact)} as exact. To cover other values, declare parameter_ranges.")
         if experiment.sensors.is_declared and (needed := self.duration_for(GOOD_GAIN)):
             lines.append(recording_advice(needed, GOOD_GAIN, experiment.duration))
         return lines

@@ -115,6 +115,16 @@ def _safety_proof(figures: Mapping[str, Any]) -> str:
     return " ".join(sentences)
 
 
+@words("signal.tolerant")
+def signal_tolerant(claim: Claim) -> Wording:
+    figures = claim.figures
+    statement = f"The state also stays inside with {listing(figures['parameters'])} up to {figures['doubt']:.0%} off"
+    remedy = "Declare how far each can be off, in parameter_ranges, and the proof covers that."
+    found = f"It goes {figures['reach']:.0%} of the way to the edge in simulations at the corners."
+    found = witness_sentence(figures["witness"]) if figures["witness"] else found
+    return Wording(statement, f"The proof takes their declared values as exact. {found}", remedy)
+
+
 @words("signal.measured")
 def signal_measured(claim: Claim) -> Wording:
     evidence = f"No sensor measures {listing(claim.figures['unmeasured'])}, and a learner needs every state."
