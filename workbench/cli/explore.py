@@ -77,16 +77,19 @@ def explore(
         **_fit_option(fit),
     }
 
+    writes = [] if signal else ["signal.csv"]
+
     def study(file: Any) -> Any:
         if file.get("hardware"):  # the firmware that the proof is about is written too
-            check_writable(out or model_folder(model) / "explore", _c_files())
+            writes.extend(_c_files())
+            check_writable(out or model_folder(model) / "explore", writes)
         method = file.learner(learner)
         given = {**options, **file.heading, "hardware": file.get("hardware"), "requirements": file.get("requirements")}
         if signal:
             return wb.check_signal(file.problem, signal, method, columns=headings(column), **given)
         return wb.design_signal(file.problem, method, **sizes, **given)
 
-    return run_study(model, out, study, "explore", [] if signal else ["signal.csv"], time_limit)
+    return run_study(model, out, study, "explore", writes, time_limit)
 
 
 def _start(text: str | None) -> list[float | tuple[float, ...]] | None:

@@ -23,7 +23,7 @@ from workbench.symbolic.lqr import lqr
 
 GOOD_GAIN = 0.01  # the error for which the length of a recording is worked out
 _LOGS = 32  # they give a root mean square to about an eighth
-_SLOW_LOGS = 8  # where each needs a richer basis than the first, or is long
+_SLOW_LOGS = 8  # where a log is long, or shows enough curvature to be learned from twice
 _LONG_LOG = 200_000  # values
 _MOST_SAMPLES = 1_000_000
 _MOST_STEPS = 20_000  # of the grid that a prediction is made on
@@ -175,7 +175,7 @@ def simulated(experiment: Experiment, signal: Signal, effect: NoiseEffect) -> No
         degree = chosen.features.bases.degree if chosen else None
         if not learned.relearned:
             degrees.append(degree)
-        if learned.relearned or (degree or 0) > 2:
+        if not learned.prepared.model.is_linear or (degree or 0) > 2:
             count = _SLOW_LOGS
     for degree, _ in Counter(degrees).most_common(1):
         if degree != effect.degree:
