@@ -125,6 +125,17 @@ def test_a_discrete_state_holds_until_its_next_step():
     assert not wb.certify_settling(plant, {u: -x}, starts={x: (0.4, 0.5)}, settling_time=0.9, time_budget=BRIEF).proved
 
 
+def test_a_discrete_tube_ends_with_its_duration():
+    tube = wb.certify_tube(scalar(2 * x, dt=0.1), starts={x: (0.1, 0.13)}, duration=0.25)
+    assert tube.times[-1] == 0.25 and tube.at(0.25)[x][1] >= 0.52 and tube.at(0.3)[x][1] == np.inf
+
+
+def test_a_claim_that_no_cutting_can_prove_is_given_up_early():
+    plant = wb.Plant({x: -x, y: -y}, domain=SQUARE)
+    settling = wb.certify_settling(plant, starts={x: (1, 1.5), y: (1, 1.5)}, accuracy={x: 0.01}, settling_time=1)
+    assert not (settling.proved or settling.out_of_work) and settling.pieces < 100
+
+
 def test_a_stiff_loop_takes_long_steps():
     plant = wb.Plant({x: -x / 10 + y / 20, y: 1000 * (x - y) - y**3}, domain=SQUARE)
     assert wb.certify_settling(plant, starts={x: (-1, 1), y: (-1, 1)}, time_budget=Work(4)).comes_to_rest

@@ -19,6 +19,9 @@ _BATCH = 48  # pieces that step together. With more, the arrays fall out of the 
 _FEW = 16  # while so few pieces run, a step costs no more with twice as many, so a failed piece is cut twice
 _ROWS_A_LAP = 24  # of the bounds over time
 _MOST_CUTS = 12  # for each share, on average
+# At so many pieces, a speck of one that failed is followed too. If even that fails, no amount of cutting would help.
+_SCOUT_AT = 16
+_SCOUT_SIZE = 2.0**-20
 _KEPT_STEPS = 64  # batches of steps that are kept before they are sorted into the histories
 # A step whose bounds pass a limit is shortened down to these shares of a lap, as the bounds stand out less then.
 _STEP_AT_EDGE = 1e-3
@@ -139,9 +142,11 @@ class Follower:
         shorten = self._could_be_shorter(tried, leaves, is_late & (began < goal.deadline))
 
         taken = take(self._stepper, ready, pieces, tried, shorten)
+        failed = taken & (leaves | is_late)
+        pieces.time[index[failed]] = began[failed]
         pieces.fate[index[taken & is_late]] = Fate.LATE
         pieces.fate[index[taken & leaves]] = Fate.LEFT_DOMAIN
-        for row in np.flatnonzero(taken & (leaves | is_late)):
+        for row in np.flatnonzero(failed):
             self.outcomes[pieces.box[index[row]]].failed_row = int((outside if leaves[row] else late)[row].argmax())
         done = index[taken]
         pieces.tail_low[done] = np.minimum(pieces.tail_low[done], low[taken])
@@ -228,9 +233,12 @@ class Follower:
             side = int(blame.argmax())
             blame[side] /= 2
             seeds = [half for whole in seeds for half in _halves(whole, side)]
+        most_cuts = _MOST_CUTS * max(shares, 1)
+        if outcome.pieces < _SCOUT_AT <= outcome.pieces + len(seeds) - 1:
+            seeds.append(seed._replace(radius=seed.radius * _SCOUT_SIZE, cuts=most_cuts))
         outcome.pieces += len(seeds) - 1
         outcome.open_pieces += len(seeds)
-        is_tiny = seed.cuts >= _MOST_CUTS * max(shares, 1) or seed.radius.min(initial=1) < 2.0**-40
+        is_tiny = seed.cuts >= most_cuts or seed.radius.min(initial=1) < 2.0**-40
         outcome.is_given_up |= is_tiny or outcome.pieces > self._most_pieces
         self._waiting += seeds
 

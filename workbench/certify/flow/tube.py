@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from dataclasses import replace
 
 import numpy as np
 
@@ -54,7 +55,8 @@ def prove_tube(
     (outcome,) = follower.run(budget)
     ranges = ranges_of(loop.plant, starts)
     if outcome.is_proved:
-        return tube_of(loop, system, ranges, outcome.history, math.ceil(duration / outcome.history.interval - 1e-9))
+        tube = tube_of(loop, system, ranges, outcome.history, math.ceil(duration / outcome.history.interval - 1e-9))
+        return replace(tube, times=np.append(tube.times[:-1], duration))
     nothing = np.zeros((0, len(middle)))
     return Tube(loop, ranges, np.zeros(0), nothing, nothing, nothing, nothing, shortfall(loop, system, outcome))
 
