@@ -17,18 +17,27 @@ def varied(
     *,
     ranges: Mapping[sp.Symbol, tuple[sp.Expr, sp.Expr]] | None = None,
     rates: Sequence[sp.Expr] | None = None,
+    keep: Sequence[sp.Symbol] = (),
 ) -> Problem:
     """The equilibrium is found again, moving inputs before states. The cost, policy and bases move along with it.
 
     Only the dynamics take the new values: the cost and the initial policy keep their coefficients. The new
     plant has only these `ranges`. Other `rates`, of the continuous plant if it is sampled, may use new parameters.
+    Where states must move, each of `keep` in turn stays at its old value if the plant can still rest within its ranges.
     """
     old = problem.plant.source or problem.plant
     values = {**old.parameters, **parameters}
     symbols = old.x + old.u
     old_rest = old.x_rest + old.u_rest
     rates = rates or old.rates
-    rest = Drift(old.time.drift(old.x, rates), symbols, values, old.half_widths).refine(old_rest, near=False)
+    drift = Drift(old.time.drift(old.x, rates), symbols, values, old.half_widths)
+    rest = drift.refine(old_rest, near=False)
+    kept: list[sp.Symbol] = []
+    for state in keep if rest[: len(old.x)] != old.x_rest else ():
+        other = drift.complete(old_rest, [*kept, state])
+        if other and all(low < value < high for value, (low, high) in zip(other, old.domain + old.input_limits)):
+            rest = other
+            kept.append(state)
     changes = {"parameters": values, "parameter_ranges": ranges, "equilibrium": dict(zip(symbols, rest))}
     plant = Plant(**old.arguments(dynamics=dict(zip(old.states, rates)), **changes))
     if problem.plant.source and problem.plant.dt:
