@@ -156,8 +156,9 @@ def test_a_load_that_no_input_cancels_moves_the_equilibrium():
     data = rig_log(lambda x, u: [x[1] - 2 * x[0] + 0.2, u - x[1]], lambda x: 0, binary(1000, 1, 30), 0.03, [1e-3, 1e-3])
     log = examined(wb.Problem(plant, x**2 + v**2 + u**2), data, fit=True)
     assert log.loads == pytest.approx({"x": 0.2}, abs=1e-3)
-    rest = np.array(log.problem.plant.x_rest, float)
-    assert rest[1] - 2 * rest[0] == pytest.approx(-0.2, abs=1e-3)
+    assert np.array(log.problem.plant.x_rest, float) == pytest.approx([0.1, 0], abs=1e-3)  # v costs more
+    log = examined(wb.Problem(plant, x**2 + v**2 + u**2), data, fit=True, regulated=plant.x[:1])
+    assert np.array(log.problem.plant.x_rest, float) == pytest.approx([0, -0.2], abs=1e-3)
 
 
 @pytest.mark.parametrize("sampled", [False, True])

@@ -1,9 +1,11 @@
 """The gain at rest under what a log leaves in doubt: its error bars, and the delay."""
 
+from collections.abc import Sequence
 from contextlib import suppress
 from math import factorial
 
 import numpy as np
+import sympy as sp
 
 from workbench.errors import InputError
 from workbench.logs.fit import ParameterFit
@@ -22,7 +24,7 @@ _NO_DELAY = 1e-4  # of a step or of the quickest time constant: Pade's poles wou
 _NUDGE = 0.01  # of an error bar
 
 
-def fitted_gain(problem: Problem, fit: ParameterFit) -> tuple[np.ndarray, np.ndarray]:
+def fitted_gain(problem: Problem, fit: ParameterFit, keep: Sequence[sp.Symbol]) -> tuple[np.ndarray, np.ndarray]:
     """LQR's gain on the fitted `problem`, which is the optimal one at rest, and its error bars to first order."""
 
     def gain(each: Problem) -> np.ndarray:
@@ -33,9 +35,9 @@ def fitted_gain(problem: Problem, fit: ParameterFit) -> tuple[np.ndarray, np.nda
     moves = np.zeros((count, *nominal.shape))
     for move, each in zip(moves, fit.estimates):
         nudged = each.fitted + _NUDGE * (each.range[1] - each.fitted)
-        slope = (gain(varied(problem, {problem.plant.names.symbols[each.name]: decimal(nudged)})) - nominal) / (
-            nudged - each.fitted
-        )
+        slope = (
+            gain(varied(problem, {problem.plant.names.symbols[each.name]: decimal(nudged)}, keep=keep)) - nominal
+        ) / (nudged - each.fitted)
         move += slope * each.error
     return nominal, np.sqrt(abs(np.einsum("pij,pq,qij->ij", moves, fit.correlation[:count, :count], moves)))
 

@@ -1,8 +1,9 @@
 """The problems that a log gives rise to: on its polynomial model, and on the declared plant with what was measured."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
+import numpy as np
 import sympy as sp
 
 from workbench.errors import InputError
@@ -37,12 +38,15 @@ def polynomial_problem(problem: Problem, model: PolynomialModel) -> Problem:
 
 
 def measured_problem(
-    problem: Problem, values: Mapping[str, float], ranges: Mapping[str, tuple[float, float]] | None = None
+    problem: Problem,
+    values: Mapping[str, float],
+    ranges: Mapping[str, tuple[float, float]] | None = None,
+    keep: Sequence[sp.Symbol] = (),
 ) -> Problem:
     """The declared problem at other values. Each is a parameter's, or the load on the input or the state of that name.
 
     A load becomes a parameter, which is added to its input or to its state's rate. The equilibrium moves to suit,
-    inputs first. A range that was declared is only ever widened.
+    inputs first and the states to `keep` last. A range that was declared is only ever widened.
     """
     plant = problem.plant.source or problem.plant
     loads = {symbol: load_symbol(plant, symbol.name) for symbol in plant.x + plant.u if symbol.name in values}
@@ -55,7 +59,11 @@ def measured_problem(
         spans[symbols[name]] = (min(ends), max(ends))
     try:
         return varied(
-            problem, {symbols[name]: decimal(value) for name, value in values.items()}, ranges=spans, rates=rates
+            problem,
+            {symbols[name]: decimal(value) for name, value in values.items()},
+            ranges=spans,
+            rates=rates,
+            keep=keep,
         )
     except InputError as error:
         raise UnusableLog("offset" if loads else "model", "refused", {"reason": str(error)}) from None
@@ -74,10 +82,17 @@ def loaded_frame(problem: Problem, loads: Mapping[str, float]) -> Problem:
         raise UnusableLog("offset", "refused", {"reason": str(error)}) from None
 
 
-def fitted_problem(problem: Problem, fit: ParameterFit) -> Problem:
+def states_to_keep(problem: Problem, regulated: Sequence[sp.Symbol]) -> list[sp.Symbol]:
+    """All states, by how much their resting values matter: the regulated ones, and then those that cost most."""
+    plant = problem.plant
+    costs = problem.q.diagonal() * (plant.half_widths / plant.unit.scale) ** 2
+    return list(dict.fromkeys([*regulated, *(plant.x[k] for k in np.argsort(-costs, kind="stable"))]))
+
+
+def fitted_problem(problem: Problem, fit: ParameterFit, keep: Sequence[sp.Symbol]) -> Problem:
     """The declared problem at the fitted values, with their error bars as ranges."""
     values = {each.name: each.fitted for each in fit.estimates}
-    return measured_problem(problem, values, {each.name: each.range for each in fit.estimates})
+    return measured_problem(problem, values, {each.name: each.range for each in fit.estimates}, keep)
 
 
 def measured_hardware(plant: Plant, fit: ParameterFit) -> Hardware:

@@ -1,6 +1,6 @@
 """Read a log, and either learn from it and hold the declared model against it, or fit that model to it."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from typing import Any
@@ -17,7 +17,7 @@ from workbench.logs.fit import fit_log
 from workbench.logs.fit.unknowns import chosen_parameters
 from workbench.logs.gain import check_gain, check_vague, fitted_gain
 from workbench.logs.prepared import PreparedLog, prepare
-from workbench.logs.problems import fitted_problem, loaded_frame, measured_hardware, measured_problem
+from workbench.logs.problems import fitted_problem, loaded_frame, measured_hardware, measured_problem, states_to_keep
 from workbench.logs.reading import read_log
 from workbench.logs.unusable import MOST_UNEXPLAINED, UnusableLog
 from workbench.model import Problem
@@ -34,10 +34,15 @@ def examine_log(
     columns: Mapping[Any, Any] | None = None,
     fit: Any = False,
     hardware: CheckedHardware | None = None,
+    regulated: Sequence[Any] = (),
     seed: int = 0,
     stage: Stages | None = None,
 ) -> LogFindings:
-    """Unless the problem is `modelled`, its dynamics are only a stand-in. The other arguments are those of `verify`."""
+    """Unless the problem is `modelled`, its dynamics are only a stand-in.
+
+    A fit keeps the resting values of the `regulated` states, and of those with set points, if it can. The other
+    arguments are those of `verify`.
+    """
     plant = problem.plant
     if fit is not False and not modelled:
         raise InputError(
@@ -53,7 +58,10 @@ def examine_log(
     )
     study = _LogStudy(found, parameters, hardware, stage)
     try:
-        study.learn(iterative, seed) if iterative else study.fit()
+        if iterative:
+            study.learn(iterative, seed)
+        else:
+            study.fit(states_to_keep(problem, [*(hardware.setpoints if hardware else ()), *regulated]))
     except UnusableLog as error:
         reason = UnusableLog("format", "oversized", {"columns": recording.oversized}) if recording.oversized else error
         misfit = None if reason.blame == "sample rate" else study.found.misfit  # so slow a log refutes nothing
@@ -75,7 +83,7 @@ class _LogStudy:
     def _add(self, **findings: Any) -> None:
         self.found = replace(self.found, **findings)
 
-    def fit(self) -> None:
+    def fit(self, keep: Sequence[Any]) -> None:
         """Fit the declared model, and declare it again at the fitted values."""
         plant = self.found.declared
         with self._stage("fitting the model to the log"):
@@ -87,10 +95,10 @@ class _LogStudy:
                 raise UnusableLog("model", "poor fit", figures)
             if fit.parameters and len(fit.undetermined) == len(fit.parameters):
                 raise UnusableLog("excitation", "undetermined", {"parameters": fit.undetermined})
-            problem = fitted_problem(self.found.problem, fit)
+            problem = fitted_problem(self.found.problem, fit, keep)
             hardware = None if self._hardware else measured_hardware(plant, fit)
             try:
-                gain, error = fitted_gain(problem, fit)
+                gain, error = fitted_gain(problem, fit, keep)
                 if hardware:
                     check_deployable(problem.plant, hardware)
             except InputError as refusal:

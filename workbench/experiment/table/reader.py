@@ -85,12 +85,15 @@ def read_table(
     for k, column in zip(present, [table.times, *table.values.T]):
         name, unit, factor = wanted.names[k], cells.units[k], wanted.requests[k].factor
         place = f"{label}, column {name}"
+        request = f"{name}={wanted.requests[k].heading}"
         if np.isnan(column).all():
             raise InputError(f"{place}: it is empty from row {table.rows[0]} on. Record it too.")
         if k == 0 and factor is None and not (unit or is_clock):
             _check_not_days(column, place)
         if factor is None and unit not in ("", "-") and not (k == 0 and is_clock):
-            factor = _seconds_in(unit, place) if k == 0 else _to_si(unit, column, (ranges or {}).get(name), place, name)
+            factor = (
+                _seconds_in(unit, place) if k == 0 else _to_si(unit, column, (ranges or {}).get(name), place, request)
+            )
             notes += [f"{name} in {label} was converted from {unit} to SI units."] if factor != 1 else []
         column *= factor or 1
     return _with_rising_times(replace(table, notes=tuple(notes)), states)
@@ -158,10 +161,10 @@ def _seconds_in(unit: str, place: str) -> float:
     return SECONDS.get(unit) or SECONDS[unit.casefold()]
 
 
-def _to_si(unit: str, column: np.ndarray, bounds: tuple[float, float] | None, place: str, name: str) -> float:
+def _to_si(unit: str, column: np.ndarray, bounds: tuple[float, float] | None, place: str, request: str) -> float:
     """The factor for a declared unit. It is refused where the model's own range shows that the model is not in SI."""
     size, shift = CUSTOMARY.get(unit.casefold()) or (size_in_si(unit), 0.0)
-    remedy = f'Give the factor to the model\'s unit, as in --column "{name}=HEADING*1" to read it as it stands.'
+    remedy = f'Give the factor to the model\'s unit, as in --column "{request}*1" to read it as it stands.'
     if size is None:
         raise InputError(f"{place}: the unit {unit[:40]!r} is not known. {remedy}")
     stands = unit.casefold() in CUSTOMARY
