@@ -81,7 +81,8 @@ def verify(
         return _learned_on_model(study, posed, named)
 
     options = {"columns": columns, "fit": fit, "hardware": study.hardware, "seed": seed, "stage": study.stage}
-    log = examine_log(posed, data, method, modelled=is_modelled, **options)
+    regulated = list(study.requirements.distances(posed.plant))
+    log = examine_log(posed, data, method, modelled=is_modelled, regulated=regulated, **options)
     about_log = log_claims(log, study.hardware)
     if log.unusable or not is_modelled:
         return study.without_proofs(log, about_log)
