@@ -178,7 +178,7 @@ class Controller:
         except ImportError:
             raise InputError("to_control needs python-control. Install it with: pip install control") from None
         runtime = self._runtime
-        dt = float(self.loop.hardware.period) if self.loop.hardware else self.plant.dt or 0
+        dt = self.loop.period or 0
         common = {"outputs": _labels(self.plant.u), "dt": dt, "name": name}
         if runtime.firmware.is_static:
             return control.nlsys(None, lambda _t, _own, x, _params: self(x), inputs=_labels(self.plant.x), **common)

@@ -34,7 +34,7 @@ class Targets:
 def _steady_equations(plant: Plant) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """The Jacobian of the drift in (z, v), balanced, with the sizes that its rows and columns were divided by."""
     linear = plant.unit.linearisation
-    a = linear.a - np.eye(len(linear.a)) * bool(plant.dt)
+    a = plant.time.motion_matrix(linear.a)
     speed = np.linalg.norm(a, 2) or 1.0
     strengths = np.linalg.norm(linear.b, axis=0) / speed
     columns = np.append(np.ones(len(a)), np.where(strengths > 0, strengths, 1))
@@ -86,7 +86,7 @@ def steady_states(plant: Plant, hardware: CheckedHardware) -> tuple[np.ndarray, 
 
     def drift(unknowns: np.ndarray, point: np.ndarray) -> np.ndarray:
         point[free] = unknowns / columns[free]
-        return np.nan_to_num((motion(point) - point[:n] * bool(plant.dt)) / rows, nan=1.0, posinf=1.0, neginf=-1.0)
+        return np.nan_to_num(plant.time.motion(motion(point), point[:n]) / rows, nan=1.0, posinf=1.0, neginf=-1.0)
 
     ends = range_table(ranges)
     cases = corners(ends[:, 0], ends[:, 1], _MOST_CORNERS)
