@@ -1,4 +1,5 @@
 import json
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -68,3 +69,16 @@ def test_a_badly_scaled_plant_is_not_taken_for_one_that_runs_away():
     assert choice.runner_up is None
     assert choice.winner.performance.excess < 1e-6
     assert "too few starts" in chosen(problem, wb.FromTrajectories()).winner.learning.failure
+
+
+def test_a_required_start_that_nothing_can_save_is_not_left_out_of_the_comparison():
+    problem = scalar(x + u, plant={"input_limits": {u: (-0.5, 0.5)}})
+    performance = chosen(problem, wb.OffPolicy(degree=2), wb.Requirements(starts={x: (0, 0.9)})).winner.performance
+    assert [np.isfinite(path.cost) for path in performance.best] == [False, True]
+    assert "did not come to rest inside the domain" in worded(performance.claims()[0]).evidence
+
+
+def test_the_cheapest_trajectory_that_either_search_found_is_the_standard():
+    performance = chosen(SPEED_LIMIT).winner.performance
+    luckier = replace(performance, best=tuple(replace(path, cost=path.cost / 2) for path in performance.best))
+    assert performance.knowing(luckier).excess == pytest.approx(1, abs=1e-3)

@@ -66,7 +66,9 @@ def learn_and_measure(
     if reason is None or deadline.passed():
         return _announced(Choice(first), default, None)
     second = tried(FromTrajectories())
-    return _announced(Choice(second, first) if _beats(second, first) else Choice(first, second), default, reason)
+    winner, runner_up = (second, first) if _beats(second, first) else (first, second)
+    winner = replace(winner, performance=winner.performance.knowing(runner_up.performance))
+    return _announced(Choice(winner, runner_up), default, reason)
 
 
 def _shortfall(candidate: Candidate, may_chase_cost: bool) -> str | None:

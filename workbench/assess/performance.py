@@ -73,6 +73,15 @@ class Performance:
     def _compared(self) -> list[Trajectory]:
         return [path for path in self.best if path.converged or path.excess > 0]
 
+    def knowing(self, other: "Performance") -> "Performance":
+        """Against the cheaper of the trajectories that either found, wherever they had the same example."""
+        best = list(self.best)
+        for ours, theirs in np.argwhere((self.examples[:, None] == other.examples).all(2)):
+            cheaper = min(best[ours], other.best[theirs], key=lambda path: path.cost)
+            guesses = max(best[ours].guesses, other.best[theirs].guesses)
+            best[ours] = replace(cheaper, policy_cost=best[ours].policy_cost, guesses=guesses)
+        return replace(self, best=tuple(best))
+
     def claims(self) -> list[Claim]:
         """The comparison with the best trajectories, where there is a cost to compare."""
         return [self._excess_claim()] if self.best else []
@@ -83,8 +92,10 @@ class Performance:
             "starts": len(self._compared),
             "guesses": sum(path.guesses for path in self._compared),
         }
-        if self.excess is None or self.excess == np.inf:
-            return Claim("performance.excess", "undecided", figures)
+        # A required start from which everything fails has no gap, but must not be left out of a claim about them.
+        fails = self.excess == np.inf or (self.required and any(path.policy_cost == np.inf for path in self.best))
+        if self.excess is None or fails:
+            return Claim("performance.excess", "undecided", {**figures, "fails": fails})
         worst = next(k for k, path in enumerate(self.best) if path.excess == self.excess)
         lqr_cost = float(self.costs[LQR][worst])
         costs = {

@@ -19,7 +19,7 @@ def network_blocks(network: Network) -> list[Block]:
     return [
         f"A network with one hidden layer of {network.units} gated units. With {d} the states' distance from rest, the "
         f"units are {h} = tanh({a}{d} + {b}) · {c}{d}, entry by entry. The inputs are their resting values plus "
-        f"{w}′{h} − {g}{d}{limited}. The exact expression, with any hand-over, is in result.json.",
+        f"{w}′{h} − {g}{d}{limited}. Learning, below, says where it hands over to the starting policy.",
         Table.of_matrix(a, np.column_stack([layers.gates, layers.biases]), units, [*plant.x, b], "The gates."),
         Table.of_matrix(c, layers.lines, units, plant.x, "What the gates let through."),
         Table.of_matrix(w, layers.outer, units, plant.u, "The output layer."),

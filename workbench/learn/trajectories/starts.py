@@ -14,9 +14,11 @@ from workbench.symbolic.lqr import lqr
 ROOM = 0.97  # runs aim to keep within this share of the way to the domain's edge, which leaves a proof some margin
 
 ROAM = 3  # in domains; a quadrotor under LQR comes back from about so far, and the network must too
+_CONFINED_ROAM = 1.5  # runs that break a constraint by more would teach the opposite of keeping it
 _CORNER_EVERY = 8  # starts, as uniform ones in many states never come near a corner
 _OUTSIDE_WEIGHT = 0.2  # of a run that leaves the domain, where the model is not trusted
-_PULLS = 12  # each moves a start inward by a random share, so that starts gather near the edge of the basin
+_PULLS = 25  # enough to bring a start a thousand times nearer to rest
+_PULL = (0.55, 0.9)  # the range of each random factor, so that starts gather near the edge of the basin
 _PADDING = 0.02  # around the required starts, as a share of their distance from rest
 _WIDENING = 0.1  # and as a share of their half-widths
 
@@ -40,7 +42,7 @@ class Starts:
     confined: np.ndarray
     required: np.ndarray
 
-    def __getitem__(self, rows: np.ndarray) -> "Starts":
+    def __getitem__(self, rows: np.ndarray | slice) -> "Starts":
         return Starts(*(column[rows] for column in astuple(self)))
 
     def __add__(self, other: "Starts") -> "Starts":
@@ -64,13 +66,13 @@ def domain_starts(simulation: Simulation, policy: Law, count: int, confine: bool
     waiting = np.arange(count)
     for _ in range(_PULLS):
         runs = simulation.run(policy, points[waiting])
-        home = np.isfinite(runs.costs) & (runs.reach <= ROAM)
+        home = np.isfinite(runs.costs) & (runs.reach <= (_CONFINED_ROAM if confine else ROAM))
         costs[waiting[home]] = runs.costs[home]
         reach[waiting[home]] = runs.reach[home]
         waiting = waiting[~home]
         if not len(waiting):
             break
-        points[waiting] *= rng.uniform(0.55, 0.9, (len(waiting), 1))
+        points[waiting] *= rng.uniform(*_PULL, (len(waiting), 1))
     weights = np.where(reach <= 1, 1, _OUTSIDE_WEIGHT)
     starts = Starts(points, weights, costs, np.zeros(count, int), confine & (reach <= ROOM), np.zeros(count, bool))
     return starts[costs > 0]

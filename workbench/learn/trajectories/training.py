@@ -23,17 +23,18 @@ _GOAL = 0.004  # the excess over the anchors that ends training; starts between 
 _STUCK_AT_FIRST = 1.0  # an excess of LQR's that descent alone is unlikely to remove
 _STUCK = 0.05  # and one that descent has left
 _WORTH_A_ROUND = 0.8  # a wider network must leave at most this share of the excess
-_TRAINING_RUNS = 480
-_CHECKING_RUNS = 1024
+_TRAINING_RUNS = 480  # enough for 12 states; a step's time is in proportion
+_REQUIRED_RUNS = 96  # of those from the required box, and as many from it with its padding
+_CHECKING_RUNS = 1024  # a check needs no gradient, so it can look for rarer failures
 _DOMAIN_SHARE = 0.15  # of the objective, when there are required starts
 _PADDING_SHARE = 0.3  # of the required starts' weight, for the box with its padding
 _FAILURES = 32  # that join the training starts after a round, and together weigh:
 _FAILURE_SHARE = 0.05
 _FIRMNESS = 300  # of the penalty at first: runs then overshoot `ROOM` by about 1%
 _FIRMER = 5  # the factor, after a round in which a required run came too near the edge
-_TOO_NEAR = 0.99
-_TUBE_STARTS = 12
-_SWITCHES = 50
+_TOO_NEAR = 0.99  # of the way to the edge: the rest is for what happens between the samples
+_TUBE_STARTS = 12  # of the tube's paths begin in the required box, and the others along the way
+_SWITCHES = 50  # points of each anchor for sharp gates to choose from
 _TRIES = 4  # fits with sharp gates, of which the best in closed loop is kept, as luck places the gates
 _USUAL_MOTION = 4  # time constants of LQR's slowest mode, until a run has been measured
 
@@ -80,42 +81,48 @@ class Training:
         self._start = start
         self._rng = rng
         self._firmness = float(_FIRMNESS)
-        self._demonstrator = Demonstrator(problem, confined=required is not None)
-        self._anchors = [] if required is None else self._demonstrator.required_anchors(required)
-        self._required = required if self._anchors else None  # no control serves them, which the proof will show
         self._tube: list[Path] = []
+        self._demonstrator = Demonstrator(problem, confined=required is not None)
+        # Required starts that no control serves get no anchors, and are left for the proof to refute.
+        self._anchors = [] if required is None else self._demonstrator.required_anchors(required)
+        served = required if self._anchors else None
         planner = self._demonstrator.planner
         self.simulation = Simulation(problem, rig, planner.fastest, planner.slowest, _USUAL_MOTION * planner.slowest)
-        domain = domain_starts(self.simulation, start, _TRAINING_RUNS + _CHECKING_RUNS, bool(self._anchors), rng)
-        if len(domain.points) < _TRAINING_RUNS:
+        self._training, self._checking = self._over_domain(confine=served is not None)
+        if served is None:
+            self._anchors = self._far_anchors()
+        duration = max([planner.slowest, *map(planner.duration, self._anchors)])
+        self.simulation = Simulation(problem, rig, planner.fastest, planner.slowest, duration)
+        if served is not None:
+            self._add_required(served)
+
+    def _over_domain(self, confine: bool) -> tuple[Starts, Starts]:
+        """Starts to train on, and others to check on."""
+        training = domain_starts(self.simulation, self._start, _TRAINING_RUNS, confine, self._rng)
+        if len(training.points) < _TRAINING_RUNS / 2:
             raise LearningError(
                 "The starting policy brings too few starts to rest near the domain to train on. Give each state a "
                 "range that suits how far it really moves, or give a better initial_policy."
             )
-        is_checked = np.arange(len(domain.points)) < _CHECKING_RUNS * len(domain.points) / (
-            _TRAINING_RUNS + _CHECKING_RUNS
-        )
-        self._checking = domain[is_checked]
-        self._training = domain[~is_checked].weighing(1)
-        runs = self.simulation.run(start, self._training.points)
-        if self._required is None:
-            farthest = np.lexsort((-problem.plant.unit.reach(self._training.points), runs.reach > 1))
-            paths = self._paths(start, runs)
-            self._anchors = self._demonstrator.free_anchors([paths[k] for k in farthest])
-        duration = max(map(planner.duration, self._anchors), default=self.simulation.duration)
-        self.simulation = Simulation(problem, rig, planner.fastest, planner.slowest, max(duration, planner.slowest))
-        if self._required is not None:
-            self._add_required(self._required)
+        return training.weighing(1), domain_starts(self.simulation, self._start, _CHECKING_RUNS, confine, self._rng)
+
+    def _far_anchors(self) -> list[Path]:
+        """From the farthest starts whose runs stay in the domain."""
+        points = self._training.points
+        runs = self.simulation.run(self._start, points)
+        paths = self._paths(self._start, runs)
+        farthest = np.lexsort((-self._problem.plant.unit.reach(points), runs.reach > 1))
+        return self._demonstrator.free_anchors([paths[k] for k in farthest])
 
     def _add_required(self, box: UnitBox) -> None:
         def drawn(within: UnitBox, count: int) -> Starts:
             return required_starts(self.simulation, within, self._anchors, count, self._rng)
 
-        required = drawn(box, _TRAINING_RUNS // 6).weighing(1 - _PADDING_SHARE)
-        required += drawn(padded(self.simulation, box), _TRAINING_RUNS // 4).weighing(_PADDING_SHARE)
-        others = self._training[np.arange(len(self._training.points))[: _TRAINING_RUNS * 2 // 3]]
+        required = drawn(box, _REQUIRED_RUNS).weighing(1 - _PADDING_SHARE)
+        required += drawn(padded(self.simulation, box), _REQUIRED_RUNS).weighing(_PADDING_SHARE)
+        others = self._training[: _TRAINING_RUNS - 2 * _REQUIRED_RUNS]
         self._training = required.weighing(1 - _DOMAIN_SHARE) + others.weighing(_DOMAIN_SHARE)
-        self._checking += drawn(box, _CHECKING_RUNS // 4)
+        self._checking += drawn(box, 2 * _REQUIRED_RUNS)
 
     @property
     def trajectories(self) -> int:

@@ -16,9 +16,9 @@ def excess(claim: Claim) -> Wording:
     kind = "required start" if figures["required_starts"] else "sample start"
     if not claim.holds:
         evidence = f"Trajectory optimisation did not converge from any {kind} that was tried."
-        if figures["starts"]:
+        if figures["fails"]:
             inside = " inside the domain" if figures["required_starts"] else ""
-            evidence = f"A trajectory from a {kind} comes to rest{inside}, and the controller's run did not."
+            evidence = f"From a {kind}, the controller's run did not come to rest{inside}."
         return Wording("The controller costs about as much as the cheapest trajectories found", evidence)
     lqr = "LQR fails" if figures["lqr_cost"] is None else f"LQR costs {number(figures['lqr_cost'])}"
     return Wording(
