@@ -130,6 +130,16 @@ def test_a_neighbour_in_another_local_optimum_is_not_imitated():
     assert demonstrator.alike(np.array([0.98]), Path(1, times, jump, -jump)) == []
 
 
+def test_an_impulse_at_a_state_limit_is_not_imitated():
+    plant = wb.Plant({x: y, y: w, w: u}, [u], domain={x: (-6, 6), y: (-1, 1), w: (-1, 1)})
+    demonstrator = Demonstrator(wb.Problem(plant, x**2 + y**2 + w**2 / 10 + u**2 / 10), confined=True)
+    anchors = demonstrator.required_anchors((plant.unit.points(np.array([5.0, 0, 0])),) * 2)
+    heading_out = plant.unit.points(np.array([[5, -0.968, -0.7]]))
+    tube = demonstrator.tube(anchors, heading_out, np.random.default_rng(0))
+    assert len(tube) > 20
+    assert max(abs(path.inputs).max() for path in tube) <= 2 * abs(anchors[0].inputs).max()
+
+
 def test_refuses_a_width_past_the_limit():
     with pytest.raises(wb.InputError, match="units"):
         FromTrajectories(units=65)

@@ -18,6 +18,7 @@ _WORTH_A_RIDGE = 0.02  # another kind of path must save this share, as the polic
 _NEIGHBOURS = 36
 _NUDGE = 0.04  # off a path, as a share of the farthest that it gets from rest
 _SAME_KIND = 6  # a neighbour that strays this many times further than it began has found another local optimum
+_IMPULSE = 2  # times the anchors' strongest input
 _ARC = 0.8  # neighbours begin on this first share of a path's length; LQR is right on the rest
 
 
@@ -69,7 +70,11 @@ class Demonstrator:
             guess = _remainder(trunks[rng.integers(len(trunks))], rng.uniform(0, _ARC))
             start = guess.states[0] + _NUDGE * abs(guess.states).max() * rng.normal(size=len(self._unit.z))
             paths += self.alike(np.clip(start, ROOM * self._unit.low, ROOM * self._unit.high), guess)
-        return paths
+        # A start at a state's limit and heading out of it is saved by an impulse, which no smooth policy should copy.
+        weight = self._problem.input_cost.r
+        efforts = [np.einsum("ti,ij,tj->t", path.inputs, weight, path.inputs).max() for path in paths]
+        allowed = _IMPULSE**2 * max(efforts[: len(anchors)])
+        return [path for path, effort in zip(paths, efforts) if effort <= allowed]
 
     def alike(self, start: np.ndarray, guess: Path) -> list[Path]:
         """The best path from a start near a guess's, unless it goes another way."""

@@ -1,5 +1,6 @@
 """Rounds of fitting, descending and checking, with a wider network and the last round's failures in each."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
@@ -35,7 +36,8 @@ _FIRMER = 5  # the factor, after a round in which a required run came too near t
 _TOO_NEAR = 0.99  # of the way to the edge: the rest is for what happens between the samples
 _TUBE_STARTS = 12  # of the tube's paths begin in the required box, and the others along the way
 _SWITCHES = 50  # points of each anchor for sharp gates to choose from
-_TRIES = 4  # fits with sharp gates, of which the best in closed loop is kept, as luck places the gates
+_TRIES = 4  # fits in a round, of which the best in closed loop is kept
+_FEW_LOST = 0.01  # of the training runs, by weight
 _USUAL_MOTION = 4  # time constants of LQR's slowest mode, until a run has been measured
 
 
@@ -155,17 +157,31 @@ class Training:
     def _trained(self, earlier: Round, width: int, is_first: bool) -> Round:
         """Descent is local, so a network that fails somewhere, or is far above the anchors, is fitted first."""
         is_stuck = earlier.excess > (_STUCK_AT_FIRST if is_first else _STUCK)
-        is_too_smooth = is_stuck and earlier.fitted
         fitted = bool(self._anchors and (is_stuck or earlier.missed or earlier.lost))
-        switches = self._switches() if is_too_smooth else None
-        tries = [earlier.network.widened(width, self._rng, switches) for _ in range(_TRIES if is_too_smooth else 1)]
-        if fitted:
-            tries = [self._fitted(network, is_too_smooth) for network in tries]
         if earlier.grazes and not is_first:
             self._firmness *= _FIRMER
         descent = Descent(self.simulation, self._training, self._firmness, self._rng)
-        network = min(tries, key=lambda network: descent.model(network)[0])
+        network = earlier.network.widened(width, self._rng)
+        if fitted:
+            fits = self._fits(earlier.network, width, is_too_smooth=is_stuck and earlier.fitted)
+            network = min(fits, key=lambda fit: descent.model(fit)[0])
         return self._checked(descent.improved(network), fitted)
+
+    def _fits(self, earlier: Network, width: int, is_too_smooth: bool) -> Iterator[Network]:
+        """Luck places the gates, and a close fit can be unstable beside its data, where descent has no gradient.
+
+        So a fit that loses runs is followed by one from scratch, and one too smooth gets several sets of sharp gates.
+        """
+        starts = self._training.weighing(1)
+        for _ in range(_TRIES):
+            switches = self._switches() if is_too_smooth else None
+            network = self._fitted(earlier.widened(width, self._rng, switches), is_too_smooth)
+            yield network
+            lost = np.isinf(self.simulation.run(network.law(), starts.points, starts.variants).costs)
+            if starts.weights @ lost > _FEW_LOST:
+                earlier = self._regulator().widened(earlier.units, self._rng)
+            elif not is_too_smooth:
+                return
 
     def _switches(self) -> np.ndarray:
         """Points of the anchors, as dense as their inputs are quick to change."""
