@@ -100,28 +100,29 @@ class Follower:
         whole = np.zeros(stepper.basis.shares), np.ones(stepper.basis.shares)
         self._waiting: list[Seed] = []
         self._named = len(boxes)
-        self.pieces = started(stepper, boxes, [Seed(box, *whole, 0) for box in range(len(boxes))], 0)
+        self._pieces = started(stepper, boxes, [Seed(box, *whole, 0) for box in range(len(boxes))], 0)
         self._steps: list[Steps] = []
         self._proved: dict[int, int] = {}  # a piece's name -> its box, until its steps are in the history
 
     def run(self, budget: Budget) -> list[Outcome]:
         with np.errstate(all="ignore"):
-            while len(self.pieces) and not budget.spent:
+            while len(self._pieces) and not budget.spent:
                 for stage, ready in enumerate(self._stepper.cycle):
-                    index = np.flatnonzero((self.pieces.stage == stage) & (self.pieces.fate == Fate.RUNNING))
+                    index = np.flatnonzero((self._pieces.stage == stage) & (self._pieces.fate == Fate.RUNNING))
                     if len(index):
                         self._step(ready, index)
                         budget.spend(self._cost(ready, len(index)))
                 self._look_for_ends()
-                if self.pieces.fate.any():
+                if self._pieces.fate.any():
                     self._retire()
-                if len(self._steps) > _KEPT_STEPS + len(self._steps[0].name if self._steps else ()) // _BATCH:
+                # Sorting copies the steps that are still kept, so it waits until as many have come again.
+                if self._steps and len(self._steps) > _KEPT_STEPS + len(self._steps[0].name) // _BATCH:
                     self._sort_steps()
             self._sort_steps()
         return self.outcomes
 
     def _step(self, ready: Ready, index: np.ndarray) -> None:
-        pieces = self.pieces
+        pieces = self._pieces
         goal = self._goal
         durations = np.full(len(index), ready.stage.duration)
         if goal.durations is not None and math.isinf(ready.stage.duration):
@@ -160,17 +161,15 @@ class Follower:
         if leaves.any():
             system = self._stepper.system
             sets = tried.step.sets
-            centre = sets.centre[:, : system.states]
-            radius = sets.radius
-            ends_inside = (centre - radius > system.low[: system.states]) & (
-                centre + radius < system.high[: system.states]
-            )
+            states = slice(system.states)
+            centre = sets.centre[:, states]
+            ends_inside = np.minimum(centre - system.low[states], system.high[states] - centre) > sets.radius
             is_long = tried.step.coarseness > 1
             shorten |= leaves & (ends_inside.all(1) | is_long) & (tried.seconds > _STEP_AT_EDGE * lap)
         return np.asarray(shorten)
 
     def _look_for_ends(self) -> None:
-        pieces = self.pieces
+        pieces = self._pieces
         goal = self._goal
         running = pieces.fate == Fate.RUNNING
         if goal.durations is not None:
@@ -195,8 +194,8 @@ class Follower:
 
     def _retire(self) -> None:
         """Take out the pieces that have ended, and start others in their place."""
-        pieces = self.pieces
-        for row in np.flatnonzero(pieces.fate):
+        pieces = self._pieces
+        for row in np.flatnonzero(pieces.fate).tolist():
             outcome = self.outcomes[pieces.box[row]]
             outcome.open_pieces -= 1
             if pieces.fate[row] == Fate.PROVED:
@@ -207,21 +206,19 @@ class Follower:
                 self._cut(row, outcome)
         is_proved = [outcome.is_proved for outcome in self.outcomes]
         is_wanted = np.array([not outcome.is_given_up for outcome in self.outcomes]) & (np.cumsum(is_proved) == 0)
-        self._waiting = (
-            [seed for seed in self._waiting if is_wanted[seed.box]] if not is_wanted.all() else self._waiting
-        )
-        self.pieces = pieces[(pieces.fate == Fate.RUNNING) & is_wanted[pieces.box]]
-        room = _BATCH - len(self.pieces)
+        self._waiting = [seed for seed in self._waiting if is_wanted[seed.box]]
+        self._pieces = pieces[(pieces.fate == Fate.RUNNING) & is_wanted[pieces.box]]
+        room = _BATCH - len(self._pieces)
         if self._waiting and room:
             seeds = self._waiting[-room:]
             del self._waiting[-room:]
-            self.pieces = self.pieces.joined(started(self._stepper, self._boxes, seeds, self._named))
+            self._pieces = self._pieces.joined(started(self._stepper, self._boxes, seeds, self._named))
             self._named += len(seeds)
-            progress.report(f"following {len(self.pieces) + len(self._waiting)} sets of starts")
+            progress.report(f"following {len(self._pieces) + len(self._waiting)} sets of starts")
 
     def _cut(self, row: int, outcome: Outcome) -> None:
         """Halve a piece along the share that is most to blame for its errors."""
-        pieces = self.pieces
+        pieces = self._pieces
         seed = Seed(pieces.box[row], pieces.centre[row], pieces.radius[row], pieces.cuts[row])
         outcome.failure = Fate(pieces.fate[row])
         outcome.failed_at = float(pieces.time[row])
@@ -251,13 +248,14 @@ class Follower:
             names = [name for name, owner in self._proved.items() if owner == box]
             self.outcomes[box].history.add(steps.where(np.isin(steps.name, names)))
         self._proved.clear()
-        self._steps = [steps.where(np.isin(steps.name, self.pieces.name))]
+        self._steps = [steps.where(np.isin(steps.name, self._pieces.name))]
 
     def _cost(self, ready: Ready, count: int) -> float:
+        """The counted work of a step: the two passes, the polynomials, the products, the exponential and the errors."""
         expansion = ready.expansion
         first, second = expansion.work
         operations = first + second * (3 if ready.stage.is_flow else 1)
-        elements = (expansion.forms + 3 * expansion.variables) * self._stepper.basis.size
+        elements = (expansion.forms + 3.0 * expansion.variables) * self._stepper.basis.size
         elements += expansion.outputs * len(expansion.left) * self._stepper.basis.shares / 4
         elements += (40 * expansion.outputs**2 if ready.stage.is_flow else 0) + 8 * self._stepper.system.states**2 + 500
         each = _SECONDS_AN_OPERATION * operations + _SECONDS_AN_ELEMENT * elements

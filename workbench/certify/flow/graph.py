@@ -69,7 +69,7 @@ class Graph:
         if sum(sum(powers) > 2 for powers in terms) < _MANY_TERMS:
             monomials = (reduce(self.product, map(self.power, arguments, map(float, powers)), ONE) for powers in terms)
             return Form.sum(monomial * c for monomial, c in zip(monomials, terms.values()))
-        used = np.flatnonzero(np.any(list(terms), axis=0))
+        used = np.flatnonzero(np.any(list(terms), axis=0)).tolist()
         read = tuple(arguments[axis] for axis in used)
         polynomial = Polynomial(read, {tuple(powers[axis] for axis in used): c for powers, c in terms.items()})
         polynomial = polynomial.decorrelated([axis for axis, form in enumerate(read) if form in mixable])

@@ -13,7 +13,8 @@ from workbench.certify.flow.sets import FLOOR, SLACK, Errors, Sets, around, leng
 from workbench.certify.flow.stepper import Stepper
 from workbench.certify.flow.steps import Ready, Step, Tolerance, flow, jump
 
-_FIRST_STEP = 0.02  # of a lap
+# Steps are in laps. The first is cautious, and one that must be shorter than the shortest has met a pole or an escape.
+_FIRST_STEP = 0.02
 _LONGEST_STEP = 0.5
 _SHORTEST_STEP = 1e-9
 _STEP_CHANGE = (0.25, 2.0)  # the most that a step shrinks and grows by
@@ -22,7 +23,7 @@ _TOO_COARSE = 4.0  # a step that costs this many times the accuracy that is want
 _DRIFT = 0.04
 _ERROR_SHARE = 0.3
 _LEAST_ERROR_SHARE = 0.12  # a piece that had to be cut takes finer steps, down to this
-_BULGE = 0.12
+_BULGE = 0.12  # the bounds along a step may stand out by this share of the state's size
 _HARMLESS = 0.02  # of a set's size: errors below this do not count as growing
 # A set that starts as a point is held to errors of this share of its distance from rest, halved with each cut.
 _POINT_SIZE = 1e-2
@@ -167,7 +168,7 @@ def started(stepper: Stepper, boxes: list[Starts], seeds: list[Seed], first_name
 class Attempt(NamedTuple):
     """A step of some pieces that is not yet taken: its length, its share of the stage, and where it leads."""
 
-    index: np.ndarray
+    rows: np.ndarray
     step: Step
     seconds: np.ndarray
     fractions: np.ndarray

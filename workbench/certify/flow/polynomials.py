@@ -35,7 +35,7 @@ class Polynomial:
         newest = set(self.terms)
         while newest:
             found |= newest
-            newest = {_moved(powers, axis, -1) for powers in newest for axis in np.flatnonzero(powers)} - found
+            newest = {_moved(powers, axis, -1) for powers in newest for axis, k in enumerate(powers) if k} - found
         return sorted(found, key=lambda powers: (sum(powers), powers))
 
     @cached_property
