@@ -11,6 +11,7 @@ from hypothesis import strategies as st
 from scipy.integrate import solve_ivp
 
 from workbench.certify.flow.basis import basis_of
+from workbench.certify.flow.bundles import Bundles
 from workbench.certify.flow.expansion import Expansion
 from workbench.certify.flow.exponential import Exponential
 from workbench.certify.flow.functions import NAMED, TAILS, Clip, Root, power
@@ -230,3 +231,13 @@ def test_terms_that_cancel_leave_no_error():
     """The set lies on x = 3 y, where the first formula is zero. The second is of sixth order in x."""
     assert _error(sp.expand((x - 3 * y) ** 3), 0.1) < 1e-8
     assert _error(sp.expand((sp.cos(x) - 1 + x**2 / 2 - x**4 / 24) * (1 + y + y**2)), 0.1) < 1e-5
+
+
+def test_parallel_errors_share_a_column_and_others_are_not_lost():
+    columns = np.array([[[1.0, -2, 0, 3], [2, -4, 1, 6]]])
+    bundles = Bundles(columns)
+    assert abs(bundles(columns)[0][0]) == pytest.approx(np.array([[6, 0], [12, 1]]))
+    columns[0, 0, 3] = -3
+    bundled, box = bundles(columns)
+    directions = np.random.default_rng(0).normal(size=(50, 2))
+    assert (abs(directions @ columns).sum(2) <= abs(directions @ bundled).sum(2) + abs(directions) @ box[0]).all()

@@ -21,15 +21,18 @@ import casadi as ca
 import numpy as np
 import scipy.sparse
 
+from workbench.certify.flow.bundles import Bundles
 from workbench.certify.flow.forms import ZERO, Form, nearest_float
 from workbench.certify.flow.graph import Graph
 from workbench.certify.flow.layers import Ranges, layer_of
-from workbench.certify.flow.sets import FLOOR, SLACK, row_sums
+from workbench.certify.flow.sets import FLOOR, SLACK
 from workbench.codegen import Kernel
 
 # A function is fitted as if each variable were uncertain by this much more, so that rounding cannot spoil its slope.
 _LEAST_RANGE = 1e-5
 _LEAST_SHARE = 1e-7  # of the argument itself, likewise
+_SAMPLES = 3  # of the gains, to see which are parallel
+_NEAR_REST = 1e-3  # where no input saturates, which would make its gains zero
 
 
 class Linearisation(NamedTuple):
@@ -61,6 +64,7 @@ class Expansion:
         left, right: for each operation, which forms are its arguments.
         arguments: the same as a matrix that counts how often each operation reads each form.
         watched: which forms are the watched ones.
+        bundles: joins the errors whose gains are parallel.
         work: the operations that both passes take for one set.
     """
 
@@ -91,6 +95,10 @@ class Expansion:
         self._first = Kernel(first, exact=True, compiled=False)
         self._second = Kernel(second, exact=True, compiled=False)
         self.work = (first.n_instructions(), second.n_instructions())
+        near_rest = np.random.default_rng(0).normal(scale=_NEAR_REST, size=(_SAMPLES, self.variables))
+        self.bundles = Bundles(
+            self.linearise(near_rest, np.zeros((*near_rest.shape, self.variables + shares + 1))).gains
+        )
 
     def linearise(self, points: np.ndarray, spreads: np.ndarray) -> Linearisation:
         """Fit each operation over its range, estimated from `spreads`: an ellipsoid's matrix beside generators."""
@@ -108,16 +116,6 @@ class Expansion:
     def remainders(self, linear: Linearisation, reach: np.ndarray, rest: np.ndarray, sizes: np.ndarray) -> Remainders:
         """Where each form's linear part is l +- `rest` with |l| <= `reach`, and `sizes` bounds |z| + |z - point|."""
         return Remainders(*self._second(linear.form_values, reach, rest, linear.fits, sizes))
-
-    def generators(self, linear: Linearisation, radii: np.ndarray) -> np.ndarray:
-        """Columns whose sums, with factors in [-1, 1], hold the unknown part of gains w.
-
-        Errors that reach only one output are parallel, so they share a column.
-        """
-        columns = linear.gains * radii[:, None]
-        return np.concatenate(
-            [columns[..., self._mixed], row_sums(abs(columns) * self._alone)[..., None] * self._axes], 2
-        )
 
     def _first_pass(self) -> ca.Function:
         count = self.variables
@@ -149,10 +147,6 @@ class Expansion:
         self._ends = np.cumsum([part.numel() for part in numbers]).tolist()
         forms, outputs = (_columns(matrix, values.numel()) for matrix in (self._forms, self._outputs))
         gains = ca.jacobian(outputs @ responses, own)
-        reaches = np.array(ca.DM(gains.sparsity(), 1).full(), bool).reshape(self.outputs, -1)
-        self._mixed = np.flatnonzero(reaches.sum(0) > 1)
-        self._alone = reaches & (reaches.sum(0) == 1)
-        self._axes = np.eye(self.outputs)[:, self._alone.any(1)]
         results = [outputs @ values, outputs @ gradients, gains, forms @ values, forms @ gradients]
         return _function([point, ca.vec(spread)], [*results, ca.vertcat(*numbers)])
 

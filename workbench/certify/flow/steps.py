@@ -77,8 +77,10 @@ def jump(ready: Ready, sets: Sets) -> Step:
     terms = sets.terms.copy()
     terms[:, :states] = linear.slopes @ offsets + factors.products(linear, remainders).level
     terms[:, :states, 0] += linear.values
-    generators = expansion.generators(linear, radii)
-    errors = sets.errors.image(linear.slopes[..., :states]).plus(generators, remainders.rounding + stage.error, metric)
+    generators, box = expansion.bundles(linear.gains * radii[:, None])
+    errors = sets.errors.image(linear.slopes[..., :states]).plus(
+        generators, box + remainders.rounding + stage.error, metric
+    )
     following = Sets(basis, terms, errors)
     low, high = factors.bounds(linear, remainders, rest)
     blame = factors.blame(lengths(linear.gains, metric) * radii, rest)
@@ -128,7 +130,8 @@ def flow(ready: Ready, sets: Sets, steps: np.ndarray, velocity: np.ndarray, tole
     terms[:, :moving, 0] += times(bend, products.bend)
 
     own_metric = metric[:moving, :moving]
-    driven = chord.exponential.driven(expansion.generators(linear, radii), remainders.rounding, own_metric)
+    generators, residuals = expansion.bundles(linear.gains * radii[:, None])
+    driven = chord.exponential.driven(generators, residuals + remainders.rounding, own_metric)
     box = chord.rounding[:, : sets.states]
     odd = linear.gains * factors.odd_radii(remainders)[:, None]
     tilted = tilt @ odd
