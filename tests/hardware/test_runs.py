@@ -9,11 +9,14 @@ from rigs_on_hardware import POLICY, Compiled, encoder, gust, mass, positioner, 
 from scipy.integrate import solve_ivp
 
 import workbench as wb
+from workbench.assess.deployment import assess_deployment
 from workbench.assess.margins import assess_margins
 from workbench.assess.responses import responses
 from workbench.experiment.deployed_linear import LinearLoop
+from workbench.export.deploy import deploy
 from workbench.model import ClosedLoop
 from workbench.model.hardware import CheckedHardware, check_hardware
+from workbench.report.wording import worded
 
 INTEGRATOR = wb.Plant({x: u}, [u], domain={x: (-1, 1)})
 
@@ -112,9 +115,19 @@ def test_the_report_shows_responses_inside_their_tubes():
         ("parameter", 1),
     ]
     for response in steps:
-        tube = response.tubes[0]
-        for time, state in zip(response.times[:-1], response.states[0]):
-            assert all(low <= value <= high for value, (low, high) in zip(state, tube.at(time).values()))
+        (low, high), path = response.tubes[0], response.states[0]
+        assert ((low <= path[:-1]) & (path[:-1] <= high) & (low <= path[1:]) & (path[1:] <= high)).all()
+        assert high[-1, 0] - low[-1, 0] <= 0.2
     page = result.page().html()
     for words in ("Bode plot", "The tube holds", "Kalman filter", "anti-windup"):
         assert words in page
+
+
+def test_a_retuned_gain_is_announced_and_no_timing_is_claimed_without_a_proof():
+    """LQR's gain is 10, which is unstable when it is held for 0.25 s."""
+    problem = wb.Problem(INTEGRATOR, 100 * x**2 + u**2)
+    loop = deploy(ClosedLoop.declared(INTEGRATOR, {u: -10 * x}), problem, wb.Hardware(0.25))
+    claims = assess_deployment(loop, None, wb.Requirements(starts={x: (-0.5, 0.5)})).claims()
+    assert [claim.id for claim in claims] == ["hardware.retuned", "hardware.margins"]
+    assert claims[0].figures["change"] == pytest.approx(1 - wb.Controller.of(loop)([-0.1]).item())
+    assert "changed by 60%" in worded(claims[0]).statement

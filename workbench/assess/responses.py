@@ -2,15 +2,14 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 import sympy as sp
 
-from workbench.certify.flow import Tube
 from workbench.codegen.firmware import runtime_of
 from workbench.experiment.deployed import DeployedRuns, run_deployed
-from workbench.experiment.deployed_conditions import Conditions, Constant, corner_points, hardware_of
+from workbench.experiment.deployed_conditions import Conditions, Constant, corner_points, hardware_of, range_table
 from workbench.experiment.deployed_linear import LinearLoop, parameter_slopes
 from workbench.model import ClosedLoop
 
@@ -18,11 +17,19 @@ _RUNS = 8  # from the box of starts: more would hide the tube behind them
 _POINTS = 400  # that are kept of each run
 _MOST_PERIODS = 50_000
 _MOST_STEPS = 4  # of each kind
+_NEGLIGIBLE = 1e-6  # of what a move across the domain does to the rates
 _RISE = (0.1, 0.9)  # of the step
 _BAND = 0.02  # of the step
 _PUSH = 0.1  # a step at an input moves the linearised loop by this share of the domain, or uses this much of its range
 
 Kind = Literal["starts", "setpoint", "disturbance", "parameter", "input"]
+
+
+class Bounds(NamedTuple):
+    """On the states from each of a response's times to the next, of shape (times - 1, states). They may be infinite."""
+
+    low: np.ndarray
+    high: np.ndarray
 
 
 @dataclass(frozen=True, eq=False)
@@ -47,7 +54,7 @@ class Response:
     peaks: np.ndarray
     setpoints: np.ndarray
     steps: tuple[tuple[float, float, float], ...] = ()
-    tubes: tuple[Tube, ...] = ()
+    tubes: tuple[Bounds, ...] = ()
 
 
 def responses(loop: ClosedLoop, starts: Sequence[Sequence[Any]] | None, duration: float) -> tuple[Response, ...]:
@@ -103,8 +110,11 @@ def _steps(loop: ClosedLoop) -> Iterator[tuple[Kind, sp.Symbol, tuple[float, ...
 
 
 def _moves_rest(loop: ClosedLoop) -> np.ndarray:
-    """Which ranged parameters act at rest, as a load does and a friction coefficient does not."""
-    return np.asarray(parameter_slopes(loop.plant, tuple(loop.plant.parameter_ranges)).any(0))
+    """Which ranged parameters act at rest, as a load does and a friction coefficient or an input's gain does not."""
+    plant = loop.plant
+    widths = np.diff(range_table(plant.parameter_ranges))[:, 0]
+    pushes = abs(parameter_slopes(plant, tuple(plant.parameter_ranges))).max(0) * widths
+    return np.asarray(pushes > _NEGLIGIBLE * abs(plant.time.motion_matrix(loop.matrix)).max())
 
 
 def _pushes(loop: ClosedLoop) -> list[float]:

@@ -205,10 +205,12 @@ class Controller:
         return Path(folder, f"{name}.c")
 
     def __repr__(self) -> str:
-        laws = listing(f"{u} = {text(law, 6)}" for u, law in zip(self.plant.u, self.loop.policy))
         if hardware := self.loop.hardware:
-            return f"Controller(every {float(hardware.period):g} s from {listing(hardware.sensors)}, around {laws})"
-        return f"Controller({laws})"
+            period = float(hardware.period)
+            return (
+                f"Controller(firmware for {listing(self.plant.u)} from {listing(hardware.sensors)}, every {period:g} s)"
+            )
+        return f"Controller({listing(f'{u} = {text(law, 6)}' for u, law in zip(self.plant.u, self.loop.policy))})"
 
 
 def _proved_loop(loop: ClosedLoop, region: Region) -> ClosedLoop:

@@ -10,6 +10,7 @@ from matplotlib.ticker import MaxNLocator
 from workbench.assess.deployment import Deployment
 from workbench.assess.margins import Margins
 from workbench.assess.responses import Response
+from workbench.certify.flow import Settling
 from workbench.experiment.deployed_conditions import hardware_of
 from workbench.model import ClosedLoop
 from workbench.model.names import listing
@@ -18,8 +19,12 @@ from workbench.report.page import Block, Section, Table, number, percentage
 
 _MOST_INPUTS = 4  # that get a chart
 _MOVED = 0.1  # of the most that any state moves
-_TUBE_ROWS = 300  # that are drawn: each is the hull of the proved rows that it stands for
-_STEPS = {"setpoint": "of the set point of", "disturbance": "of", "parameter": "of", "input": "that is added to"}
+_CAUSES = {
+    "setpoint": "after a step of the set point of {}",
+    "disturbance": "after a step of {}",
+    "parameter": "with the constant {} at each end of its range",
+    "input": "after a step that is added to {}",
+}
 
 
 def hardware_sections(deployment: Deployment) -> list[Section]:
@@ -86,14 +91,15 @@ def _responses(deployment: Deployment) -> Section:
     blocks: list[Block] = []
     for response in deployment.responses:
         if response.kind == "starts":
+            _add_errors(blocks, loop, deployment.settling, response)
             _add_inputs(blocks, loop, response)
             continue
         x = response.subject if response.kind == "setpoint" else _most_moved(loop, response)
-        caption = f"From rest, after a step {_STEPS[response.kind]} {response.subject}."
+        caption = f"From rest, {_CAUSES[response.kind].format(response.subject)}."
         caption += " The tube holds for all declared errors and ranges too." * bool(response.tubes)
         with chart(blocks, caption, "time (s)", str(x)) as axes:
             for value, path in zip(response.values, response.states[..., plant.x.index(x)]):
-                axes.plot(response.times, path, label=f"to {number(value)}")
+                axes.plot(response.times, path, label=f"{response.subject}: {number(value)}")
             _draw_tubes(axes, response, plant.x.index(x))
             axes.set_xlim(0, response.times[-1])
     steps = [
@@ -126,13 +132,23 @@ def _most_moved(loop: ClosedLoop, response: Response) -> sp.Symbol:
 
 def _draw_tubes(axes: Axes, response: Response, column: int) -> None:
     for count, tube in enumerate(response.tubes):
-        rows = np.searchsorted(tube.times[:-1], response.times[-1])
-        firsts = np.unique(np.linspace(0, rows, _TUBE_ROWS, endpoint=False).astype(int))
-        low = np.minimum.reduceat(tube.low[:rows, column], firsts)
-        high = np.maximum.reduceat(tube.high[:rows, column], firsts)
-        edges = tube.times[np.append(firsts, rows)]
+        low, high = (np.repeat(ends[:, column], 2) for ends in tube)
+        edges = np.repeat(response.times, 2)[1:-1]
         label = None if count else "proved tube"
-        axes.stairs(high, edges, baseline=low, fill=True, color=COLOURS[2], alpha=0.2, label=label)
+        axes.fill_between(edges, low, high, color=COLOURS[2], alpha=0.2, linewidth=0, label=label)
+
+
+def _add_errors(blocks: list[Block], loop: ClosedLoop, settling: Settling | None, response: Response) -> None:
+    caption = "From corners of the starts, to set points and with ranges at their ends."
+    for k, x in enumerate(hardware_of(loop).setpoints):
+        column = loop.plant.x.index(x)
+        with chart(blocks, caption, "time (s)", f"{x} less its set point") as axes:
+            errors = response.states[..., column] - response.setpoints[:, [k]]
+            axes.plot(response.times, errors.T, color=COLOURS[0], linewidth=0.7)
+            if settling:
+                accuracy = list(settling.accuracy.values())[column]
+                span = [settling.after, response.times[-1]]
+                axes.fill_between(span, -accuracy, accuracy, color=COLOURS[2], alpha=0.3, label="proved accuracy")
 
 
 def _margins(margins: Margins) -> Section:

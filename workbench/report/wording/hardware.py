@@ -32,6 +32,16 @@ def linearised(_: Claim) -> Wording:
     )
 
 
+@words("hardware.retuned")
+def retuned(claim: Claim) -> Wording:
+    """Warns against copying K to a rig, where it may be unstable at the hardware's period."""
+    return Wording(
+        f"The firmware's gain is the learned one changed by {percentage(claim.figures['change'], 2)} for this "
+        "hardware, while K, the policy and the costs are for the ideal loop",
+        "The gain was retuned for the period and the requirements. On the rig use controller.c, and not K.",
+    )
+
+
 @words("hardware.margins")
 def margins(claim: Claim) -> Wording:
     """The worst of each margin over the inputs."""
@@ -69,5 +79,6 @@ def timing(claim: Claim) -> Wording:
     return Wording(
         statement if room else "The firmware works with the declared timing, and with no slower or later one tried",
         f"In {figures['runs']} runs from the corners of the starts, with errors and ranges at their ends, it kept to "
-        "the domain and to any required accuracy. The proof is only for the declared timing.",
+        "the domain and settled to the required accuracy, or with none to twice the proved one. The proof is only for "
+        "the declared timing.",
     )
