@@ -17,7 +17,7 @@ from workbench.model.requirements import Requirements
 _MOST_GROWTH = 1e8  # over a period and a delay. Beyond it, the prediction would be all rounding
 # Where the optimal gain misses the requirements, the states are weighted this many times as much, nearest first.
 _STATE_WEIGHTS = (4, 1 / 4, 16, 1 / 16)
-# Seconds of counted work to try a proof of the preferred design, and then of each other one. Most take under 3.
+# Seconds of counted work to try a proof with the preferred estimator, and with each other one.
 _FIRST_PROOF = 24.0
 _LATER_PROOF = 8.0
 
@@ -87,13 +87,11 @@ def _tuned(loop: ClosedLoop, problem: Problem | None, hardware: CheckedHardware,
 def _designs(candidates: Candidates, may_linearise: bool) -> tuple[list[tuple[ClosedLoop, float]], ClosedLoop]:
     """In order of preference, each with the work to spend on it, and then the likeliest for a longer proof.
 
-    Another estimator may be easier to prove and, failing that, a policy with no nonlinear terms.
+    A policy with no nonlinear terms is far easier to prove, and another estimator sometimes is.
     """
-    preferred = candidates.loop(candidates.best)
-    neighbours = candidates.neighbours()
-    designs = [(preferred, _FIRST_PROOF), *((candidates.loop(choice), _LATER_PROOF) for choice in neighbours)]
-    if may_linearise and not candidates.is_linear:
-        preferred = candidates.loop(candidates.best, linear=True)
-        designs += [(preferred, _FIRST_PROOF)]
-        designs += [(candidates.loop(choice, linear=True), _LATER_PROOF) for choice in neighbours]
-    return designs, preferred
+    designs = [(candidates.loop(candidates.best), _FIRST_PROOF)]
+    linear = may_linearise and not candidates.is_linear
+    if linear:
+        designs.append((candidates.loop(candidates.best, linear), _FIRST_PROOF))
+    others = [(candidates.loop(choice, linear), _LATER_PROOF) for choice in candidates.neighbours()]
+    return designs + others, designs[-1][0]
