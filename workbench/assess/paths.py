@@ -8,9 +8,8 @@ import numpy as np
 import sympy as sp
 
 from workbench.experiment.deployed import run_deployed
-from workbench.experiment.deployed_conditions import Conditions, Constant, range_table
+from workbench.experiment.deployed_conditions import Conditions, Constant
 from workbench.model import ClosedLoop, Plant
-from workbench.numerics.boxes import corners
 
 # Of a state's scale. A run must pass a limit by this much, which is far above the error of its integration.
 ALLOWANCE = 1e-6
@@ -130,11 +129,8 @@ def held_paths(loop: ClosedLoop, starts: np.ndarray, duration: float, pushes: np
 
 
 def parameter_corners(plant: Plant, most: int) -> list[dict[sp.Symbol, float]]:
-    """Values of the parameters that have a range: the declared ones, and then up to `most` corners."""
-    ranges = plant.parameter_ranges
-    declared = {p: float(plant.parameters[p]) for p in ranges}
-    ends = corners(*range_table(ranges).T, most).tolist() if ranges else []
-    return [declared, *(dict(zip(ranges, values)) for values in ends)]
+    """`Plant.range_corners` as floats."""
+    return [{p: float(value) for p, value in corner.items()} for corner in plant.range_corners(most)]
 
 
 def by_name(symbols: Iterable[sp.Symbol], values: Iterable[Any]) -> dict[str, Any]:

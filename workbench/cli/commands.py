@@ -98,7 +98,8 @@ def verify(
             return file.learner(learner)
         problem = file.problem_or_unmodelled
         chosen = choose(file.learner(learner), bool(getattr(problem, "frame", problem).plant.dt))
-        return replace(chosen, degree=degree)
+        settings: dict[str, Any] = {"degree": degree}  # a learner that has no degree refuses it
+        return replace(chosen, **settings)
 
     return run_study(
         model,

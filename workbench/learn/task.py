@@ -127,10 +127,10 @@ def make_task(
         f=whole.f if "f" in needs else None,
         g=whole.g if "g" in needs else None,
     )
-    box = requirements.box(problem.plant) if requirements else None
+    box = requirements.unit_box(problem.plant) if requirements else None
     if box is None:
         return task
-    low, high = problem.plant.unit.points(np.array(box, float).T)
+    low, high = box
     family = BasisFamily(problem)
     family.symmetries = family.symmetries[~_trapping(family.symmetries, low, high)]
     features = _FeatureCache(problem, family, task.scales)

@@ -30,6 +30,7 @@ from workbench.model.policy import centre_policy, read_policy
 from workbench.model.text import assignment, text
 from workbench.model.time_base import time_base
 from workbench.model.unit import Unit
+from workbench.numerics.boxes import corners
 
 
 class Plant(Declaration):
@@ -145,6 +146,13 @@ class Plant(Declaration):
     def adjustments(self) -> tuple[Adjustment, ...]:
         """Where the equilibrium differs from the one that was typed."""
         return tuple(moves("equilibrium", self.x + self.u, self.typed_rest, self.x_rest + self.u_rest))
+
+    def range_corners(self, most: int) -> list[dict[sp.Symbol, sp.Expr]]:
+        """Values of the parameters that have a range: the declared ones, and then up to `most` corners."""
+        ranges = self.parameter_ranges
+        low, high = np.array(list(ranges.values()), object).reshape(-1, 2).T
+        ends = corners(low, high, most) if ranges else ()
+        return [{p: self.parameters[p] for p in ranges}, *(dict(zip(ranges, values)) for values in ends)]
 
     @cached_property
     def moving_parameters(self) -> list[sp.Symbol]:

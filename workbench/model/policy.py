@@ -14,7 +14,6 @@ from workbench.model.equilibrium import Drift
 from workbench.model.evaluate import Precise, vectorised
 from workbench.model.expressions import substitute_all
 from workbench.model.names import listing
-from workbench.numerics.boxes import corners
 
 if TYPE_CHECKING:
     from workbench.model.plant import Plant
@@ -53,8 +52,9 @@ def centre_policy(
                 f"{float(rest):.6g}, so the plant would not stay there. Write it as the resting input plus feedback."
             )
     if not np.allclose(np.array(given, float), plant.unit.u_rest, rtol=_ROUNDING, atol=0):
-        for parameters in _parameter_cases(plant):
-            _check_resting_point(plant, laws, parameters, what)
+        for corner in plant.range_corners(_CORNERS):
+            keeping_rest = {p: value for p, value in corner.items() if p not in plant.moving_parameters}
+            _check_resting_point(plant, laws, plant.parameters | keeping_rest, what)
     centred = [law if value == rest else law - value + rest for law, value, rest in zip(laws, given, plant.u_rest)]
     return centred, tuple(moves(kind, plant.u, given, plant.u_rest))
 
@@ -65,13 +65,6 @@ def _slack(plant: Plant, law: sp.Expr, rest: sp.Expr) -> float:
     size = np.nanmax(abs(vectorised(plant.x, [law - rest])(plant.unit.samples(_SAMPLES))))
     error = typing_error([*plant.x_rest, rest], plant.half_widths)
     return float(np.append(abs(slopes), 1) @ error + _NEGLIGIBLE * size)
-
-
-def _parameter_cases(plant: Plant) -> list[dict[sp.Symbol, sp.Expr]]:
-    """The declared values, and corners of the ranges that leave the equilibrium where it is."""
-    ranges = {p: ends for p, ends in plant.parameter_ranges.items() if p not in plant.moving_parameters}
-    ends = corners(*np.array(list(ranges.values()), object).T, _CORNERS) if ranges else []
-    return [plant.parameters, *(plant.parameters | dict(zip(ranges, values)) for values in ends)]
 
 
 def _check_resting_point(

@@ -4,6 +4,7 @@ from collections.abc import Collection, Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
+import numpy as np
 import sympy as sp
 
 from workbench.errors import InputError, positive
@@ -57,6 +58,13 @@ class Requirements:
         if self.accuracy or not setpoints:
             return self
         return replace(self, accuracy={x: most for x, most in self.distances(plant).items() if x in setpoints})
+
+    def unit_box(self, plant: Plant) -> tuple[np.ndarray, np.ndarray] | None:
+        """The low and the high corner of any required starts, in unit coordinates."""
+        if (box := self.box(plant)) is None:
+            return None
+        low, high = plant.unit.points(np.array(box, float).T)
+        return low, high
 
     def box(self, plant: Plant) -> Box | None:
         """The exact (low, high) of each state, if starts are required."""

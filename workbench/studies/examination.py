@@ -118,8 +118,7 @@ class Examination:
         is_brief = is_learned and self.time_budget is None
         guarantees = establish(proved, problem, value, requirements, self.time_budget, stage, lyapunov, is_brief)
         with stage("testing the controller"):
-            box = requirements.box(ideal.plant)
-            required = box and tuple(ideal.plant.unit.points(np.array(box, float).T))
+            required = requirements.unit_box(ideal.plant)
             performance = performance or measure(ideal, problem, np.random.default_rng([self.seed, 1]), required)
             sampling = sample_and_hold(ideal.loop, guarantees.region)
             deployment = assess_deployment(proved.loop, guarantees.settling, requirements) if self.hardware else None

@@ -15,7 +15,7 @@ from workbench.assess.witness import failing_run, near_rest
 from workbench.certify import Region, Suboptimality, prove_region, prove_starts, prove_suboptimality
 from workbench.certify.flow import Settling, prove_settling
 from workbench.certify.flow.widest import USEFUL_SHARE
-from workbench.claims import Claim
+from workbench.claims import Claim, Status
 from workbench.model import ClosedLoop, Problem
 from workbench.model.requirements import Requirements
 from workbench.stages import Stages
@@ -143,7 +143,7 @@ class _Court:
         if wanted:
             self._accuracy(found, wanted, witness or None)
         if found and not self.box and found.share is not None:
-            status = "tested" if found.share >= USEFUL_SHARE else "undecided"
+            status: Status = "tested" if found.share >= USEFUL_SHARE else "undecided"
             self.claims.append(Claim("settling.width", status, {"share": found.share}, required=True))
         self.claims = self.claims[place:] + self.claims[:place]  # what engineers ask comes first
         return found, paths

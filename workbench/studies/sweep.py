@@ -190,7 +190,7 @@ def sweep(
     check_criterion(starts, duration, band)
     pool.check_workers(workers, scheduler)
     method = choose(learner, bool(plant.dt)) if problem and policy is None else None
-    if relearn and method and any(levels):
+    if relearn and problem and method and any(levels):
         check_reads_logs(method, problem)
     stage = Stages()
     with stage("preparing the sweep"):

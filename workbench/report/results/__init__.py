@@ -29,7 +29,8 @@ class Report(Result):
     def of(cls, result: Result) -> Self:
         """The same data, with its claims in words."""
         data = {field.name: getattr(result, field.name) for field in fields(result)}
-        return cls(**data | {"claims": tuple(map(worded, result.claims))})
+        data["claims"] = tuple(map(worded, result.claims))
+        return cls(**data)
 
     @abstractmethod
     def page(self) -> Page:

@@ -9,6 +9,7 @@ from workbench.assess.sweep.tally import table
 from workbench.report.page import Page
 from workbench.report.results import Report
 from workbench.studies import sweep as study
+from workbench.studies.sweep import sweep as run_sweep
 
 
 class Sweep(Report, study.Sweep):
@@ -32,9 +33,9 @@ class Replay(Report, study.Replay):
         return replay_page(self)
 
 
-@functools.wraps(study.sweep, assigned=("__doc__", "__annotations__"))
+@functools.wraps(run_sweep, assigned=("__doc__", "__annotations__"))
 def sweep(*args: Any, **kwargs: Any) -> Sweep | Replay:
-    result = study.sweep(*args, **kwargs)
+    result = run_sweep(*args, **kwargs)
     return Replay.of(result) if isinstance(result, study.Replay) else Sweep.of(result)
 
 
