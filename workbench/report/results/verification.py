@@ -31,7 +31,8 @@ class Verification(Report, verification.Verification):
         remarks += [f"{claim.status.capitalize()}: {claim.statement}. {claim.evidence}" for claim in shown]
         remarks += [*conditions_note(self.loop), *adjustment_notes(self)]
         remarks += ["No other period or delay is proved." if self.loop.hardware else ideal_note(self.loop)]
-        return Controller.of(self.loop, self.region if self.region.level else None, remarks)
+        plain = [remark.replace("±", "+-") for remark in remarks]  # C source is kept to ASCII
+        return Controller.of(self.loop, self.region if self.region.level else None, plain)
 
     def findings(self) -> dict[str, Any]:
         records = [witness.record() for witness in self.guarantees.witnesses]
