@@ -89,6 +89,13 @@ def test_error_bars_cover_the_truth_also_under_friction_that_the_model_lacks(fri
     assert least < np.sqrt(np.mean(found**2)) < most  # an exact 95% bar gives 0.51
 
 
+def test_heavy_friction_widens_a_range_and_pins_nothing():
+    for seed in range(4):
+        fit = fitted(SHEET, encoder(pendulum_log(friction=0.5, seed=seed, substeps=2)))
+        assert not fit.undetermined
+        assert fit.parameters[0].error > 2
+
+
 def test_the_information_matrix_foretells_the_error_bars():
     log = pendulum_log()
     plant = pendulum().plant

@@ -15,7 +15,7 @@ from workbench.logs.fit.unknowns import Unknowns
 
 HUBER = 3.0  # standard deviations, beyond which an error counts only linearly
 _BLOCKS = 32
-_ABSORBED = 1.3  # with it, the bars cover the truth under dry friction of up to a tenth of the drive
+_ABSORBED = 1.3  # with it, the bars cover the truth under dry friction that does not stop the motion
 _MEMORIES = (1, 4, 16)  # rows over which the past is averaged, as a model's error shows in the filter with some lag
 _TESTED_ROWS = 8000  # in which that error is looked for
 _ROWS_PER_FEATURE = 5
@@ -46,7 +46,7 @@ class Linearised:
         self._predictable = (frame.T @ table[tested].reshape(len(tested), -1)).reshape(-1, table.shape[-1])
         self._tested_share = len(tested) / len(rows)
 
-    def solve(self, free: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    def solve(self, free: np.ndarray, absorbed: float = _ABSORBED) -> tuple[np.ndarray, np.ndarray]:
         """The best values if only these are free, and their covariance scaled so that its diagonal is bars squared."""
         unknowns = self._unknowns
         move = np.append(unknowns.declared - self._values, 1)  # to the declared values, where the prior has no pull
@@ -70,7 +70,7 @@ class Linearised:
         covariance = np.zeros((len(free), len(free)))
         covariance[np.ix_(index, index)] = (
             scipy.special.stdtrit(_BLOCKS - 1, 0.975) ** 2 * scatter
-            + _ABSORBED**2 * systematic * inverse
+            + absorbed**2 * systematic * inverse
             + np.diag((_ROUNDING * unknowns.sizes[index]) ** 2)
         )
         return self._values + move[:-1], covariance
@@ -84,7 +84,9 @@ class Linearised:
             values, covariance = self.solve(free)
             bars = np.sqrt(covariance.diagonal())
             moved = abs(values - unknowns.declared)
-            vague = (bars > VAGUE * np.maximum(abs(values), abs(unknowns.declared))) & (moved <= bars)
+            # A bar that is wide only for what the model lacks stays a range: pinning it would hide that doubt.
+            scatter = np.sqrt(self.solve(free, absorbed=0)[1].diagonal())
+            vague = (scatter > VAGUE * np.maximum(abs(values), abs(unknowns.declared))) & (moved <= bars)
             slight = moved <= np.maximum(_CLEAR_LOAD * bars, _SLIGHT_LOAD * unknowns.sizes)
             doubtful = np.flatnonzero(free & np.where(kind < 0, vague, slight & (kind > 0)))
             if not len(doubtful):

@@ -168,8 +168,8 @@ def delay(claim: Claim) -> Wording:
 @words("log.hardware")
 def hardware(claim: Claim) -> Wording:
     return Wording(
-        "The log shows no longer a delay than the hardware declares",
-        f"It shows {_delay(claim.figures)}, and {number(claim.figures['declared'], 3)} s is declared.",
+        f"The log's delay, {_delay(claim.figures)}, is not clearly longer than the hardware declares",
+        f"{number(claim.figures['declared'], 3)} s is declared, and the proof takes that as exact.",
         "Declare the measured delay.",
     )
 
@@ -178,12 +178,12 @@ def hardware(claim: Claim) -> Wording:
 def measured_hardware(claim: Claim) -> Wording:
     figures = claim.figures
     evidence = (
-        f"The controller is to run every {number(figures['period'], 4)} s, with a delay of {_delay(figures)} and "
+        f"The controller is to run every {number(figures['period'], 4)} s, with "
         f"sensor errors of up to: {_values(figures['sensors'], ' ', 2)}. The proof takes the delay as exact, and its "
         f"error bar is {'within' if claim.holds else 'more than'} what the gain at rest tolerates."
     )
     remedy = "Probe with sharper steps, which show the delay better, or declare the hardware."
-    return Wording("The log gives the hardware", evidence, remedy)
+    return Wording(f"The log gives the hardware, with a delay of {_delay(figures)}", evidence, remedy)
 
 
 @words("log.load")
@@ -249,5 +249,5 @@ def undetermined(claim: Claim) -> Wording:
         f"The log determines {listing(claim.figures['parameters'])}",
         "It does not: the effect is too faint, or is that of another parameter. The declared value is kept, and the "
         "other values and the proofs take it as right.",
-        "Measure it, or give it a range in parameter_ranges.",
+        f"Measure {listing(claim.figures['parameters'])}, or declare a range in parameter_ranges.",
     )
