@@ -90,6 +90,7 @@ def test_with_input_limits_the_design_takes_the_room_less_its_margin():
     probe = result.signal(times)[:, 0]
     best = max(smallest_singular_value(each * use(probe) / use(each)) for each in usual_probes(times))
     assert result.verdict == "verified" and abs(probe).max() > 5 * result.amplitude
+    assert abs(response(probe) @ lqr_gain()[0]).max() < 10  # so the policy itself was never clipped
     assert 0.75 < use(probe) <= 0.8 and result.to_dict()["design"]["margin"] == 0.2
     assert smallest_singular_value(probe) > 3 * best
 
@@ -139,6 +140,14 @@ def test_a_design_for_a_fit_allows_for_the_values_being_wrong():
     result = wb.design_signal(problem, duration=5, window=0.1, fit=True, noise={x: 0.01})
     assert 0.9 < 1.2 * abs(result.assessment.containment.excursion.states).max() < 1
     assert {claim.id: claim.status for claim in result.claims}["signal.tolerant"] == "tested"
+
+
+def test_a_state_that_a_range_amplifies_does_not_scale_the_whole_design_down():
+    ranges = {"parameters": {k: 1}, "parameter_ranges": {k: (1, 6)}, "input_limits": {u: (-5, 5)}}
+    plant = wb.Plant({x: k * y - x, y: u - y}, [u], domain={x: (-1, 1), y: (-2, 2)}, **ranges)
+    result = wb.design_signal(wb.Problem(plant, x**2 + y**2 + u**2, initial_policy={u: 0}), duration=8, window=0.1)
+    assert result.verdict == "verified" and result.design.limits.tighter[0] < 0.2
+    assert result.assessment.containment.excursion.input_reach > 0.6
 
 
 def test_a_design_keeps_to_its_rate_and_bandwidth():

@@ -1,39 +1,42 @@
 """Design a probing signal: mix short segments by a semidefinite program, then move every level along the gradient.
 
 The aim is a weighted sum of two logarithms: of the error that a log would leave, and of one over the regressor's
-smallest singular value. The limits enter as penalties that stiffen from round to round.
+smallest singular value.
 """
 
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
-import scipy
 
 from workbench import progress
 from workbench.experiment import Signal
-from workbench.explore.grid import GridModel, Path, Slopes
+from workbench.explore.descent import Terms, penalised, poverty, projected
+from workbench.explore.grid import GridModel, Path
 from workbench.explore.limits import Constraints, Limits, cosine_terms, from_cosine_terms
+from workbench.explore.mixing import Mixer
 from workbench.explore.noise import ErrorModel, Measure, Prediction
 from workbench.explore.regressor import Regressor, Spectrum
 from workbench.explore.usual import usual_signals
-from workbench.numerics.convex import solve_convex
 
 _MOST_STEPS = 3000  # a longer signal repeats a block
 _BLOCK_WINDOWS_A_WEIGHT = 4  # at least, so that one block determines the weights
 _MOST_ROWS = 500_000
 _SAME_STEP = 1e-6
-_SEGMENTS = 16  # in a mixed signal
-_CANDIDATES = 60  # that the segments are chosen from
-_MIXED_DIRECTIONS = 16  # the weakest ones, which keep the semidefinite program small at any number of weights
 _SINGULAR = 1e12  # the condition number at which the learners stop
-_SHARPNESS = 16  # the power in the smooth stand-in for the smallest singular value
-_LAST_WINDOW = 0.1  # its weight: a log that ends one sample early loses it
 # Soft limits first, so that the search can cross them to a better pattern. The last leaves about 1% to be cut off.
-_STIFFNESSES = (5, 25, 150, 1500)
-_EVALUATIONS = 50  # in one round
-_ESCAPED = 1e3  # the aim of a run that escapes, which is beyond any other's
-_SMALLER_SIZES = (1 / 2, 1 / 4, 1 / 8, 1 / 16)  # of a usual signal: on a curved plant, a smaller one may do better
+_STIFFNESSES = (5.0, 25.0, 150.0, 1500.0)
+_STRIDES = (3.0, 1.0)  # in peaks: first long enough to flip a level, and then to settle
+_REMIXES = 3
+_SMALLER_SIZES = (
+    1 / 2,
+    1 / 4,
+    1 / 8,
+    1 / 16,
+    1 / 32,
+    1 / 64,
+)  # of a usual signal: on a curved plant, a smaller one may do better
 
 
 @dataclass(frozen=True)
@@ -93,11 +96,14 @@ class Design:
 
 @dataclass(frozen=True)
 class Aim:
-    """What a design is for. `error_weight`, from 0 to 1, is the error's part in it, and the rest is the regressor's."""
+    """What a design is for. A weight, from 0 to 1, is the error's part in it, and the rest is the regressor's.
+
+    The later `error_weights` are tried in turn while the plant's curvature gives a worse gain than a usual signal's.
+    """
 
     regressor: Regressor
     errors: ErrorModel | None
-    error_weight: float
+    error_weights: tuple[float, ...]
 
 
 class Designer:
@@ -110,31 +116,44 @@ class Designer:
         self._grid = grid
         self._aim = aim
         self._limits = limits
-        self._error_weight = aim.error_weight if aim.errors else 0.0
+        self._error_weight = aim.error_weights[0] if aim.errors else 0.0
         self._rng = np.random.default_rng([seed, 5])
         self._all_steps = windows * grid.per_window
         longest = max(_MOST_STEPS // grid.per_window, _BLOCK_WINDOWS_A_WEIGHT * aim.regressor.size)
         blocks = int(np.ceil(windows / longest))
         self._steps = int(np.ceil(windows / blocks)) * grid.per_window
         self._constraints = Constraints(grid, limits, self._steps, blocks > 1)
-        self._spectrum = self._constraints.spectrum()
 
     def design(self) -> Design:
-        """The search starts from the best usual signal and from a mix of segments, and goes on from the better."""
+        """It is never worse in its aim than the best usual signal."""
         progress.report("trying the usual signals")
         tables = usual_signals(self._grid, self._steps, self._limits.bandwidth, self._rng)
         usual = [self._best_draw(name, draws) for name, draws in tables.items()]
-        best = min(usual, key=self._shortfall)
-        designed = self._standing("designed", self._grid.run(best.size * best.levels))
-        if min(standing.condition for standing in usual) < _SINGULAR or self._error_weight == 1:
-            progress.report("designing the signal")
-            found = self._standing("designed", self._improved(designed.levels))
-            designed = min(found, designed, key=self._shortfall)
+        designed = self._better_than(usual)
+        for weight in self._aim.error_weights[1:]:
+            error = designed.error
+            if error.bias > error.noise and error.total > min(standing.error.total for standing in usual):
+                self._error_weight = weight
+                designed = self._better_than(usual)
         signal, row_step = self._played(designed.levels)
         return Design(signal, self._limits, row_step, self._grid.step, designed, tuple(usual))
 
+    def _better_than(self, usual: list[Standing]) -> Standing:
+        best = min(usual, key=self.shortfall)
+        start = self._standing("designed", self._grid.run(best.size * best.levels))
+        if min(standing.condition for standing in usual) > _SINGULAR and self._error_weight < 1:
+            return start
+        progress.report("designing the signal")
+        return min(self._standing("designed", self._improved(start.levels)), start, key=self.shortfall)
+
+    def reaches(self, design: Design, factor: float) -> np.ndarray:
+        """How far a multiple of a design takes each state and each input toward its limit, on the nominal loop."""
+        return self._constraints.reaches(factor * design.standing.levels)
+
     def rescaled(self, design: Design, factor: float) -> Design:
         """Every signal times a factor, as the room turned out to be smaller than on the nominal loop."""
+        if factor == 1:
+            return design
 
         def shrunk(standing: Standing) -> Standing:
             return self._standing(standing.name, self._grid.run(factor * standing.levels), standing.name != "designed")
@@ -142,18 +161,18 @@ class Designer:
         usual = tuple(map(shrunk, design.usual))
         return replace(design, signal=design.signal.scaled(factor), standing=shrunk(design.standing), usual=usual)
 
-    def _shortfall(self, standing: Standing) -> float:
+    def shortfall(self, standing: Standing) -> float:
         """The aim, which is to be made small."""
-        poverty = -np.log(standing.smallest * standing.size**2)
+        poorness = -np.log(standing.smallest * standing.size**2)
         if not self._error_weight:
-            return float(poverty)
-        return float(self._error_weight * np.log(standing.error.total) + (1 - self._error_weight) * poverty)
+            return float(poorness)
+        return float(self._error_weight * np.log(standing.error.total) + (1 - self._error_weight) * poorness)
 
     def _at_limits(self, table: np.ndarray) -> Path:
         """In band, and as large as the limits allow. With a room, each input is sized by its own effect."""
-        levels = table * (self._spectrum.max(0) if self._limits.room else self._limits.peak)
+        levels = table * (self._constraints.spectrum.max(0) if self._limits.room else self._limits.peak)
         if self._limits.bandwidth:
-            levels = from_cosine_terms(cosine_terms(levels) * (self._spectrum > 0))
+            levels = from_cosine_terms(cosine_terms(levels) * (self._constraints.spectrum > 0))
         if not self._limits.room:
             levels = levels * self._limits.peak / np.linalg.norm(levels, axis=1).max()
         return self._constraints.fitted(levels, self._limits.peak / np.linalg.norm(levels, axis=1).max())
@@ -184,73 +203,30 @@ class Designer:
         return Prediction(np.inf) if path.escaped else self._aim.errors.predict(self._grid, path)
 
     def _improved(self, usual: np.ndarray) -> Path:
-        first, *later = _STIFFNESSES
-        reference = self._grid.run(usual)
-        starts = (usual, self._mixed(float(np.sqrt(np.mean(usual**2)))))
-        _, levels = min((self._descended(start, reference, first) for start in starts), key=lambda pair: pair[0])
-        for stiffness in later:
-            _, levels = self._descended(levels, self._grid.run(levels), stiffness)
-        return self._constraints.fitted(levels, 1.0)
+        """Descend from a usual signal and from a mix of random segments, and go on from the better."""
+        constraints, limits = self._constraints, self._limits
+        mixer = Mixer(constraints, self._aim.regressor, self._steps, self._rng)
+        starts = (usual, mixer.random(float(np.sqrt(np.mean(usual**2)))))
+        # An aim that is mostly the error has its best signal inside the peak, and no jumps to move.
+        is_bang_bang = not (limits.room or limits.rate or limits.bandwidth) and self._error_weight < 1 / 2
+        descend, (first, *later) = (projected, _STRIDES) if is_bang_bang else (penalised, _STIFFNESSES)
+        terms = self._terms(usual)
+        found = [descend(constraints, terms, start, first) for start in starts]
+        for _ in range(_REMIXES if is_bang_bang else 0):
+            found.append(descend(constraints, terms, mixer.remixed([levels for _, levels in found]), first))
+        _, levels = min(found, key=lambda pair: pair[0])
+        for setting in later:
+            _, levels = descend(constraints, self._terms(levels), levels, setting)
+        return constraints.fitted(levels, 1.0)
 
-    def _mixed(self, size: float) -> np.ndarray:
-        """Segments end to end, in the shares that maximise the least eigenvalue of their summed information."""
-        grid = self._grid
-        length = int(np.ceil(self._steps / grid.per_window / _SEGMENTS)) * grid.per_window
-        segments = [self._limits.enforced(size * self._segment(length), grid.step) for _ in range(_CANDIDATES)]
-        paths = list(map(grid.run, segments))
-        uses = np.array([max(self._constraints.use(path), 1) for path in paths])
-        tables = np.nan_to_num([grid.rows(self._aim.regressor, path) / use**2 for path, use in zip(paths, uses)])
-        shares = np.cumsum(_best_shares(tables))
-        chosen = np.searchsorted(shares, shares[-1] * (np.arange(_SEGMENTS) + 0.5) / _SEGMENTS)
-        levels = np.vstack([segments[k] / uses[k] for k in self._rng.permutation(chosen)])[: self._steps]
-        return self._constraints.fitted(levels, 1.0).levels
-
-    def _segment(self, steps: int) -> np.ndarray:
-        """Full pushes in random directions, or back and forth along one, held for a random time."""
-        rng = self._rng
-        hold = np.exp(rng.uniform(np.log(min(self._grid.per_window, steps) / 2), np.log(steps)))
-        pushes = rng.normal(size=(int(steps / hold) + 1, self._grid.loop.inputs))
-        if rng.random() < 0.5:
-            pushes = np.outer((-1) ** np.arange(len(pushes)), pushes[0])
-        pushes *= np.sqrt(pushes.shape[1]) / np.linalg.norm(pushes, axis=1, keepdims=True)
-        return np.asarray(pushes[(np.arange(steps) / hold).astype(int)])
-
-    def _descended(self, levels: np.ndarray, reference: Path, stiffness: float) -> tuple[float, np.ndarray]:
-        """One round of L-BFGS on the cosine terms of the levels. The estimator is that of the `reference` path."""
-        grid, spectrum = self._grid, self._spectrum
-        measures: list[tuple[float, Measure]] = [(stiffness, self._constraints.penalty)]
+    def _terms(self, near: np.ndarray) -> Terms:
+        """The aim's measures with their weights. The estimator is the one that a log of these levels would get."""
+        terms: list[tuple[float, Measure]] = []
         if self._error_weight < 1:
-            measures.append((1 - self._error_weight, self._poverty))
-        if self._aim.errors and self._error_weight and not reference.escaped:
-            measures.append((self._error_weight, self._aim.errors.near(grid, reference)))
-
-        def aim(terms: np.ndarray) -> tuple[float, np.ndarray]:
-            path = grid.run(from_cosine_terms(spectrum * terms.reshape(spectrum.shape)))
-            if path.escaped:
-                return _ESCAPED, np.zeros_like(terms)
-            total, slopes = 0.0, Slopes.zero(path)
-            for weight, measure in measures:
-                value, own = measure(path)
-                total += weight * value
-                slopes = slopes.plus(weight, own)
-            return total, (spectrum * cosine_terms(grid.gradient(path, slopes))).ravel()
-
-        start = cosine_terms(levels) / np.where(spectrum > 0, spectrum, np.inf)
-        options = {"maxfun": _EVALUATIONS, "gtol": 0, "ftol": 1e-6}
-        found = scipy.optimize.minimize(aim, start.ravel(), jac=True, method="L-BFGS-B", options=options)
-        return float(found.fun), from_cosine_terms(spectrum * found.x.reshape(spectrum.shape))
-
-    def _poverty(self, path: Path) -> tuple[float, Slopes]:
-        """The logarithm of the p-norm of one over the regressor's singular values, and its gradient."""
-        grid, regressor = self._grid, self._aim.regressor
-        rows = grid.rows(regressor, path)
-        rows[-1] *= _LAST_WINDOW
-        spectrum = Spectrum(rows)
-        weights = (spectrum.values[0] / spectrum.values) ** _SHARPNESS
-        by_rows = -spectrum.left * (weights / weights.sum() / spectrum.values) @ spectrum.right.T
-        by_rows[-1] *= _LAST_WINDOW
-        value = np.log(weights.sum()) / _SHARPNESS - np.log(spectrum.values[0])
-        return float(value), grid.slopes(regressor, path, np.repeat(by_rows, grid.per_window, axis=0))
+            terms.append((1 - self._error_weight, partial(poverty, self._grid, self._aim.regressor)))
+        if self._aim.errors and self._error_weight and not (path := self._grid.run(near)).escaped:
+            terms.append((self._error_weight, self._aim.errors.near(self._grid, path)))
+        return terms
 
     def _played(self, block: np.ndarray) -> tuple[Signal, float]:
         """The block repeated to the whole duration, on rows that are close enough for the limits."""
@@ -265,19 +241,3 @@ class Designer:
         else:
             rows = levels[np.minimum(middles.astype(int), len(levels) - 1)]
         return Signal.held(row_step * np.arange(len(rows)), limits.enforced(rows, row_step)), row_step
-
-
-def _best_shares(tables: np.ndarray) -> np.ndarray:
-    """Maximise t with sum of share[k] X[k]' X[k] >= t I, in the directions where an even mix is weakest."""
-    import cvxpy as cp
-
-    even = Spectrum(tables.reshape(-1, tables.shape[2]) / np.sqrt(len(tables)))
-    values = even.values[:_MIXED_DIRECTIONS]
-    whitened = tables @ (even.right[:, : len(values)] / values)
-    information = (whitened.transpose(0, 2, 1) @ whitened).reshape(len(tables), -1)
-    shares = cp.Variable(len(tables), nonneg=True)
-    floor = cp.Variable()
-    total = cp.reshape(shares @ information, (len(values), len(values)), order="C")
-    constraints = [cp.sum(shares) == 1, total >> floor * np.diag((values[0] / values) ** 2)]
-    solve_convex(cp.Problem(cp.Maximize(floor), constraints))  # the descent mends a rough answer
-    return np.ones(len(tables)) if shares.value is None else np.maximum(shares.value, 0)

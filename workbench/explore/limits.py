@@ -1,6 +1,7 @@
 """The limits on a designed signal: how much of them a path uses, and how to bring a table of levels within them."""
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 import scipy
@@ -16,7 +17,7 @@ _INSIDE = 1 - 1e-9  # so that rounding cannot put a level past its limit
 _FITTING_ROUNDS = 8
 _FITTED = 0.98  # of the room: a signal that uses this much is not enlarged further
 _MOST_RESCALING = 3.0  # in one round, as a nonlinear plant may answer out of all proportion
-_BLOCK_END = 0.05  # of the domain: a block that is repeated must end this near to rest
+_BLOCK_END = 0.05  # of the room: a block that is repeated must end this near to rest
 _TINY = np.finfo(float).tiny
 
 
@@ -25,13 +26,15 @@ class Limits:
     """`peak` bounds the Euclidean norm, `rate` its change per second from row to row, and `bandwidth` is in Hz.
 
     `room` is the share of the way to the domain's edge and to the input limits that the run may go. It is None where
-    the peak alone keeps the run safe.
+    the peak alone keeps the run safe. `tighter` lowers that share for each state and then each input, where the loop
+    that will run goes farther than the nominal one.
     """
 
     peak: float = np.inf
     rate: float | None = None
     bandwidth: float | None = None
     room: float | None = None
+    tighter: tuple[float, ...] = ()
 
     def finest_step(self, peak: float, window: float) -> float:
         """The longest step at which held levels up to this peak still look smooth enough for these limits."""
@@ -80,23 +83,33 @@ class Constraints:
         self.grid = grid
         self.limits = limits
         self._policy_slopes = grid.policy.jacobian()
-        # What is bounded at each step: the state at its end, and the total input at its start and at its end.
-        self._low = np.minimum(np.concatenate([unit.low, unit.input_low, unit.input_low]), -_TINY)
-        self._high = np.maximum(np.concatenate([unit.high, unit.input_high, unit.input_high]), _TINY)
+        # What is bounded at each step: the state and the policy's own input at its end, and the total input at its
+        # start and at its end. A policy that is at its limit has no feedback left to give.
+        self._low = np.minimum(np.concatenate([unit.low, *[unit.input_low] * 3]), -_TINY)
+        self._high = np.maximum(np.concatenate([unit.high, *[unit.input_high] * 3]), _TINY)
         self._allowed = np.full((steps, len(self._low)), np.inf)
         if limits.room:
             unprobed = np.nan_to_num(self._shares(grid.run(np.zeros((steps, grid.loop.inputs))))[0])
             self._allowed = allowed_share(limits.room, unprobed)
+            if limits.tighter:
+                states, inputs = np.split(np.array(limits.tighter), [grid.loop.states])
+                self._allowed = np.minimum(self._allowed, unprobed + np.concatenate([states, *[inputs] * 3]))
         self._aimed = self._allowed.copy()
         if limits.room and repeats:
-            self._aimed[-1, : grid.loop.states] = _BLOCK_END
+            self._aimed[-1, : grid.loop.states] *= _BLOCK_END
 
     def _shares(self, path: Path) -> tuple[np.ndarray, np.ndarray]:
         """How far each bounded quantity is toward its limit, and that share's slope in the quantity."""
         efforts = self.grid.policy(path.states)
-        values = np.hstack([path.states[1:], efforts[:-1] + path.levels, efforts[1:] + path.levels])
+        values = np.hstack([path.states[1:], efforts[1:], efforts[:-1] + path.levels, efforts[1:] + path.levels])
         slopes = 1 / np.where(values < 0, self._low, self._high)
         return values * slopes, slopes
+
+    def reaches(self, levels: np.ndarray) -> np.ndarray:
+        """For each state and then each input, the largest share of the way to its limit under these levels."""
+        n, m = self.grid.loop.states, self.grid.loop.inputs
+        shares = np.nan_to_num(self._shares(self.grid.run(levels))[0]).max(0)
+        return np.append(shares[:n], shares[n + m :].reshape(2, m).max(0))
 
     def use(self, path: Path) -> float:
         """The largest share of its room that any state or input takes."""
@@ -132,13 +145,14 @@ class Constraints:
             beyond = np.maximum(shares - self._aimed, 0)
             total += (beyond**2).sum()
             n, m = self.grid.loop.states, self.grid.loop.inputs
-            by_states[1:], by_first, by_last = np.hsplit(2 * beyond * slopes, [n, n + m])
+            by_states[1:], by_own, by_first, by_last = np.hsplit(2 * beyond * slopes, n + m * np.arange(3))
             by_levels += by_first + by_last
-            by_efforts = np.pad(by_first, ((0, 1), (0, 0))) + np.pad(by_last, ((1, 0), (0, 0)))
+            by_efforts = np.pad(by_first, ((0, 1), (0, 0))) + np.pad(by_own + by_last, ((1, 0), (0, 0)))
             gains = np.nan_to_num(self._policy_slopes(path.states)).reshape(-1, m, n)
             by_states += (by_efforts[:, None] @ gains)[:, 0]
         return float(total / steps), Slopes(by_levels / steps, by_states / steps, np.zeros_like(path.means))
 
+    @cached_property
     def spectrum(self) -> np.ndarray:
         """For each term of the cosine transform and each input, about the size at which a wave meets its first limit.
 
@@ -154,8 +168,9 @@ class Constraints:
             n, m = grid.loop.states, grid.loop.inputs
             (move,), (push,) = grid.linearised(Path(np.zeros((1, m)), np.zeros((2, n)), np.zeros((1, n))))
             states = np.linalg.solve(np.exp(1j * angles)[:, None, None] * np.eye(n) - move, push[None])
-            responses = np.concatenate([states, np.eye(m) - grid.loop.gain @ states], axis=1)
-            nearest = np.minimum(self._high, -self._low)[: n + m, None]
+            efforts = -grid.loop.gain @ states
+            responses = np.concatenate([states, efforts, np.eye(m) + efforts], axis=1)
+            nearest = (np.minimum(self._high, -self._low) * self._allowed[-1])[: n + 2 * m, None]
             squares += (abs(responses / nearest) ** 2).sum(1)
         return np.asarray(limits.in_band(steps, grid.step)[:, None] / np.sqrt(squares))
 

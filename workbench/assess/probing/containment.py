@@ -105,9 +105,9 @@ class Containment:
         }
 
 
-def contain(experiment: Experiment, safe: SafeSet, signal: Signal, run: Excursion | None = None) -> Containment:
-    """`safe` is the ideal loop's set. `run` is the signal's simulation, if that has been made."""
-    run = run or simulate(experiment, signal)
+def contain(experiment: Experiment, safe: SafeSet, signal: Signal) -> Containment:
+    """`safe` is the ideal loop's set."""
+    run = simulate(experiment, signal)
     peak = peak_bound(signal, experiment.played)
     applies = not experiment.deployed.hardware and safe.holds_box(*experiment.start_box)
     amplitude = safe.amplitude if applies else 0.0
@@ -138,18 +138,18 @@ def _followed(experiment: Experiment, signal: Signal, wanted: float) -> tuple[Si
     return signal, np.zeros(len(signal.formulas))
 
 
-def fitted_to_room(experiment: Experiment, safe: SafeSet, signal: Signal, room: float) -> tuple[float, Containment]:
-    """The multiple of a design, at most one, that keeps to the room in every simulated case and is proved safe.
-
-    If none of those tried is proved, it is the one within the safe amplitude or, failing that, the first.
-    """
-    factor, run = _within(experiment, signal, room, {})
+def factor_for_room(experiment: Experiment, signal: Signal, room: float) -> float:
+    """The multiple of a design, at most one, that keeps to the room in every simulated case."""
+    factor = _within(experiment, signal, room, {})
     if experiment.doubts:
-        further, _ = _within(experiment, signal.scaled(factor), _ROOM_IN_DOUBT, experiment.doubts)
-        factor *= further
-        run = simulate(experiment, signal.scaled(factor))
-    first = contain(experiment, safe, signal.scaled(factor), run)
-    if first.is_proved or run.use >= 1:
+        factor *= _within(experiment, signal.scaled(factor), _ROOM_IN_DOUBT, experiment.doubts)
+    return factor
+
+
+def proved_multiple(experiment: Experiment, safe: SafeSet, signal: Signal, factor: float) -> tuple[float, Containment]:
+    """This multiple of a design or, if only a smaller one can be proved safe, that one."""
+    first = contain(experiment, safe, signal.scaled(factor))
+    if first.is_proved or first.excursion.use >= 1:
         return factor, first
     smallest = _UNDERSHOOT * first.amplitude / first.peak
     for share in [*(share for share in _RETREATS if share > smallest), *[smallest] * bool(smallest)]:
@@ -158,8 +158,8 @@ def fitted_to_room(experiment: Experiment, safe: SafeSet, signal: Signal, room: 
     return factor, first
 
 
-def _within(experiment: Experiment, signal: Signal, room: float, doubts: Doubts) -> tuple[float, Excursion]:
-    """The multiple, at most one, whose runs keep to the room, and those runs. It is one if no multiple would do."""
+def _within(experiment: Experiment, signal: Signal, room: float, doubts: Doubts) -> float:
+    """The multiple, at most one, whose runs keep to the room. It is one if no multiple would do."""
     factor = 1.0
     run = simulate(experiment, signal, doubts)
     if run.use > room and (unprobed := simulate(experiment, signal.scaled(0), doubts).use) < 1:
@@ -171,7 +171,7 @@ def _within(experiment: Experiment, signal: Signal, room: float, doubts: Doubts)
             in_proportion = _UNDERSHOOT * (allowed - unprobed / 2) / (run.use - unprobed / 2)
             factor *= max(in_proportion, _MOST_SHRINKING) if np.isfinite(run.use) else _MOST_SHRINKING
             run = simulate(experiment, signal.scaled(factor), doubts)
-    return factor, run
+    return factor
 
 
 def doubt_claim(experiment: Experiment, signal: Signal) -> Claim:

@@ -1,20 +1,28 @@
 """Choose a design's limits and its aim, and bring it within what is proved for the loop as it will run."""
 
+from dataclasses import replace
+
 import numpy as np
 
-from workbench.assess.probing.containment import Containment, contain, fitted_to_room
+from workbench.assess.probing.containment import Containment, contain, factor_for_room, proved_multiple
 from workbench.assess.probing.experiment import Experiment
+from workbench.assess.probing.runs import simulate
 from workbench.claims import Claim
+from workbench.experiment import Signal
 from workbench.explore.design import Aim, Design, Designer
-from workbench.explore.limits import Limits
+from workbench.explore.limits import Limits, allowed_share
 from workbench.explore.safety import SafeSet
 from workbench.stages import Stages
 
 MARGIN = 0.1  # of the way to the domain's edge and to the input limits, left for what the model misses
 # The error's part in the aim. With declared sensors the regressor only breaks ties, as where noise is a share of the
-# motion and any size would do. Without them the error is a guess, and only steers among signals about as rich.
-_WITH_SENSORS = 0.95
-_WITHOUT_SENSORS = 0.25
+# motion and any size would do. Without them the error is a guess, and only steers among signals about as rich, unless
+# the plant's curvature spoils the gain.
+_FOR_A_FIT = (1.0,)
+_WITH_SENSORS = (0.95,)
+_WITHOUT_SENSORS = (0.1, 0.6)
+_WORTH_REDESIGNING = 0.7  # a design that must be scaled by less than this has lost half its information
+_LEAST_ROOM = 0.01
 
 
 def design_limits(experiment: Experiment, safe: SafeSet, amplitude: float | None, margin: float) -> Limits | None:
@@ -28,18 +36,47 @@ def design_limits(experiment: Experiment, safe: SafeSet, amplitude: float | None
 
 def design_within(experiment: Experiment, safe: SafeSet, limits: Limits, stage: Stages) -> tuple[Design, Containment]:
     """The design, and what is proved of it."""
-    weight = _WITH_SENSORS if experiment.sensors.is_declared else _WITHOUT_SENSORS
     with stage("designing the signal"), np.errstate(all="ignore"):
-        aim = Aim(experiment.regressor, experiment.errors, 1.0 if experiment.fitted else weight)
-        designer = Designer(
-            experiment.grid, aim, limits, experiment.windows, experiment.period, experiment.options.seed
-        )
-        design = designer.design()
+        designer, design, factor = _attempt(experiment, limits)
+        if limits.room and factor < _WORTH_REDESIGNING:
+            tighter = _tighter(experiment, design.signal.scaled(factor), designer.reaches(design, factor), limits.room)
+            _, second, its_factor = _attempt(experiment, replace(limits, tighter=tighter))
+            shortfalls = [
+                designer.shortfall(designer.rescaled(*each).standing)
+                for each in ((design, factor), (second, its_factor))
+            ]
+            if shortfalls[1] < shortfalls[0]:
+                design, factor = second, its_factor
     with stage("proving the signal safe"), np.errstate(all="ignore"):
         if not limits.room:
             return design, contain(experiment, safe, design.signal)
-        factor, containment = fitted_to_room(experiment, safe, design.signal, limits.room)
-        return designer.rescaled(design, factor) if factor < 1 else design, containment
+        factor, containment = proved_multiple(experiment, safe, design.signal, factor)
+        return designer.rescaled(design, factor), containment
+
+
+def _attempt(experiment: Experiment, limits: Limits) -> tuple[Designer, Design, float]:
+    """A design on the nominal loop, and the multiple of it that the real one has room for."""
+    weights = _FOR_A_FIT if experiment.fitted else _WITH_SENSORS if experiment.sensors.is_declared else _WITHOUT_SENSORS
+    aim = Aim(experiment.regressor, experiment.errors, weights)
+    designer = Designer(experiment.grid, aim, limits, experiment.windows, experiment.period, experiment.options.seed)
+    design = designer.design()
+    return designer, design, factor_for_room(experiment, design.signal, limits.room) if limits.room else 1.0
+
+
+def _tighter(experiment: Experiment, signal: Signal, nominal: np.ndarray, room: float) -> tuple[float, ...]:
+    """For each state and input, the share of its limit on the nominal loop at which the real one would fill the room.
+
+    One slow wave that the hardware or a range amplifies would otherwise scale the whole signal down.
+    """
+    doubts = experiment.doubts
+    unprobed = simulate(experiment, signal.scaled(0), doubts)
+    if unprobed.use >= 1:
+        doubts = {}
+        unprobed = simulate(experiment, signal.scaled(0))
+    added = simulate(experiment, signal, doubts).reaches - unprobed.reaches
+    left = allowed_share(room, unprobed.reaches) - unprobed.reaches
+    amplification = np.maximum(np.nan_to_num(added / nominal, nan=1), 1)
+    return tuple(np.maximum(left / amplification, _LEAST_ROOM).tolist())
 
 
 def design_claim(experiment: Experiment, design: Design) -> Claim:

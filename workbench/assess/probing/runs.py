@@ -9,12 +9,11 @@ from workbench.assess.probing.experiment import Doubts, Experiment
 from workbench.experiment import Signal
 from workbench.experiment.deployed import run_deployed
 from workbench.experiment.deployed_conditions import Conditions, hardware_of, mostly_corners, range_table
-from workbench.model.unit import reach
 from workbench.numerics.boxes import corners
 
 _PARAMETER_CORNERS = 32
 _START_CORNERS = 8
-_HELD_RUNS = 16  # of a loop that holds its input and has anything uncertain
+_HELD_RUNS = 32  # of a loop that holds its input and has anything uncertain
 _POINTS_IN_A_PERIOD = 8  # where the period is long beside the plant's own motion
 _POINTS_A_TIME_CONSTANT = 20
 _FEWEST_POINTS = 2000
@@ -28,7 +27,7 @@ class Excursion:
 
     Attributes:
         times, states: of the run that went farthest, in unit coordinates.
-        reach, input_reach: the largest share of the way to the domain's edge, and to an input's limit.
+        reaches: for each state and then each input, the largest share of the way to its limit.
         finished: whether every run could be followed to its end.
         witness: a run that leaves the domain, if one does.
     """
@@ -36,10 +35,19 @@ class Excursion:
     times: np.ndarray
     states: np.ndarray
     runs: int
-    reach: float
-    input_reach: float
+    reaches: np.ndarray
     finished: bool
     witness: Witness | None
+
+    @property
+    def reach(self) -> float:
+        """The largest share of the way to the domain's edge."""
+        return float(self.reaches[: self.states.shape[1]].max())
+
+    @property
+    def input_reach(self) -> float:
+        """The largest share of the way to an input's limit."""
+        return float(self.reaches[self.states.shape[1] :].max())
 
     @property
     def use(self) -> float:
@@ -56,9 +64,9 @@ def simulate(experiment: Experiment, signal: Signal, doubts: Doubts | None = Non
     with np.errstate(all="ignore"):
         paths, inputs = run(experiment, signal, starts, doubts or {})
         points = unit.points(paths.states)
-        reaches = np.nan_to_num(unit.reach(points), nan=0)
-        input_reach = np.nan_to_num(reach(inputs, unit.input_low, unit.input_high), nan=0).max()
-    farthest = reaches.max(1).argmax()
+        shares = _shares(points, unit.low, unit.high)
+        input_shares = _shares(inputs, unit.input_low, unit.input_high)
+    farthest = shares.max(1).argmax()
     seen = np.isfinite(points).all(2)
     # A run that merely stops, as where a formula has no value, is no witness.
     known = replace(paths, states=np.where(seen[..., None], paths.states, unit.x_rest))
@@ -66,11 +74,15 @@ def simulate(experiment: Experiment, signal: Signal, doubts: Doubts | None = Non
         times=paths.times[seen[farthest]],
         states=points[farthest, seen[farthest]],
         runs=len(points),
-        reach=float(reaches.max()),
-        input_reach=float(input_reach),
+        reaches=np.append(shares.max(0), input_shares.max(0)),
         finished=bool(seen.all()),
         witness=known.leaving_domain(),
     )
+
+
+def _shares(values: np.ndarray, low: np.ndarray, high: np.ndarray) -> np.ndarray:
+    """For each run, how far each column goes toward its limits."""
+    return np.asarray(np.nan_to_num(np.maximum(values / low, values / high), nan=0).max(1))
 
 
 def _held_runs(experiment: Experiment, signal: Signal, starts: np.ndarray, doubts: Doubts) -> tuple[Paths, np.ndarray]:
