@@ -68,8 +68,7 @@ def sweep(
     """
     test: dict[str, Any] = {"starts": starts, "duration": duration, "band": band, "seed": seed or None}
     test = {key: value for key, value in test.items() if value is not None}
-    parameters = _ranges(vary) if vary else None
-    levels = _levels(noise or ["0"])
+    drawn: dict[str, Any] = {"parameters": _ranges(vary) if vary else None, "noise": _levels(noise or ["0"])}
 
     def study(file: ModelFile) -> Any:
         _send_along(model.resolve().parent)
@@ -80,8 +79,6 @@ def sweep(
             learner=file.learner(learner) if policy is None else None,
             requirements=file.get("requirements"),
             hardware=file.get("hardware"),
-            parameters=parameters,
-            noise=levels,
             runs=runs,
             relearn=relearn,
             success=success,
@@ -91,6 +88,7 @@ def sweep(
             fresh=fresh,
             replay=replay,
             command=_command(model, relearn, vary, noise, {"learner": learner, **test, "out": out}),
+            **drawn,
             **test,
             **file.heading,
         )

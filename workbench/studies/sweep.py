@@ -13,6 +13,7 @@ import numpy as np
 import sympy as sp
 
 from workbench import deadline
+from workbench.assess.escalation import learn_and_measure
 from workbench.assess.learning import learner_settings, learning_claims
 from workbench.assess.simulator import Simulator
 from workbench.assess.sweep import pool, tally
@@ -26,7 +27,7 @@ from workbench.claims import Claim
 from workbench.errors import InputError, positive, whole
 from workbench.experiment import Rig
 from workbench.export.deploy import check_deployable, deploy
-from workbench.learn import Method, learn
+from workbench.learn import Learning, Method
 from workbench.learn.learner import choose
 from workbench.learn.logged import check_reads_logs
 from workbench.model import ClosedLoop, Plant, Problem
@@ -160,24 +161,16 @@ def sweep(
     """Test one controller, or learn a new one, under many draws of the parameters, the noise and the starts.
 
     A run succeeds if all its starts stay in the domain, and within `band` of rest for the last fifth of `duration`.
+    The settings that `workbench sweep --help` describes have the same names here.
 
     Args:
-        policy: input -> expression. Default: learned once, on the declared plant.
+        policy: input -> expression. Default: learned once, as by `verify`.
         parameters: parameter -> (low, high) to draw from, or one value. Default: the plant's `parameter_ranges`.
-        noise: one level or several: the sensors' standard deviation, as a share of half the width of the domain.
-        runs: each has its own seed. Default: 1000, or 100 with `relearn` or `hardware`.
-        relearn: learn again in every run.
         requirements: its `starts` are the box to draw from, and its `accuracy` and `settling_time` stand in for `band`
             and `duration`. Default: half the domain, or less if that is too far.
         hardware: test the controller as deployed, with random set points, sensor errors and disturbances.
-        starts: how many each run draws.
-        duration: of each test, in seconds. Default: four times what the declared loop needs to settle.
-        band: a share of the way to the domain's edge. Default: a tenth of the box of starts.
-        success: the share of runs that must succeed, with 95% confidence. Default: every run must.
-        workers: local processes. Default: all cores, unless the sweep is short. Results do not depend on it.
         scheduler: a Dask scheduler's address, or a Client, to run on instead.
         folder: where runs are saved as they finish, so that the same call resumes. With `fresh`, it starts over.
-        replay: do just the run of this number, and keep its trajectories.
         name, description, command: the report's title, a text to show with the model, and the command line.
     """
     plant, problem = _check_model(model, policy, relearn, learner)
@@ -193,8 +186,11 @@ def sweep(
     if relearn and problem and method and any(levels):
         check_reads_logs(method, problem)
     stage = Stages()
+    named = None if learner is None else method
+    simulator, learning = _tested_loop(model, policy, named, relearn, seed, requirements, stage, not deployment)
+    method = learning.learner if learning else method
+    learned = tuple(learning_claims(learning)[:1]) if learning else ()
     with stage("preparing the sweep"):
-        simulator, learned = _declared_loop(model, plant, policy, method, relearn, seed, requirements)
         deployed = deploy(simulator.loop, problem if method else None, deployment, requirements) if deployment else None
         criterion = choose_criterion(simulator, deployed, requirements, starts, duration, band)
     law = None if relearn else simulator.law
@@ -259,20 +255,21 @@ def _check_counts(runs: int | None, is_slow: bool, success: float | None, replay
     return whole((100 if is_slow else 1000) if runs is None else runs, "runs", 1, MAX_RUNS)
 
 
-def _declared_loop(
+def _tested_loop(
     model: Plant | Problem,
-    plant: Plant,
     policy: Any,
     learner: Method | None,
     relearn: bool,
     seed: int,
     requirements: Requirements,
-) -> tuple[Simulator, tuple[Claim, ...]]:
-    """The loop that sets the test, and what is claimed of its learning. For relearning it is LQR."""
-    if not (learner and isinstance(model, Problem)):
-        return Simulator.of(ClosedLoop.declared(plant, policy, "policy"), Rig(model)), ()
+    stage: Stages,
+    is_ideal: bool,
+) -> tuple[Simulator, Learning | None]:
+    """The loop that sets the test: the user's, the very one that `verify` learns or, for relearning, LQR."""
+    plant = model.plant if isinstance(model, Problem) else model
+    if policy is not None or not isinstance(model, Problem):
+        return Simulator.of(ClosedLoop.declared(plant, policy, "policy"), Rig(model)), None
     if relearn:
-        return Simulator.of(ClosedLoop(plant, lqr(model).policy), Rig(model)), ()
-    learning = learn(model, learner, seed, requirements=requirements)
-    loop = ClosedLoop(plant, learning.policy.express())
-    return Simulator(loop, learning.task.rig, learning.policy.law), tuple(learning_claims(learning)[:1])
+        return Simulator.of(ClosedLoop(plant, lqr(model).policy), Rig(model)), None
+    winner = learn_and_measure(model, learner, seed, requirements, stage, is_ideal).winner
+    return winner.simulator, winner.learning
