@@ -65,7 +65,7 @@ def closed_loop_cost(problem, control, start, period, seconds):
 
 
 class MPC:
-    def __init__(self, problem, guess, period, intervals):
+    def __init__(self, problem, guess, period, intervals, confined):
         unit = problem.plant.unit
         n, self.inputs = len(unit.z), len(unit.v)
         start, stages = ca.SX.sym("start", n), ca.SX.sym("stages", self.inputs + n, intervals)
@@ -77,8 +77,9 @@ class MPC:
         ipopt = {"print_level": 0, "sb": "yes", "tol": 1e-4, "warm_start_init_point": "yes", "mu_init": 1e-5}
         program = {"x": ca.vec(stages), "p": start, "f": cost, "g": ca.vec(reached - states)}
         self.solver = ca.nlpsol("mpc", "ipopt", program, {"print_time": False, "ipopt": ipopt})
-        self.low = np.tile(np.append(unit.input_low, unit.low), intervals)
-        self.high = np.tile(np.append(unit.input_high, unit.high), intervals)
+        room = 1 if confined else np.inf
+        self.low = np.tile(np.append(unit.input_low, room * unit.low), intervals)
+        self.high = np.tile(np.append(unit.input_high, room * unit.high), intervals)
         path = np.hstack([guess.inputs - unit.u_rest, unit.points(guess.states)])
         times = period * np.arange(1, intervals + 1)
         self.warm = {"x0": np.column_stack([np.interp(times, guess.times, column) for column in path.T]).ravel()}
@@ -121,7 +122,9 @@ def beside_mpc(name, folder):
     began = time.process_time()
     control(point, CALLS)
     our_time = (time.process_time() - began) / CALLS
-    mpc = MPC(problem, wb.optimise_trajectories(problem, start, inside_domain=True)[0], period, intervals)
+    confined = file.get("requirements") is not None  # the domain binds both or neither
+    (guess,) = wb.optimise_trajectories(problem, start, inside_domain=confined)
+    mpc = MPC(problem, guess, period, intervals, confined)
     theirs = closed_loop_cost(problem, mpc, point, period, seconds)
     their_time = statistics.median(mpc.seconds)
     return (
