@@ -60,7 +60,7 @@ def test_a_misfit_holds_for_any_parabola(function, exact):
     finite = 0
     for _ in range(60):
         c = rng.normal() * 2
-        r = 10 ** rng.uniform(-7, 0.5)
+        r = 10 ** rng.uniform(-7, 1.5)
         level, slope, curvature, low, high = map(float, bounds(c, r * 2 ** rng.normal(), r))
         if np.isfinite(high - low):
             finite += 1
@@ -225,6 +225,10 @@ def _error(formula, size):
     terms[0, :, 1] = [3 * size, size]
     sets = Sets(basis, terms, Errors(np.zeros((1, 2, 4)), np.zeros((1, 2, 2))))
     return jump(_ready([formula, y], 1, False), sets).sets.errors.extents()[0, 0]
+
+
+def test_a_steep_sigmoid_costs_no_more_than_its_height():
+    assert _error(sp.tanh(1000 * x), 0.1) < 1.5
 
 
 def test_terms_that_cancel_leave_no_error():

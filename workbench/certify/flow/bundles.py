@@ -15,7 +15,7 @@ class Bundles:
         with np.errstate(all="ignore"):
             directions = samples / (self._probe @ samples)[:, None]
         keys = np.round(directions, _DIGITS).reshape(len(samples) * len(self._probe), -1).T + 0.0
-        names = [key.tobytes() if np.isfinite(key).all() else operation for operation, key in enumerate(keys)]
+        names = [key.tobytes() if np.isfinite(key).all() else b"%d" % place for place, key in enumerate(keys)]
         places = {name: place for place, name in enumerate(dict.fromkeys(names))}
         self._bundle = np.array([places[name] for name in names], int)
         self._members = 1.0 * (self._bundle[:, None] == np.arange(len(places)))

@@ -5,6 +5,7 @@ Everything here builds CasADi expressions, element by element on columns. The fi
 
 from __future__ import annotations
 
+import itertools
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -20,6 +21,7 @@ from workbench.certify.flow.sets import SLACK
 _CELLS = 6
 # A parabola through three points a distance s apart misses a function by at most s^3 max|f'''| / (9 sqrt 3).
 _PARABOLA_ERROR = 0.0642
+_SIGMOIDS = ("tanh", "atan", "erf")
 
 Pair = tuple[ca.SX, ca.SX]
 
@@ -84,7 +86,17 @@ class Smooth(Function):
         rounding = SLACK * (sum(map(ca.fabs, values)) + parabola.size(radius)) + first * misplaced
         between = reduce(ca.fmax, bends) / 8 + _PARABOLA_ERROR * (2 * radius / _CELLS) ** 3 * third
         margin = between + 2 * rounding
-        return reduce(ca.fmin, gaps) - margin, reduce(ca.fmax, gaps) + margin
+        low = reduce(ca.fmin, gaps) - margin
+        high = reduce(ca.fmax, gaps) + margin
+        if self.name not in _SIGMOIDS:
+            return low, high
+        # Over a range much wider than its steep part, it says more that the function is between its values on the grid.
+        margin = ca.fabs(parabola.curvature) * (radius / _CELLS) ** 2 + 2 * rounding
+        rises = [after - before for before, after in itertools.pairwise(values)]
+        cells = list(zip(gaps, gaps[1:], rises))
+        lowest = reduce(ca.fmin, (ca.fmin(before, after - rise) for before, after, rise in cells)) - margin
+        highest = reduce(ca.fmax, (ca.fmax(before + rise, after) for before, after, rise in cells)) + margin
+        return ca.fmax(low, lowest), ca.fmin(high, highest)
 
 
 @dataclass(frozen=True)
