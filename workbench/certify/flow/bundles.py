@@ -14,7 +14,7 @@ class Bundles:
         self._probe = np.random.default_rng(0).uniform(1, 2, samples.shape[1])  # no direction is at right angles to it
         with np.errstate(all="ignore"):
             directions = samples / (self._probe @ samples)[:, None]
-        keys = np.round(directions, _DIGITS).reshape(len(samples) * len(self._probe), -1).T + 0.0
+        keys = np.round(directions, _DIGITS).reshape(samples.shape[0] * samples.shape[1], -1).T + 0.0
         names = [key.tobytes() if np.isfinite(key).all() else b"%d" % place for place, key in enumerate(keys)]
         places = {name: place for place, name in enumerate(dict.fromkeys(names))}
         self._bundle = np.array([places[name] for name in names], int)

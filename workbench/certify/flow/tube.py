@@ -97,6 +97,8 @@ def shortfall(loop: ClosedLoop, system: System, outcome: Outcome) -> str:
     names = dict(enumerate(plant.x)) | dict(zip(system.deviations, plant.x)) | dict(zip(system.inputs, plant.u))
     name = names.get(outcome.failed_row, "the controller's memory")
     limits = "its limits" if outcome.failed_row in system.inputs else "the domain"
+    if outcome.failed_row not in names:
+        limits = "the range in which the code's rounding is bounded"
     causes = {
         Fate.LEFT_DOMAIN: f"the bounds on {name} passed {limits} at {outcome.failed_at:.3g} s",
         Fate.UNBOUNDED: f"the equations could not be bounded after {outcome.failed_at:.3g} s",
