@@ -145,6 +145,7 @@ def test_an_unstable_controller_is_refuted_but_a_poor_function_is_only_passed_ov
         (lambda: wb.verify(scalar(u), requirements={"suboptimality": 1}), "wb.Requirements"),
         (lambda: wb.verify(scalar(u), requirements=wb.Requirements(starts={x: (0, 2)})), "outside its domain"),
         (lambda: wb.certify_controller(scalar(u).plant), "gives nothing for u"),
+        (lambda: wb.verify(scalar(u + u**3), data=np.zeros((99, 3))), "affine"),
         (lambda: wb.compare(scalar(u), []), "must be a list"),
     ],
 )

@@ -114,7 +114,8 @@ class Examination:
         proved = ideal
         if self.hardware:
             with stage("designing the firmware"):
-                proved = Simulator.of(deploy(ideal.loop, problem if is_learned else None, self.hardware, requirements))
+                tuned_for = problem if is_learned else None
+                proved = Simulator.of(deploy(ideal.loop, tuned_for, self.hardware, requirements, self.time_budget))
         is_brief = is_learned and self.time_budget is None
         guarantees = establish(proved, problem, value, requirements, self.time_budget, stage, lyapunov, is_brief)
         with stage("testing the controller"):

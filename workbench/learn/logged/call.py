@@ -49,6 +49,7 @@ def check_reads_logs(learner: Method, problem: Problem) -> Iterative:
     """Refuse a learner that needs the rig, or a cost that the equations on a log cannot take."""
     if not (learner.reads_logs and isinstance(learner, Iterative)):
         raise not_from_logs(learner.label)
+    problem.plant.require_affine("Learning from a log", "Use --fit.")
     if problem.plant.dt:
         problem.input_cost.require_quadratic("Learning from a discrete log", "Use --fit.")
     return learner
