@@ -12,7 +12,10 @@ from workbench.explore.regressor import Regressor, Spectrum
 
 Terms = Sequence[tuple[float, Measure]]
 
-_EVALUATIONS = 50  # in one descent. Three times as many gain about 2%
+# Of the aim in one descent. Three times the most would gain about 2%.
+_MOST_EVALUATIONS = 50
+_FEWEST_EVALUATIONS = 16
+_WORK = 12_000_000  # evaluations times steps times the square of the states and inputs together, at most
 _CONVERGED = 1e-6
 _ESCAPED = 1e3  # the aim of a run that escapes, which is beyond any other's
 _MOMENTUM = 0.7
@@ -31,6 +34,11 @@ def poverty(grid: GridModel, regressor: Regressor, path: Path) -> tuple[float, S
     by_rows[-1] *= _LAST_WINDOW
     value = np.log(weights.sum()) / _SHARPNESS - np.log(spectrum.values[0])
     return float(value), grid.slopes(regressor, path, np.repeat(by_rows, grid.per_window, axis=0))
+
+
+def _evaluations(grid: GridModel, levels: np.ndarray) -> int:
+    each = len(levels) * (grid.loop.states + grid.loop.inputs) ** 2
+    return int(np.clip(_WORK / each, _FEWEST_EVALUATIONS, _MOST_EVALUATIONS))
 
 
 def _evaluated(grid: GridModel, terms: Terms, levels: np.ndarray) -> tuple[float, np.ndarray]:
@@ -59,7 +67,7 @@ def penalised(constraints: Constraints, terms: Terms, levels: np.ndarray, stiffn
         return value, (spectrum * cosine_terms(gradient)).ravel()
 
     start = cosine_terms(levels) / np.where(spectrum > 0, spectrum, np.inf)
-    options = {"maxfun": _EVALUATIONS, "gtol": 0, "ftol": _CONVERGED}
+    options = {"maxfun": _evaluations(constraints.grid, levels), "gtol": 0, "ftol": _CONVERGED}
     found = scipy.optimize.minimize(aim, start.ravel(), jac=True, method="L-BFGS-B", options=options)
     return float(found.fun), levels_of(found.x)
 
@@ -72,7 +80,7 @@ def projected(constraints: Constraints, terms: Terms, levels: np.ndarray, stride
     grid, limits = constraints.grid, constraints.limits
     best = (np.inf, levels)
     heading = np.zeros_like(levels)
-    for length in limits.peak * np.geomspace(stride, _LAST_STRIDE * stride, _EVALUATIONS):
+    for length in limits.peak * np.geomspace(stride, _LAST_STRIDE * stride, _evaluations(grid, levels)):
         value, gradient = _evaluated(grid, terms, levels)
         best = (value, levels) if value < best[0] else best
         direction = -gradient / (np.sqrt((gradient**2).sum(1).mean()) + 1e-300)

@@ -12,7 +12,6 @@ from workbench.codegen import Law
 from workbench.model import ClosedLoop
 from workbench.model.expressions import substitute_all
 from workbench.model.unit import Linearisation
-from workbench.numerics.boxes import corners
 
 _MOST_CORNERS = 32
 _DIFFERENCE = 1e-6  # of the domain: central differences then leave errors near 1e-10, from rounding and curvature alike
@@ -39,9 +38,7 @@ class ProbedLoop:
         gains = [entry / sp.Rational(scale) for row, scale in rows for entry in row]
         gains = substitute_all(substitute_all(gains, dict(zip(plant.u, self.policy))), unit.substitution | known)
         self._law = Law.of([*unit.z, *ranges], [*closed.rates(ranged=True), *gains, *unit.policy(self.policy)])
-        ends = np.array(list(ranges.values()), float).reshape(-1, 2).T
-        declared = np.array([[plant.parameters[p] for p in ranges]], float)
-        self.cases = np.vstack([declared, corners(*ends, _MOST_CORNERS)]) if ranges else declared
+        self.cases = np.array([list(case.values()) for case in plant.range_corners(_MOST_CORNERS)], float)
 
     def __call__(self, z: np.ndarray, cases: np.ndarray) -> list[np.ndarray]:
         """F, G and the policy's input, at points and cases that broadcast against each other."""
@@ -100,7 +97,3 @@ class ProbedLoop:
         rates, gains, _ = self(z, self.cases[0])
         pairs = ((rates, z @ linear.a.T), (gains, linear.b))
         return all(abs(true - model).max() <= _LINEARITY_TOLERANCE * abs(true).max() for true, model in pairs)
-
-    def parameters(self, case: np.ndarray) -> dict[sp.Symbol, sp.Expr]:
-        """A case as exact values of the inner symbols."""
-        return {p: sp.Rational(value) for p, value in zip(self.plant.parameter_ranges, case)}

@@ -191,7 +191,8 @@ class _GainError:
 
     def prediction(self, path: Path) -> Prediction:
         gain, cost = self._squares(path)
-        return Prediction(*np.sqrt(gain).tolist(), float(cost.sum()))
+        noise, bias = np.sqrt(gain).tolist()
+        return Prediction(noise, bias, float(cost.sum()))
 
     def balanced(self, path: Path) -> "_GainError":
         """From now on the readout is that of the sum of both errors, each over its value on this path."""

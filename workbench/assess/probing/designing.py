@@ -81,10 +81,11 @@ def _tighter(experiment: Experiment, signal: Signal, nominal: np.ndarray, room: 
 
 def design_claim(experiment: Experiment, design: Design) -> Claim:
     """How it stands beside the usual signals."""
+    is_for_the_gain = experiment.sensors.is_declared or max(design.richness, design.noise_ratio) < 1
     figures = {
         "richness": design.richness,
         "noise_ratio": design.noise_ratio,
-        "aim": "fit" if experiment.fitted else "gain" if experiment.sensors.is_declared else "richness",
+        "aim": "fit" if experiment.fitted else "gain" if is_for_the_gain else "richness",
         "rivals": len(design.usual),
         "seconds": design.step * len(design.standing.levels),
     }

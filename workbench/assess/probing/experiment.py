@@ -210,7 +210,8 @@ def _probing_learner(choice: Any, plant: Plant, degree: int | None) -> Iterative
         )
     if learner.discrete and not isinstance(learner, LSPI):  # a network has no rank condition, so Q's basis stands in
         learner = LSPI(degree=learner.degree, initial_state=learner.initial_state)
-    return learner if degree is None else replace(learner, degree=degree)
+    settings: dict[str, Any] = {} if degree is None else {"degree": degree}
+    return replace(learner, **settings)
 
 
 def _decay(loop: ProbedLoop) -> float:

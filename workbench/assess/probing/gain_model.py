@@ -36,8 +36,8 @@ def gain_model(problem: Problem, task: Task, features: Features, sensors: Sensor
     gramian = plant.time.lyapunov((linear.a - linear.b @ optimum.k).T, starts)
     costs = _root(curvature) @ errors @ _root(gramian) / np.sqrt(np.trace(optimum.p @ starts))
     gains = errors / plant.unit.scale / size
-    readouts = (each.reshape(len(errors), -1).T for each in (gains, costs))
-    return GainModel(_regressor(problem, task, features), *readouts, linear.a, optimum.p, sensors)
+    gain_readout, cost_readout = (each.reshape(len(errors), -1).T for each in (gains, costs))
+    return GainModel(_regressor(problem, task, features), gain_readout, cost_readout, linear.a, optimum.p, sensors)
 
 
 def _on_a_log(problem: Problem, features: Features) -> Features:

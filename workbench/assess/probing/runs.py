@@ -110,7 +110,8 @@ def _ideal_runs(experiment: Experiment, signal: Signal, starts: np.ndarray, doub
     plant = experiment.problem.plant
     policy = experiment.task.start.law
     ranges = {**plant.parameter_ranges, **doubts}
-    ends = corners(*range_table(ranges).T, _PARAMETER_CORNERS).tolist() if ranges else []
+    low, high = range_table(ranges).T
+    ends = corners(low, high, _PARAMETER_CORNERS).tolist() if ranges else []
     cases = [{p: float(plant.parameters[p]) for p in ranges}, *(dict(zip(ranges, values)) for values in ends)]
     times = _times(experiment, signal, len(cases) * starts.size)
     n = len(plant.x)
