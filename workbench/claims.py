@@ -39,9 +39,9 @@ class Claim:
         """A claim about the policy, in a study whose controller is the firmware around that policy."""
         return self.with_figures(ideal_feedback_only=True)
 
-    def on_declared_model_only(self) -> Self:
-        """The claim when a log does not bear out the model that it is about."""
-        return self.with_figures(declared_model_only=True)
+    def on_model_only(self, model: Literal["declared", "fitted"]) -> Self:
+        """The claim when a log does not bear out the model that it is about. Its failure then refutes no rig."""
+        return replace(self.with_figures(only_on_model=model), required=self.required and self.status != "refuted")
 
 
 def verdict_of(claims: Sequence[Claim]) -> str:

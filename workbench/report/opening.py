@@ -16,6 +16,7 @@ from workbench.studies.verification import Verification
 
 # What was not achieved, or was changed, must not be left for the reader to find in the table of claims.
 _SHOWN_AT_THE_TOP = ("learning.recovered_lqr", "learning.fallback", "hardware.linearised", "hardware.retuned")
+_BAND_DIGITS = 3
 _VISIBLE_MOVE = 1e-6  # of a state's half-range, or of an input's resting value
 
 
@@ -66,7 +67,11 @@ def _bands(loop: ClosedLoop, settling: Settling) -> Iterator[str]:
     """For each state, what it settles around and how near it stays."""
     tracked = loop.hardware.setpoints if loop.hardware else ()
     for x, rest, distance in zip(loop.plant.x, declared_rest(loop.plant), settling.accuracy.values()):
-        yield f"{'set point' if x in tracked else number(rest, 15)} ± {rounded(distance, True, 3)}"
+        if x in tracked:
+            yield f"set point ± {rounded(distance, True, _BAND_DIGITS)}"
+        else:  # the centre is rounded far below the band's last digit, and the band widened by as much
+            centre = round(float(rest), _BAND_DIGITS + 1 - math.floor(math.log10(distance or 1)))
+            yield f"{number(centre, 15)} ± {rounded(distance + abs(centre - rest), True, _BAND_DIGITS)}"
 
 
 def adjustment_notes(result: Verification) -> list[str]:

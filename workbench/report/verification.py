@@ -90,7 +90,9 @@ def _assumptions(result: Verification) -> list[str]:
 def _next_steps(result: Verification) -> list[str]:
     """For a verified controller: what stands between this report and a rig."""
     if result.verdict != "verified":
-        return []
+        is_fitted = result.log and result.log.is_fitted and result.simulator
+        advice = "The ranges are the fit's error bars. To narrow them, probe harder or record longer."
+        return [advice] if is_fitted else []
     plant, steps = result.plant, []
     if not result.requirements.starts:
         steps.append("If your starts are not in the proved box, give them as requirements in the model file.")

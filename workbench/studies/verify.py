@@ -17,7 +17,6 @@ from workbench.assess.performance import Performance
 from workbench.assess.probing.amplitude import supervision_claims, verified_safety
 from workbench.assess.simulator import Simulator
 from workbench.certify.core import FEW_STATES
-from workbench.claims import Claim
 from workbench.errors import InputError
 from workbench.experiment import Rig
 from workbench.learn import Learning, Method
@@ -95,7 +94,9 @@ def verify(
         about_log += study.about_policy(learning_claims(log.learning))
     else:
         result = _learned_on_model(study, log.problem, named)
-    about_model = result.claims if is_borne_out(about_log) else map(Claim.on_declared_model_only, result.claims)
+    about_model = result.claims
+    if not is_borne_out(about_log):
+        about_model = tuple(claim.on_model_only("fitted" if log.is_fitted else "declared") for claim in about_model)
     return replace(result, claims=(*about_log, *about_model), log=log)
 
 

@@ -51,8 +51,8 @@ def worded(claim: Claim) -> WordedClaim:
         wording = write(claim)
     if claim.figures.get("ideal_feedback_only"):
         wording = replace(wording, statement=f"{wording.statement} (ideal feedback, not the firmware)")
-    if claim.figures.get("declared_model_only") and not failure:
-        wording = Wording(f"{wording.statement}, on the declared model only", wording.evidence)
+    if (model := claim.figures.get("only_on_model")) and not failure:
+        wording = Wording(f"{wording.statement}, on the {model} model only", wording.evidence)
     return WordedClaim(claim.id, claim.status, claim.figures, claim.required, **vars(wording))
 
 
