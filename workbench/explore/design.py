@@ -67,6 +67,7 @@ class Design:
     step: float
     standing: Standing
     usual: tuple[Standing, ...]
+    scale: float = 1.0  # by which they were all multiplied afterwards
 
     @property
     def richness(self) -> float:
@@ -159,7 +160,9 @@ class Designer:
             return self._standing(standing.name, self._grid.run(factor * standing.levels), standing.name != "designed")
 
         usual = tuple(map(shrunk, design.usual))
-        return replace(design, signal=design.signal.scaled(factor), standing=shrunk(design.standing), usual=usual)
+        return replace(
+            design, signal=design.signal.scaled(factor), standing=shrunk(design.standing), usual=usual, scale=factor
+        )
 
     def shortfall(self, standing: Standing) -> float:
         """The aim, which is to be made small."""

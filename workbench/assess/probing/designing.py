@@ -86,6 +86,7 @@ def design_claim(experiment: Experiment, design: Design) -> Claim:
         "richness": design.richness,
         "noise_ratio": design.noise_ratio,
         "aim": "fit" if experiment.fitted else "gain" if is_for_the_gain else "richness",
+        "scaled": design.scale < 1,
         "rivals": len(design.usual),
         "seconds": design.step * len(design.standing.levels),
     }

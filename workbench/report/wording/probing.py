@@ -261,8 +261,10 @@ def design_advantage(claim: Claim) -> Wording:
     ratio = f"{number(figures['noise_ratio'], 2)} times"
     beside = (
         f"over the {number(figures['seconds'])} s that were designed, beside {figures['rivals']} signals of binary "
-        "noise, sines, a chirp and a square wave within the same limits."
+        "noise, sines, a chirp and a square wave within the same limits on the nominal loop."
     )
+    if figures["scaled"]:
+        beside += " All were then scaled alike for the real loop, where another signal may have more room."
     is_predicted = math.isfinite(figures["noise_ratio"])
     if figures["aim"] != "richness" and is_predicted:
         what = "error of the parameters" if figures["aim"] == "fit" else "gain error"
