@@ -104,6 +104,7 @@ def _announced(choice: Choice, default: Method, reason: str | None) -> Choice:
     figures = {
         "learner": winner.label,
         "knew_model": bool(winner.needs),
+        "kept_start": choice.winner.learning.kept_start,
         "first": default.label,
         "went_on_because": reason,
         "tried": {

@@ -109,14 +109,14 @@ def verify(
             method(file),
             data=data,
             columns=headings(column),
-            **_fit_option(fit),
+            **fit_option(fit),
             requirements=file.get("requirements"),
             hardware=file.get("hardware"),
             seed=seed,
             time_budget=time_budget,
             **file.heading,
         ),
-        writes=_c_files(),
+        writes=c_file_names(),
         time_limit=time_limit,
     )
 
@@ -154,7 +154,7 @@ def certify(
             **file.heading,
         ),
         inside="certify",
-        writes=_c_files(),
+        writes=c_file_names(),
         time_limit=time_limit,
     )
 
@@ -231,14 +231,14 @@ def track(
     )
 
 
-def _fit_option(words: Repeated) -> dict[str, Any]:
+def fit_option(words: Repeated) -> dict[str, Any]:
     """A bare `--fit` fits every parameter, and `--fit ""` none of them: only the delay and the loads."""
     if words is None:
         return {}
     return {"fit": [name for word in words for name in word.split(",") if name] if words else True}
 
 
-def _c_files() -> tuple[str, ...]:
+def c_file_names() -> tuple[str, ...]:
     from workbench.export.controller import C_FILES
 
     return C_FILES

@@ -6,7 +6,7 @@ from typing import Annotated, Any
 from cyclopts import Parameter
 
 import workbench as wb
-from workbench.cli.commands import Repeated, _c_files, _fit_option
+from workbench.cli.commands import Repeated, c_file_names, fit_option
 from workbench.cli.folders import model_folder
 from workbench.cli.running import headings, run_study
 from workbench.errors import InputError
@@ -74,14 +74,14 @@ def explore(
         "sample_time": sample_time,
         "seed": seed,
         "time_budget": time_budget,
-        **_fit_option(fit),
+        **fit_option(fit),
     }
 
     writes = [] if signal else ["signal.csv"]
 
     def study(file: Any) -> Any:
         if file.get("hardware"):  # the firmware that the proof is about is written too
-            writes.extend(_c_files())
+            writes.extend(c_file_names())
             check_writable(out or model_folder(model) / "explore", writes)
         method = file.learner(learner)
         given = {**options, **file.heading, "hardware": file.get("hardware"), "requirements": file.get("requirements")}

@@ -35,6 +35,7 @@ def settling_section(settling: Settling, tube: Tube, paths: Paths) -> Section:
         name = plant.x[k].name
         tracked = ", for every set point in range" if hardware and plant.x[k] in hardware.setpoints else ""
         with chart(blocks, f"{name} from the proved box{tracked}.", "time (s)", name) as axes:
+            axes.use_sticky_edges = False  # or the tube would touch the axis
             axes.stairs(high[:, k], edges, baseline=low[:, k], fill=True, color=(_GREEN, 0.25), label="proved tube")
             lines = axes.plot(paths.times[shown], runs[..., k].T, color=COLOURS[0], linewidth=0.6)
             lines[0].set_label("sample runs")
@@ -42,7 +43,6 @@ def settling_section(settling: Settling, tube: Tube, paths: Paths) -> Section:
             limits = np.array(plant.domain[k], float)[reach[:, k] > _NEAR_EDGE]
             if len(limits):
                 axes.hlines(limits, 0, end, color=COLOURS[3], linestyle=":", label="edge of the domain")
-            axes.use_sticky_edges = False
     return Section("Settling", blocks)
 
 

@@ -23,7 +23,7 @@ from workbench.studies.arguments import checked_requirements
 from workbench.studies.guarantees import Guarantees, establish
 from workbench.studies.verification import Verification
 
-_ABOUT_LEARNING = ("learning.converged", "learning.fallback")
+_ABOUT_LEARNING = ("learning.converged", "learning.fallback", "learning.kept_start")
 
 
 @dataclass(frozen=True)

@@ -35,8 +35,10 @@ def excess(claim: Claim) -> Wording:
 def winner(claim: Claim) -> Wording:
     """Which of the default learners gave the controller, what it knew, and why a second one ran."""
     figures = claim.figures
-    knew = "used the declared model" if figures["knew_model"] else "saw runs of the plant and no equations"
+    knew = "used the declared model" if figures["knew_model"] else "saw simulated runs and no equations"
     statement = f"The controller is from the learner {figures['learner']}, which {knew}"
+    if figures["kept_start"]:
+        statement = f"The learner {figures['learner']}, which {knew}, did not improve on the starting policy"
     first = figures["first"]
     reason = figures["went_on_because"]
     if reason is None:
