@@ -1,6 +1,7 @@
 import os
 import tempfile
 
+import pytest
 from hypothesis import HealthCheck, settings
 
 settings.register_profile(
@@ -16,3 +17,11 @@ def pytest_configure(config):
         folder = tempfile.TemporaryDirectory()
         config.add_cleanup(folder.cleanup)
         os.environ["WORKBENCH_CACHE"] = folder.name
+
+
+@pytest.fixture(autouse=True)
+def own_registry(monkeypatch):
+    """Forget the learners that a test defines, or a later comparison of all learners would run them."""
+    from workbench.learn import Method
+
+    monkeypatch.setattr(Method, "registry", dict(Method.registry))

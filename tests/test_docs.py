@@ -33,7 +33,6 @@ def pendulum_log():
 @pytest.mark.parametrize("page", [page for page in PAGES if examples(page)], ids=lambda page: page.name)
 def test_examples_run(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr(wb.Learner, "registry", dict(wb.Learner.registry))
     shutil.copytree(ROOT / "models", "models")
     frame = pendulum_log().assign(Angle=lambda log: log.theta)
     frame.to_csv("run1.csv", index=False)

@@ -85,9 +85,7 @@ def test_help_imports_no_heavy_library():
     ],
 )
 def test_bad_input_gets_one_message_and_writes_nothing(extra, arguments, words, capsys, monkeypatch):
-    from workbench.learn import Learner
 
-    monkeypatch.setattr(Learner, "registry", dict(Learner.registry))
     Path("model.py").write_text(SCALAR + extra)
     assert run(arguments) == 2
     assert words in capsys.readouterr().err
@@ -98,7 +96,7 @@ def test_the_summary_says_what_was_written_and_how_to_use_a_signal(capsys):
     Path("model.py").write_text(SCALAR)
     assert run(["explore", "model.py", "--duration", "5"]) == 0
     summary = capsys.readouterr().out
-    assert "Beside it: result.json, signal.csv\n" in summary and "exploration.policy of result.json, for 5 s" in summary
+    assert "Beside it: result.json, signal.csv\n" in summary and "running_policy of result.json, for 5 s" in summary
 
 
 def test_a_log_in_place_of_the_model(capsys):

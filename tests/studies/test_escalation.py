@@ -23,7 +23,7 @@ def chosen(problem, learner=None, requirements=None):
 def test_an_easy_plant_runs_one_learner_and_claims_no_optimality():
     choice = chosen(SPEED_LIMIT)
     assert choice.runner_up is None
-    assert "off-policy, which saw runs of the plant and no equations" in worded(choice.claims[0]).statement
+    assert "off-policy, which saw simulated runs and no equations" in worded(choice.claims[0]).statement
     (claim,) = map(worded, choice.winner.performance.claims())
     assert claim.figures["excess"] < 1e-4
     assert "From 3 sample starts" in claim.statement

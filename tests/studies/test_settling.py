@@ -71,7 +71,7 @@ def test_a_load_in_a_range_gives_a_band():
     plant = wb.Plant({x: k + u}, [u], domain={x: (-1, 1)}, parameters={k: 0}, parameter_ranges={k: (-0.1, 0.2)})
     result = wb.certify_controller(plant, -2 * x)
     assert result.verdict == "verified" and not result.settling.comes_to_rest
-    assert 0.1 <= result.settling.accuracy[x] < 0.15
+    assert 0.1 <= result.settling.band[x] < 0.15 and result.settling.band[x] <= result.settling.accuracy[x]
     assert "settles in a band" in result.claims[0].statement
 
 
