@@ -155,7 +155,7 @@ class _Court:
         known = region if region.level else None
         prove = partial(prove_settling, self.loop, region=known, time_budget=self.time_budget, is_brief=self.is_brief)
         found = prove(starts_alone if is_late else self.requirements)
-        if not (found.proved or is_late) and self.requirements.distances(plant):
+        if not (found.proved or found.out_of_work or is_late) and self.requirements.distances(plant):
             found = prove(starts_alone)
         if found.starts is None:
             self._unproved(claim.with_figures(reason=found.reason), None)
