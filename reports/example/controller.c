@@ -1,5 +1,84 @@
 #include "controller.h"
 
+#include <float.h>
+#include <math.h>
+#include <stddef.h>
+
+#if defined(__FAST_MATH__) || defined(__ASSOCIATIVE_MATH__) || defined(_M_FP_FAST) || \
+    (defined(__FINITE_MATH_ONLY__) && __FINITE_MATH_ONLY__)
+#error "Compile this file without fast-math: it needs IEEE arithmetic."
+#endif
+#if DBL_MANT_DIG < 53
+#error "double is too short on this target. Export with Hardware(precision='float')."
+#endif
+typedef char controller_constants_must_be_doubles[sizeof(1.0) == sizeof(double) ? 1 : -1];
+
+static int controller_finite(controller_real a) { return fabs(a) <= DBL_MAX; }
+static controller_real controller_max(controller_real a, controller_real b) { return b <= a ? a : a <= b ? b : a + b; }
+static controller_real controller_square(controller_real a) { return a * a; }
+
+static const controller_real controller_resting_input[] = {0.0};
+static const controller_real controller_sensor_low[] = {-1.0, -4.0};
+static const controller_real controller_sensor_high[] = {1.0, 4.0};
+
+static int controller_check(const controller_real *y) {
+  int i, status = CONTROLLER_OK;
+  for (i = 0; i < CONTROLLER_SENSORS; i++) {
+    if (!controller_finite(y[i])) return CONTROLLER_NOT_FINITE;
+    if (y[i] < controller_sensor_low[i] || y[i] > controller_sensor_high[i])
+      status = CONTROLLER_OUTSIDE_DOMAIN;
+  }
+  return status;
+}
+
+static void controller_restart(controller_state *state, const controller_real *y) {
+  state->running = 1;
+  (void)y;
+}
+
+static int controller_equations(const controller_state *state, const controller_real *y, const controller_real *wanted, controller_real *next) {
+  int i;
+  const controller_real part_0 = controller_max(0.0, ((6.648 * controller_square((y[0] - 0.001705))) - 10.0));
+  const controller_real part_1 = controller_max(0.0, ((9.428 * controller_square(((0.25 * y[1]) - 0.005248))) - 10.0));
+  const controller_real part_2 = controller_max(0.0, (((-part_0) - part_1) + 1.0));
+  const controller_real part_3 = (((-part_2) + 1.0) * (((-2.4403789685370754) * y[1]) - (9.910899020156137 * y[0])));
+  const controller_real part_4 = controller_square(y[0]);
+  const controller_real part_5 = controller_square(part_4);
+  const controller_real part_6 = ((((-9.91089901811) * y[0]) - (0.0796649309389 * (part_5 * y[0]))) - (2.44037896832 * y[1]));
+  const controller_real part_7 = (part_4 * y[0]);
+  const controller_real part_8 = controller_square(y[1]);
+  const controller_real part_9 = (part_8 * y[1]);
+  const controller_real part_10 = controller_square(part_8);
+  const controller_real part_11 = (((part_6 + (1.61632569694 * part_7)) + (0.00133621382513 * part_9)) + (2.38506979309e-06 * (part_10 * y[1])));
+  const controller_real part_12 = ((part_11 - (0.00142970589013 * (y[1] * part_5))) + (0.414101771872 * (y[1] * part_4)));
+  const controller_real part_13 = ((part_12 + (0.000102121785566 * (y[0] * part_10))) + (0.00125483976867 * (part_9 * part_4)));
+  const controller_real part_14 = ((part_13 + (0.00602742866532 * (part_8 * part_7))) + (0.0393593413889 * (y[0] * part_8)));
+  next[0] = (part_3 + (part_14 * part_2));
+  (void)state, (void)y, (void)wanted;
+  for (i = 0; i < 1; i++) if (!controller_finite(next[i])) return 0;
+  return 1;
+}
+
+void controller_start(controller_state *state, const controller_real y[CONTROLLER_SENSORS]) {
+  controller_restart(state, y);
+  state->running = controller_check(y) == CONTROLLER_OK;
+}
+
+int controller_step(controller_state *state, const controller_real y[CONTROLLER_SENSORS], const controller_real *setpoint, controller_real u[CONTROLLER_INPUTS]) {
+  controller_real next[CONTROLLER_INPUTS + 0] = {0};
+  int i, status = controller_check(y), valid = status == CONTROLLER_OK;
+  const controller_real *wanted = setpoint;
+  if (valid && !state->running) controller_restart(state, y);
+  state->running = valid && controller_equations(state, y, wanted, next);
+  if (valid && !state->running) status = CONTROLLER_NO_RESULT;
+  for (i = 0; i < CONTROLLER_INPUTS; i++) u[i] = state->running ? next[i] : controller_resting_input[i];
+  return status;
+}
+
+#undef casadi_real
+#define casadi_real double
+#undef casadi_int
+#define casadi_int long
 #ifdef __GNUC__
 #pragma GCC diagnostic ignored "-Wunused-parameter"
 #endif
@@ -25,12 +104,21 @@
 
 /* Add prefix to internal symbols */
 #define casadi_f0 CASADI_PREFIX(f0)
-#define casadi_f1 CASADI_PREFIX(f1)
+#define casadi_fabs CASADI_PREFIX(fabs)
 #define casadi_s0 CASADI_PREFIX(s0)
 #define casadi_s1 CASADI_PREFIX(s1)
 #define casadi_sq CASADI_PREFIX(sq)
 
 casadi_real casadi_sq(casadi_real x) { return x*x;}
+
+casadi_real casadi_fabs(casadi_real x) {
+/* Pre-c99 compatibility */
+#if __STDC_VERSION__ < 199901L
+  return x>0 ? x : -x;
+#else
+  return fabs(x);
+#endif
+}
 
 /* Configuration this file was compiled with */
 void controller_generated_casadi_version(int* major, int* minor, int* patch) {
@@ -44,176 +132,62 @@ int controller_generated_casadi_real_size(void) { return (int) sizeof(casadi_rea
 static const casadi_int casadi_s0[3] = {2, 1, 1};
 static const casadi_int casadi_s1[3] = {1, 1, 1};
 
-/* controller_law:(x[2])->(u) */
+/* controller_membership:(i0[2])->(o0) */
 static int casadi_f0(const casadi_real** arg, casadi_real** res, casadi_int* iw, casadi_real* w, int mem) {
   casadi_real a00, a01, a02, a03, a04, a05, a06, a07, a08, a09, a10;
-  a00=-2.4403156955399998e+00;
-  a01=arg[0]? arg[0][1] : 0;
-  a00=(a00*a01);
-  a02=-9.9105963463400002e+00;
-  a03=arg[0]? arg[0][0] : 0;
-  a02=(a02*a03);
-  a00=(a00+a02);
-  a02=1.3194132675000000e-03;
-  a04=casadi_sq(a01);
-  a05=(a04*a01);
-  a02=(a02*a05);
-  a00=(a00+a02);
-  a02=2.6079115643399999e-06;
-  a06=casadi_sq(a04);
-  a07=(a06*a01);
-  a02=(a02*a07);
-  a00=(a00+a02);
-  a02=1.6160671478599999e+00;
-  a07=casadi_sq(a03);
-  a08=(a07*a03);
-  a02=(a02*a08);
-  a00=(a00+a02);
-  a02=-8.0027261354399998e-02;
-  a09=casadi_sq(a07);
-  a10=(a09*a03);
-  a02=(a02*a10);
-  a00=(a00+a02);
-  a02=4.1375965999800002e-01;
-  a10=(a01*a07);
-  a02=(a02*a10);
-  a00=(a00+a02);
-  a02=-1.4990823724500000e-03;
-  a01=(a01*a09);
-  a02=(a02*a01);
-  a00=(a00+a02);
-  a02=3.9202477694800002e-02;
-  a01=(a03*a04);
-  a02=(a02*a01);
-  a00=(a00+a02);
-  a02=1.0674100870600001e-04;
-  a03=(a03*a06);
-  a02=(a02*a03);
-  a00=(a00+a02);
-  a02=6.1899313727400004e-03;
-  a04=(a04*a08);
-  a02=(a02*a04);
-  a00=(a00+a02);
-  a02=1.3032965764499999e-03;
+  a00=7.;
+  a01=-1.;
+  a02=arg[0]? arg[0][0] : 0;
+  a01=(a01<=a02);
+  a03=-4.;
+  a04=arg[0]? arg[0][1] : 0;
+  a03=(a03<=a04);
+  a01=(a01+a03);
+  a03=1.;
+  a03=(a02<=a03);
+  a01=(a01+a03);
+  a03=4.;
+  a05=(a04<=a03);
+  a01=(a01+a05);
+  a05=8.4376949871511897e-15;
+  a06=1.0115909999999999e+00;
+  a07=casadi_sq(a02);
+  a07=(a06*a07);
+  a08=1.0115869000000000e+00;
+  a04=(a04/a03);
+  a03=casadi_sq(a04);
+  a03=(a08*a03);
+  a07=(a07+a03);
+  a03=2.1652900000000000e-01;
+  a09=casadi_fabs(a02);
+  a10=casadi_fabs(a04);
+  a09=(a09*a10);
+  a09=(a03*a09);
+  a07=(a07+a09);
   a05=(a05*a07);
-  a02=(a02*a05);
-  a00=(a00+a02);
+  a07=9.9999999976479836e-01;
+  a09=(a05<=a07);
+  a01=(a01+a09);
+  a09=(a05<=a07);
+  a01=(a01+a09);
+  a09=casadi_sq(a02);
+  a06=(a06*a09);
+  a09=casadi_sq(a04);
+  a08=(a08*a09);
+  a06=(a06+a08);
+  a02=(a02*a04);
+  a03=(a03*a02);
+  a06=(a06+a03);
+  a06=(a06+a05);
+  a06=(a06<=a07);
+  a01=(a01+a06);
+  a00=(a00==a01);
   if (res[0]!=0) res[0][0]=a00;
   return 0;
 }
 
-int controller_law(const casadi_real** arg, casadi_real** res, casadi_int* iw, casadi_real* w, int mem){
-  return casadi_f0(arg, res, iw, w, mem);
-}
-
-int controller_law_checkout(void) {
-  return 0;
-}
-
-void controller_law_release(int mem) {
-}
-
-void controller_law_incref(void) {
-}
-
-void controller_law_decref(void) {
-}
-
-casadi_int controller_law_n_in(void) { return 1;}
-
-casadi_int controller_law_n_out(void) { return 1;}
-
-casadi_real controller_law_default_in(casadi_int i) {
-  switch (i) {
-    default: return 0;
-  }
-}
-
-const char* controller_law_name_in(casadi_int i) {
-  switch (i) {
-    case 0: return "x";
-    default: return 0;
-  }
-}
-
-const char* controller_law_name_out(casadi_int i) {
-  switch (i) {
-    case 0: return "u";
-    default: return 0;
-  }
-}
-
-const casadi_int* controller_law_sparsity_in(casadi_int i) {
-  switch (i) {
-    case 0: return casadi_s0;
-    default: return 0;
-  }
-}
-
-const casadi_int* controller_law_sparsity_out(casadi_int i) {
-  switch (i) {
-    case 0: return casadi_s1;
-    default: return 0;
-  }
-}
-
-int controller_law_work(casadi_int *sz_arg, casadi_int* sz_res, casadi_int *sz_iw, casadi_int *sz_w) {
-  if (sz_arg) *sz_arg = 1;
-  if (sz_res) *sz_res = 1;
-  if (sz_iw) *sz_iw = 0;
-  if (sz_w) *sz_w = 0;
-  return 0;
-}
-
-int controller_law_work_bytes(casadi_int *sz_arg, casadi_int* sz_res, casadi_int *sz_iw, casadi_int *sz_w) {
-  if (sz_arg) *sz_arg = 1*sizeof(const casadi_real*);
-  if (sz_res) *sz_res = 1*sizeof(casadi_real*);
-  if (sz_iw) *sz_iw = 0*sizeof(casadi_int);
-  if (sz_w) *sz_w = 0*sizeof(casadi_real);
-  return 0;
-}
-
-/* controller_membership:(x[2])->(inside) */
-static int casadi_f1(const casadi_real** arg, casadi_real** res, casadi_int* iw, casadi_real* w, int mem) {
-  casadi_real a0, a1, a2, a3, a4, a5, a6;
-  a0=7.;
-  a1=-1.;
-  a2=arg[0]? arg[0][0] : 0;
-  a1=(a1<=a2);
-  a3=-4.;
-  a4=arg[0]? arg[0][1] : 0;
-  a3=(a3<=a4);
-  a1=(a1+a3);
-  a3=1.;
-  a5=(a2<=a3);
-  a1=(a1+a5);
-  a5=4.;
-  a6=(a4<=a5);
-  a1=(a1+a6);
-  a1=(a1+a3);
-  a1=(a1+a3);
-  a3=1.0115920000000000e+00;
-  a6=casadi_sq(a2);
-  a3=(a3*a6);
-  a6=1.0115879999999999e+00;
-  a4=(a4/a5);
-  a5=casadi_sq(a4);
-  a6=(a6*a5);
-  a3=(a3+a6);
-  a6=2.1653919999999999e-01;
-  a2=(a2*a4);
-  a6=(a6*a2);
-  a3=(a3+a6);
-  a6=1.0000000185496973e+00;
-  a3=(a3<=a6);
-  a1=(a1+a3);
-  a0=(a0==a1);
-  if (res[0]!=0) res[0][0]=a0;
-  return 0;
-}
-
 int controller_membership(const casadi_real** arg, casadi_real** res, casadi_int* iw, casadi_real* w, int mem){
-  return casadi_f1(arg, res, iw, w, mem);
+  return casadi_f0(arg, res, iw, w, mem);
 }
 
 int controller_membership_checkout(void) {
@@ -241,14 +215,14 @@ casadi_real controller_membership_default_in(casadi_int i) {
 
 const char* controller_membership_name_in(casadi_int i) {
   switch (i) {
-    case 0: return "x";
+    case 0: return "i0";
     default: return 0;
   }
 }
 
 const char* controller_membership_name_out(casadi_int i) {
   switch (i) {
-    case 0: return "inside";
+    case 0: return "o0";
     default: return 0;
   }
 }
@@ -285,19 +259,17 @@ int controller_membership_work_bytes(casadi_int *sz_arg, casadi_int* sz_res, cas
 
 
 
-void controller_input(const double x[CONTROLLER_STATES], double u[CONTROLLER_INPUTS]) {
-  const double *arguments[1] = {x};
-  double *results[1] = {u};
-  double work[12];
-  casadi_int indices[1];
-  controller_law(arguments, results, indices, work, 0);
+void controller_input(const controller_real x[CONTROLLER_STATES], controller_real u[CONTROLLER_INPUTS]) {
+  const controller_real y[] = {x[0], x[1]};
+  controller_real next[CONTROLLER_INPUTS];
+  int i, valid = controller_check(y) != CONTROLLER_NOT_FINITE && controller_equations(NULL, y, NULL, next);
+  for (i = 0; i < CONTROLLER_INPUTS; i++) u[i] = valid ? next[i] : controller_resting_input[i];
 }
 
-int controller_in_region(const double x[CONTROLLER_STATES]) {
-  double inside;
+int controller_in_region(const controller_real x[CONTROLLER_STATES]) {
+  double inside, work[12];
   const double *arguments[1] = {x};
   double *results[1] = {&inside};
-  double work[8];
   casadi_int indices[1];
   controller_membership(arguments, results, indices, work, 0);
   return inside != 0.0;

@@ -13,7 +13,9 @@ from workbench.model import ClosedLoop, Plant
 
 # Of a state's scale. A run must pass a limit by this much, which is far above the error of its integration.
 ALLOWANCE = 1e-6
-_POINTS_IN_A_PERIOD = 8  # a hold that is long beside the plant's own swing must still show that swing
+# States are recorded this many times for each radian of the plant's own motion, so that a long hold shows its swing.
+_POINTS_IN_A_RADIAN = 4
+_MOST_POINTS = 16  # in a period
 
 Kind = Literal["domain", "accuracy", "rest point", "cycle", "rise", "cost"]
 
@@ -124,7 +126,10 @@ def held_paths(loop: ClosedLoop, starts: np.ndarray, duration: float, pushes: np
     """Runs of a loop that holds its input, under extreme parameters, set points, sensor errors and disturbances."""
     added = Constant(np.broadcast_to(pushes, (len(starts), len(loop.plant.u))))
     conditions = replace(Conditions.extreme(loop, len(starts), duration), pushes=added)
-    runs = run_deployed(loop, starts, duration, conditions, points=_POINTS_IN_A_PERIOD)
+    plant = loop.plant.source or loop.plant
+    radians = abs(np.linalg.eigvals(plant.unit.linearisation.a)).max() * (loop.period or 0)
+    points = int(np.clip(np.ceil(_POINTS_IN_A_RADIAN * radians), 2, _MOST_POINTS))
+    runs = run_deployed(loop, starts, duration, conditions, points=points)
     return Paths(loop, runs.times, runs.states, runs.goals, conditions.parameters)
 
 

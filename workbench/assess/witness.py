@@ -28,7 +28,9 @@ _SUSPECTS = 3  # runs that are replayed for each set of parameter values
 _REPLAY_TIMES = 2000
 _PATIENCE = 4  # horizons for which a suspect is followed, so that it has closed in on whatever attracts it
 _SHOWN_PERIODS = 20
-_MOST_HELD_PERIODS = 4000  # as a held loop is stepped period by period, and a run that fails does so early
+# A held loop is stepped and stored period by period, and a run that fails does so early.
+_MOST_HELD_PERIODS = 4000
+_HELD_SHARE = 0.2  # of the simulator's horizon
 
 
 def box_points(box: Box, corner_count: int, inner_count: int) -> np.ndarray:
@@ -63,7 +65,7 @@ def failing_run(
 
 def _held_horizon(simulator: Simulator, settling_time: float | None) -> float:
     period = simulator.loop.period or 0.0
-    return max(min(float(simulator.times[-1]), _MOST_HELD_PERIODS * period), 1.5 * (settling_time or 0))
+    return max(min(_HELD_SHARE * float(simulator.times[-1]), _MOST_HELD_PERIODS * period), 1.5 * (settling_time or 0))
 
 
 def _breach(paths: Paths, accuracy: Mapping[sp.Symbol, float], settling_time: float | None) -> Witness | None:
