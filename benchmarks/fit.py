@@ -27,6 +27,7 @@ import numpy as np
 import sympy as sp
 from scipy.integrate import solve_ivp
 from scipy.optimize import least_squares
+from threadpoolctl import threadpool_limits
 
 import workbench as wb
 from workbench.logs.fit import fit_log
@@ -111,7 +112,8 @@ def main() -> None:
     parser.add_argument("--rows", type=int, default=3000)
     parser.add_argument("--long", type=int, nargs="*", default=[100_000, 400_000])
     options = parser.parse_args()
-    beside_peer(options.rows)
+    with threadpool_limits(1):  # as in `verify`
+        beside_peer(options.rows)
     print("| Rows | Fit (s) | verify, no log (s) | Fit / verify | Error | Peak MB |\n" + "|---" * 6 + "|")
     with ProcessPoolExecutor(1, multiprocessing.get_context("spawn"), max_tasks_per_child=1) as pool:
         for line in pool.map(beside_verify, options.long):
