@@ -59,7 +59,7 @@ _UNUSABLE = {
         "Probe harder, record for longer, or use a better sensor.",
     ),
     "disturbed": (
-        "{symptom} Disturbances, or states that are not logged, make up {share} of the motion of {column}.",
+        "{symptom} Disturbances, slow sensor errors or unlogged states make up {share} of the motion of {column}.",
         "Probe harder, or log more states. With a model, use --fit.",
     ),
     "poor fit": (
@@ -99,7 +99,9 @@ def usable(claim: Claim) -> Wording:
         seen, remedy = _UNUSABLE[figures["sign"]]
         shown = {name: _shown(name, figure) for name, figure in figures.items()}
         seen = seen.format_map({"symptom": "", "verb": "is" if figures.get("certain") else "may be", **shown})
-        return Wording(statement, f"It does not, and the {figures['blame']} is to blame. {seen.strip()}", remedy)
+        # Motion that no model explains is filed under noise, though the sensors need not be at fault.
+        blame = "" if figures["sign"] == "disturbed" else f", and the {figures['blame']} is to blame"
+        return Wording(statement, f"It does not{blame}. {seen.strip()}", remedy)
     sentences = [
         f"From {figures['steps']} steps, the error bars of the gain at rest are "
         f"{percentage(figures['gain_error'], 2)} of its size.",
