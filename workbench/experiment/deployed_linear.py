@@ -8,7 +8,6 @@ from dataclasses import dataclass
 from functools import lru_cache
 
 import numpy as np
-import scipy.linalg
 import sympy as sp
 
 from workbench.codegen.firmware import runtime_of
@@ -16,7 +15,7 @@ from workbench.model import ClosedLoop, Plant
 from workbench.model.evaluate import Precise
 from workbench.model.expressions import substitute_all
 from workbench.model.hardware import CheckedHardware
-from workbench.model.time_base import Discrete
+from workbench.model.time_base import Discrete, flow_and_integral
 
 _NUDGE = 1e-9  # of the domain: slopes are averaged from either side of rest, where a policy may have a kink
 _BELOW_SLOWEST = 0.03  # a response is flat, or a straight line, this far below its slowest pole
@@ -44,11 +43,7 @@ def selection(plant: Plant, states: Sequence[sp.Symbol]) -> np.ndarray:
 
 def transition(a: np.ndarray, dt: float | None, seconds: float) -> tuple[np.ndarray, np.ndarray]:
     """(F, G) such that z' = a z + c takes z to F z + G c in this time, for a constant c With `dt`, in one step."""
-    size = len(a)
-    if dt:
-        return a, np.eye(size)
-    flow = scipy.linalg.expm(seconds * np.block([[a, np.eye(size)], [np.zeros((size, 2 * size))]]))
-    return flow[:size, :size], flow[:size, size:]
+    return (a, np.eye(len(a))) if dt else flow_and_integral(a, seconds)
 
 
 @dataclass(frozen=True, eq=False)

@@ -3,12 +3,12 @@
 import copy
 
 import numpy as np
-import scipy
 import sympy as sp
 
 from workbench.errors import InputError, positive
 from workbench.model.expressions import decimal
 from workbench.model.plant import Plant
+from workbench.model.time_base import flow_and_integral
 
 _MOST_GROWTH = 1e6  # within one step. Beyond it, rounding the state is a disturbance that the controller cannot reject
 
@@ -37,16 +37,13 @@ class SampledPlant(Plant):
 
 
 def _flow_integral(plant: Plant, dt: float) -> np.ndarray:
-    """M, the integral of exp(A s) from 0 to dt, as the upper right block of exp(dt [A I; 0 0])."""
+    """M, the integral of exp(A s) from 0 to dt, in the user's units."""
     unit = plant.unit
-    states = len(plant.x)
     with np.errstate(all="ignore"):
-        flow = scipy.linalg.expm(
-            dt * np.block([[unit.linearisation.a, np.eye(states)], [np.zeros((states, 2 * states))]])
-        )
-    if not abs(flow[:states, :states]).max() < _MOST_GROWTH:
+        flow, integral = flow_and_integral(unit.linearisation.a, dt)
+    if not abs(flow).max() < _MOST_GROWTH:
         raise InputError(f"The plant grows a millionfold within dt = {dt:g} s. Sample it faster.")
-    return np.asarray(flow[:states, states:] * np.outer(unit.scale, 1 / unit.scale))
+    return np.asarray(integral * np.outer(unit.scale, 1 / unit.scale))
 
 
 def sample(plant: Plant, dt: float) -> Plant:

@@ -161,6 +161,13 @@ class Discrete(TimeBase):
         return np.asarray(scipy.linalg.solve_discrete_are(a, b, q, r, s=n))
 
 
+def flow_and_integral(a: np.ndarray, seconds: float) -> tuple[np.ndarray, np.ndarray]:
+    """exp(a t) and its integral from 0 to t, as the upper blocks of exp(t [a I; 0 0])."""
+    size = len(a)
+    flow = scipy.linalg.expm(seconds * np.block([[a, np.eye(size)], [np.zeros((size, 2 * size))]]))
+    return flow[:size, :size], flow[:size, size:]
+
+
 def time_base(dt: float | None) -> TimeBase:
     """Discrete time with this step, or continuous time if there is none."""
     return Continuous() if dt is None else Discrete(dt)
