@@ -187,6 +187,11 @@ class Plant(Declaration):
         return symbols, self.rates, self.time, ranges, self.x_rest, self.u_rest, source
 
     @property
+    def continuous(self) -> "Plant | None":
+        """The plant that moves between samples: this one or its `source`. None if it was declared by its steps."""
+        return self.source if self.dt else self
+
+    @property
     def approximate(self) -> bool:
         """Whether it is a sampled plant whose `rates` are off by more than rounding."""
         return False
