@@ -1,5 +1,6 @@
 """The process of the `workbench` command, which is also `python -m workbench`."""
 
+import gc
 import io
 import signal
 import sys
@@ -10,10 +11,14 @@ from workbench.errors import ExitStatus
 from workbench.interrupt import interruptible
 
 _FRAMES_SHOWN = 6  # of a crash: enough to find the fault, and short enough to paste
+# Allocations between looks for cyclic garbage. At Python's 700, going over the libraries' own objects again and again
+# takes a tenth of a short command.
+_GARBAGE_THRESHOLD = 10_000
 
 
 def main() -> None:
     """Run the command line. Python ends a crash with status 1, which here is a verdict, so no error may reach it."""
+    gc.set_threshold(_GARBAGE_THRESHOLD)
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
     if not sys.warnoptions:  # studies check for what is not finite, and say so themselves
@@ -37,6 +42,8 @@ def main() -> None:
         )
     finally:
         signal.signal(signal.SIGINT, signal.SIG_IGN)
+        gc.collect()  # closes what the model file left open
+        gc.freeze()  # or Python would spend as long again on taking the libraries apart
         sys.exit(status)
 
 
