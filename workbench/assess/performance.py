@@ -206,10 +206,7 @@ class Residual:
         """Its size at each point, as a share of the running cost there. A tiny cost is raised to what is typical."""
         rates = self.simulator.rates(points)
         cost = self._cost(np.hstack([points, self.simulator.inputs(points)]))[:, 0]
-        if self.problem.plant.dt:
-            change = (self.value(rates) - self.value(points))[:, 0]
-        else:
-            change = (self.value.jacobian()(points) * rates).sum(1)
+        change = self.problem.plant.time.change_at(self.value, self.value.jacobian(), points, rates)
         squares = (points**2).sum(1) + _TINY
         typical = np.median(cost / squares) * squares
         return np.asarray(abs(cost + change) / np.maximum(cost, _NEGLIGIBLE_COST * typical + _TINY))

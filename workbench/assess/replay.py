@@ -52,7 +52,7 @@ def replay_amplitude(loop: ClosedLoop, lyapunov: sp.Expr, level: float, amplitud
     plant = loop.plant
     function = _law(plant, lyapunov)
     starts = edge_points(plant, function, level, _RUNS)
-    slopes = function.jacobian()(starts @ loop.matrix.T if plant.dt else starts)
+    slopes = function.jacobian()(loop.time.arrival(starts, starts @ loop.matrix.T))
     directions = slopes @ plant.unit.linearisation.b
     pushes = amplitude * directions / (np.linalg.norm(directions, axis=1, keepdims=True) + np.finfo(float).tiny)
     paths = declared_paths(loop, plant.unit.states(starts), _duration(loop), pushes)
@@ -81,14 +81,13 @@ def _law(plant: Plant, function: sp.Expr) -> Law:
 def _duration(loop: ClosedLoop) -> float:
     decay = -loop.time.growth(loop.poles)
     slowest = decay[decay > 0].min(initial=np.inf)
-    return max(_TIME_CONSTANTS / (slowest if np.isfinite(slowest) else 1), _TIME_CONSTANTS * (loop.plant.dt or 0))
+    return _TIME_CONSTANTS / loop.time.capped(slowest if np.isfinite(slowest) else 1)
 
 
 def _rising(paths: Paths, function: Law, level: float, monotone: bool) -> Witness | None:
     """A run that takes the function above the level or, if it must be `monotone`, above its own lowest value so far."""
     plant = paths.loop.plant
-    steps = paths.times / (plant.dt or 1)
-    sampled = np.isclose(steps, steps.round()) if plant.dt else np.ones(len(steps), bool)
+    sampled = plant.time.is_step(paths.times)
     heights = function(plant.unit.points(paths.states[:, sampled]))[..., 0] / level
     ceilings = np.minimum.accumulate(heights, axis=1) if monotone else 1
     # A state in the user's units is rounded, and a small set or one far from zero magnifies that.

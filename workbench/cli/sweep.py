@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import shlex
 import sys
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -68,34 +69,41 @@ def sweep(
     """
     test: dict[str, Any] = {"starts": starts, "duration": duration, "band": band, "seed": seed or None}
     test = {key: value for key, value in test.items() if value is not None}
-    drawn: dict[str, Any] = {"parameters": _ranges(vary) if vary else None, "noise": _levels(noise or ["0"])}
-
-    def study(file: ModelFile) -> Any:
-        _send_along(model.resolve().parent)
-        policy = None if relearn or learner else file.get("policy")
-        return wb.sweep(
-            file.problem_or_plant,
-            policy,
-            learner=file.learner(learner) if policy is None else None,
-            requirements=file.get("requirements"),
-            hardware=file.get("hardware"),
-            runs=runs,
-            relearn=relearn,
-            success=success,
-            workers=workers,
-            scheduler=scheduler,
-            folder=out or _default_runs_folder(model),
-            fresh=fresh,
-            replay=replay,
-            command=_command(model, relearn, vary, noise, {"learner": learner, **test, "out": out}),
-            **drawn,
-            **test,
-            **file.heading,
-        )
-
+    study = partial(
+        _swept,
+        learner=learner,
+        relearn=relearn,
+        parameters=_ranges(vary) if vary else None,
+        noise=_levels(noise or ["0"]),
+        runs=runs,
+        success=success,
+        workers=workers,
+        scheduler=scheduler,
+        folder=out,
+        fresh=fresh,
+        replay=replay,
+        command=_command(model, relearn, vary, noise, {"learner": learner, **test, "out": out}),
+        **test,
+    )
     if replay is None:
         return run_study(model, out, study, "sweep", ["runs.csv"], time_limit)
     return run_study(model, out and out / f"run-{replay}", study, f"sweep/run-{replay}", time_limit=time_limit)
+
+
+def _swept(file: ModelFile, learner: str | None, relearn: bool, folder: Path | None, **settings: Any) -> Any:
+    _send_along(file.path.resolve().parent)
+    policy = None if relearn or learner else file.get("policy")
+    return wb.sweep(
+        file.problem_or_plant,
+        policy,
+        learner=file.learner(learner) if policy is None else None,
+        relearn=relearn,
+        requirements=file.get("requirements"),
+        hardware=file.get("hardware"),
+        folder=folder or _default_runs_folder(file.path),
+        **settings,
+        **file.heading,
+    )
 
 
 def _command(model: Path, relearn: bool, vary: Repeated, noise: Repeated, options: dict[str, Any]) -> str:

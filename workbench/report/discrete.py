@@ -78,7 +78,7 @@ def _runs(plant: Plant, policies: Mapping[str, tuple[Learning, Function]], state
     horizon = max(learning.task.scales.horizon for learning, _ in policies.values())
     outcomes = {label: task.rig.settle(policy.law, state[None], horizon) for label, (_, policy) in policies.items()}
     longest = max((each.durations[0] for each in outcomes.values() if each.costs[0] < np.inf), default=horizon / 10)
-    dt = plant.dt or 1.0
+    dt = plant.time.tick
     times = dt * np.unique(np.linspace(0, max(10, _SHOWN_SHARE * longest / dt), _CHART_POINTS).round())
     signals = {}
     for label, (_, policy) in policies.items():

@@ -37,7 +37,11 @@ class Guarantees:
     @classmethod
     def none(cls, loop: ClosedLoop, reason: str) -> "Guarantees":
         """Nothing is proved."""
-        return cls(Region(sp.S.Zero, 0.0, np.inf, reason=reason, loop=loop))
+        return cls(_no_region(loop, reason))
+
+
+def _no_region(loop: ClosedLoop, reason: str) -> Region:
+    return Region(sp.S.Zero, 0.0, np.inf, reason=reason, loop=loop)
 
 
 def establish(
@@ -56,21 +60,21 @@ def establish(
     If `is_brief`, the search for the widest box stops soon after it has a useful one.
     """
     loop = simulator.loop
-    court = _Court(simulator, requirements, time_budget, is_brief)
-    region = Guarantees.none(loop, "With hardware, the settling claim takes the place of a region.").region
+    evidence = _Evidence(simulator, requirements, time_budget, is_brief)
+    region = _no_region(loop, "With hardware, the settling claim takes the place of a region.")
     gap = None
     if not loop.hardware:
         with stage("proving the region"):
-            region = court.region([function for function in (lyapunov, value) if function is not None])
+            region = evidence.region([function for function in (lyapunov, value) if function is not None])
     with stage("following the starts"):
-        settling, paths = court.settling(region)
+        settling, paths = evidence.settling(region)
     if problem and not loop.hardware:
         with stage("bounding the suboptimality"):
-            gap = court.suboptimality(problem, value)
-    return Guarantees(region, settling, paths, gap, tuple(court.claims), tuple(court.witnesses))
+            gap = evidence.suboptimality(problem, value)
+    return Guarantees(region, settling, paths, gap, tuple(evidence.claims), tuple(evidence.witnesses))
 
 
-class _Court:
+class _Evidence:
     """Collects the claims and the witnesses."""
 
     def __init__(
@@ -113,7 +117,7 @@ class _Court:
             witness = None if pole is None else failing_run(self.simulator, near_rest(loop.plant, 1e-3), {}, None)
             self._unproved(claim.with_figures(unstable_pole=pole and [pole.real, pole.imag]), witness)
         elif not self._proved(claim, replay_region(region)):
-            return Guarantees.none(loop, _WITHHELD).region
+            return _no_region(loop, _WITHHELD)
         elif region.converges_everywhere:
             self.claims.append(Claim("region.global", "proved"))
         return region

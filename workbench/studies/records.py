@@ -4,9 +4,9 @@ from collections.abc import Sequence
 from dataclasses import asdict
 from typing import Any
 
-import numpy as np
 import sympy as sp
 
+from workbench.assess.paths import by_name
 from workbench.model import ClosedLoop, Plant, Problem
 from workbench.model.adjustments import Adjustment
 from workbench.model.text import shared_text, text
@@ -19,10 +19,6 @@ def adjustments(plant: Plant, problem: Problem | None, loop: ClosedLoop | None =
 
 def model_record(plant: Plant, problem: Problem | None, loop: ClosedLoop | None = None) -> dict[str, Any]:
     """The declared model, its refined equilibrium, the residual that was removed there, and what else was moved."""
-
-    def table(symbols: Any, values: Any) -> dict[str, Any]:
-        return {symbol.name: np.array(value, float) for symbol, value in zip(symbols, values)}
-
     return {
         "dynamics": {x.name: shared_text(rate) for x, rate in zip(plant.x, plant.rates)},
         "dt": plant.dt,
@@ -30,12 +26,12 @@ def model_record(plant: Plant, problem: Problem | None, loop: ClosedLoop | None 
         if plant.source
         else None,
         "cost": text(problem.written_cost) if problem else None,
-        "domain": table(plant.x, plant.domain),
-        "input_limits": table(plant.u, plant.input_limits),
-        "parameters": table(plant.parameters, plant.parameters.values()),
-        "parameter_ranges": table(plant.parameter_ranges, plant.parameter_ranges.values()),
-        "equilibrium": table(plant.x + plant.u, plant.x_rest + plant.u_rest),
-        "equilibrium_residual": table(plant.x, plant.residual),
+        "domain": by_name(plant.x, plant.domain),
+        "input_limits": by_name(plant.u, plant.input_limits),
+        "parameters": by_name(plant.parameters, plant.parameters.values()),
+        "parameter_ranges": by_name(plant.parameter_ranges, plant.parameter_ranges.values()),
+        "equilibrium": by_name(plant.x + plant.u, plant.x_rest + plant.u_rest),
+        "equilibrium_residual": by_name(plant.x, plant.residual),
         "adjustments": [asdict(move) for move in adjustments(plant, problem, loop)],
     }
 

@@ -202,13 +202,23 @@ def sweep(
     shared |= {"controller": None if relearn else simulator.loop.policy, "seconds": stage.seconds}
     if replay is not None:
         with stage("replaying"):
-            trace = pool.unpack(pool.pack(design))(replay)
-        claims = (*learned, run_claim(design, trace.record))
-        return Replay(claims=claims, record=trace.record, times=trace.times, states=trace.states, **shared)
+            return _replayed(replay, learned, **shared)
     store = Store(design, runs)
     with stage("sweeping"), nullcontext() if folder is None else store.saved_in(Path(folder), fresh):
         resumed = pool.fill(store, design, workers, scheduler)
     return _summarised(store, learned, success, command, resumed=resumed, **shared)
+
+
+def _replayed(number: int, learned: tuple[Claim, ...], design: SweepDesign, **rest: Any) -> Replay:
+    trace = pool.unpack(pool.pack(design))(number)
+    return Replay(
+        claims=(*learned, run_claim(design, trace.record)),
+        design=design,
+        record=trace.record,
+        times=trace.motion.times if trace.motion else design.criterion.times,
+        states=trace.plant.unit.states(trace.motion.states) if trace.plant and trace.motion else None,
+        **rest,
+    )
 
 
 def _summarised(

@@ -110,7 +110,7 @@ class _DeployedTrial:
 
     def _excess(self, criterion: Criterion, motion: Motion) -> tuple[np.ndarray, np.ndarray]:
         """The error as a multiple of what is allowed: at each time, and its largest in the last fifth."""
-        excess = np.nan_to_num(criterion.excess(self._loop.plant, motion.errors), nan=np.inf)
+        excess = np.nan_to_num(criterion.excess(self._loop.plant, motion.errors()), nan=np.inf)
         return excess, excess[:, motion.times >= (1 - FINAL_SHARE) * self._horizon].max(1)
 
     def with_safe_box(self, criterion: Criterion) -> Criterion:

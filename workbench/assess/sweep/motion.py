@@ -35,10 +35,9 @@ class Motion:
     goals: np.ndarray
     costs: np.ndarray | None
 
-    @property
-    def errors(self) -> np.ndarray:
-        """The states less their goals."""
-        return np.asarray(self.states - self.goals[:, None])
+    def errors(self, since: float = 0.0) -> np.ndarray:
+        """The states less their goals, from a time on."""
+        return np.asarray(self.states[:, np.searchsorted(self.times, since) :] - self.goals[:, None])
 
 
 def ideal_motion(

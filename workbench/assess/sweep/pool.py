@@ -10,7 +10,6 @@ from functools import lru_cache, partial
 from typing import Any
 
 import cloudpickle
-from threadpoolctl import threadpool_limits
 
 from workbench import progress
 from workbench.assess.sweep.design import SweepDesign
@@ -19,6 +18,7 @@ from workbench.assess.sweep.store import Store
 from workbench.codegen.threads import cores
 from workbench.errors import InputError, whole
 from workbench.interrupt import interruptible
+from workbench.stages import one_blas_thread
 
 # Gives each chunk's records as it finishes. It raises BrokenExecutor when it loses work with a worker.
 _Pool = Callable[[Iterator[range]], Iterator[list[Record]]]
@@ -116,9 +116,10 @@ def unpack(packed: bytes) -> Runner:
 
 
 def _work(packed: bytes, chunk: range) -> list[Record]:
-    with _ONE_AT_A_TIME, threadpool_limits(1, "blas"), interruptible():  # or Ctrl-C is saved as a run's error
+    with _ONE_AT_A_TIME, interruptible():  # or Ctrl-C is saved as a run's error
         runner = unpack(packed)
-        return [runner(number).record for number in chunk]
+        with one_blas_thread():
+            return [runner(number).record for number in chunk]
 
 
 @contextmanager

@@ -58,11 +58,11 @@ class Record:
 
 @dataclass(frozen=True)
 class Trace:
-    """A run's record and, if it got as far as its test, the states (starts, times, states) in the user's units."""
+    """A run's record and, if it got as far as its test, its plant and how that moved."""
 
     record: Record
-    times: np.ndarray
-    states: np.ndarray | None = None
+    plant: Plant | None = None
+    motion: Motion | None = None
 
 
 class Runner:
@@ -84,16 +84,16 @@ class Runner:
             plant, motion, reference = self._relearned(draw) if design.learner else self._fixed(draw)
         except (Exception, SystemExit) as error:
             if design.learner and isinstance(error, InputError | LearningError):
-                return Trace(replace(record, outcome=NOT_LEARNED, message=str(error)), design.criterion.times)
+                return Trace(replace(record, outcome=NOT_LEARNED, message=str(error)))
             message = f"{type(error).__name__}: {error}"
-            return Trace(replace(record, outcome=ERROR, message=message), design.criterion.times)
+            return Trace(replace(record, outcome=ERROR, message=message))
         record = _judged(record, plant, motion, design.criterion)
         if record.outcome == OK and motion.costs is not None:
             cost = float(motion.costs.mean())
             usual = reference().costs
             ratio = cost / float(usual.mean()) if usual is not None and usual.mean() > 0 else nan
             record = replace(record, cost=cost, ratio=ratio)
-        return Trace(record, motion.times, plant.unit.states(motion.states))
+        return Trace(record, plant, motion)
 
     def _fixed(self, draw: Draw) -> tuple[Plant, Motion, Callable[[], Motion]]:
         """The plant, its motion, and that of the reference: the same controller on the declared plant, undisturbed."""
@@ -141,19 +141,20 @@ class Runner:
 
 def _judged(record: Record, plant: Plant, motion: Motion, criterion: Criterion) -> Record:
     """The record with the run's outcome, and how far it went."""
-    errors = motion.errors[:, motion.times >= (1 - FINAL_SHARE) * criterion.duration]
+    errors = motion.errors(since=(1 - FINAL_SHARE) * criterion.duration)
     judged_states = np.isfinite(criterion.accuracy or 0)
-    miss = np.nan_to_num(plant.unit.reach(errors * judged_states).max(1), nan=np.inf)
+    miss = plant.unit.reach(errors * judged_states).max()
     left = motion.reach > 1
     broken = motion.status != Status.OK
-    excess = np.nan_to_num(criterion.excess(plant, errors).max(1), nan=np.inf)
+    excess = criterion.excess(plant, errors).max(1)
+    excess[np.isnan(excess)] = np.inf
     unsettled = ~left & ~broken & (excess > 1)
     worst = np.argmax(motion.reach if left.any() else excess)
     record = replace(
         record,
         lost=int((left | unsettled).sum()),
         reach=float(motion.reach.max()),
-        miss=float(miss.max()),
+        miss=np.inf if np.isnan(miss) else float(miss),
         start=tuple(plant.unit.states(motion.states[worst, 0]).tolist()),
     )
     if record.lost:
