@@ -47,7 +47,7 @@ def ideal_motion(
     n = rig.states
     flow = rig.run(law, starts, times, noise=noise, tolerance=_TOLERANCE, escape=_ESCAPE * np.sqrt(n))
     states = flow.states[..., :n]
-    reach = np.fmax(np.nanmax(plant.unit.reach(states), axis=1), plant.unit.reach(flow.final[:, :n]))
+    reach = np.fmax(np.fmax.reduce(plant.unit.reach(states), axis=1), plant.unit.reach(flow.final[:, :n]))
     is_metered = flow.final.shape[1] > n
     costs = np.where(flow.status == Status.OK, flow.final[:, -1], np.nan) if is_metered else None
     return Motion(times, states, reach, flow.status, np.zeros_like(starts), costs)

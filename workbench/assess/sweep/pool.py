@@ -25,9 +25,9 @@ _Pool = Callable[[Iterator[range]], Iterator[list[Record]]]
 _ONE_AT_A_TIME = threading.Lock()  # CasADi cannot build graphs in several threads at once
 
 _MOST_WORKERS = 512
-_CHUNK_SAMPLES = 500_000  # of a fixed controller in one chunk: about a tenth of a second
+_CHUNK_SAMPLES = 2_500_000  # of a fixed controller in one chunk: a fifth of a second, or ten times what saving it takes
 _OVERHEAD_SAMPLES = 400  # a start costs at least as much as this many samples
-_WORTH_WORKERS = 20  # such chunks, as a worker takes about a second to start
+_WORTH_WORKERS = 10  # such chunks, as a worker takes about a second to start
 _IDLE_SECONDS = 10  # after which local workers end, so that they do not outlive a script for long
 _CONNECT_SECONDS = 10
 _QUEUED_PER_THREAD = 3  # chunks, so that no thread of a cluster waits for the network
