@@ -7,7 +7,6 @@ from typing import Any
 import sympy as sp
 
 from workbench.certify.budget import Budget, Work, share
-from workbench.certify.largest import largest_region
 from workbench.certify.obstacles import Unsuitable
 from workbench.certify.prover import AUTO, Prover
 from workbench.certify.results import Region
@@ -83,6 +82,8 @@ def prove_region(
     prover = Prover(loop, tolerance, method)
     try:
         if lyapunov is None:
+            from workbench.certify.largest import largest_region  # slow to load, beside the proof of a given function
+
             region = largest_region(prover, candidates, starts, budget, _THOROUGH_SECONDS if is_paced else None)
         else:
             region = prover.prove(lyapunov, budget).region

@@ -1,0 +1,10 @@
+from .amplitude import certify_amplitude as certify_amplitude
+from .region import certify_region as certify_region
+from .region import prove_region as prove_region
+from .results import Amplitude as Amplitude
+from .results import Region as Region
+from .results import Suboptimality as Suboptimality
+from .starts import certify_starts as certify_starts
+from .starts import prove_starts as prove_starts
+from .suboptimality import certify_suboptimality as certify_suboptimality
+from .suboptimality import prove_suboptimality as prove_suboptimality
