@@ -1,5 +1,7 @@
 """One step of the flow prover, against ball arithmetic and against runs."""
 
+import os
+
 import casadi as ca
 import numpy as np
 import pytest
@@ -14,13 +16,14 @@ from workbench.certify.flow.basis import basis_of
 from workbench.certify.flow.bundles import Bundles
 from workbench.certify.flow.expansion import Expansion
 from workbench.certify.flow.exponential import Exponential
-from workbench.certify.flow.functions import NAMED, TAILS, Clip, Root, power
+from workbench.certify.flow.functions import NAMED, TAILS, Clip, Parabola, Root, power
 from workbench.certify.flow.graph import Graph
 from workbench.certify.flow.reader import Reader
 from workbench.certify.flow.sets import Errors, Sets
 from workbench.certify.flow.steps import Ready, Tolerance, flow, jump
 from workbench.certify.flow.system import Stage
 
+EXAMPLES = int(os.environ.get("WORKBENCH_TEST_EXAMPLES", "30"))
 x, y = sp.symbols("x y", real=True)
 FUNCTIONS = [
     *((NAMED[name], getattr(arb, name)) for name in NAMED),
@@ -67,6 +70,62 @@ def test_a_misfit_holds_for_any_parabola(function, exact):
             for d in map(arb, r * np.append(rng.uniform(-1, 1, 12), [-1, 1])):
                 assert low <= exact(c + d) - (level + slope * d + curvature * d * d) <= high
     assert finite > 15
+
+
+def _assert_misfit_holds(function, exact, parabola, radius):
+    """At the ends, at random points, and where the gap is largest among many floats."""
+    low, high = (float(bound) for bound in function.misfit(Parabola(*map(ca.DM, parabola)), ca.DM(radius)))
+    centre, level, slope, curvature = parabola
+    distances = np.concatenate(
+        [radius * np.linspace(-1, 1, 401), (np.linspace(-6, 6, 601) - centre).clip(-radius, radius)]
+    )
+    gaps = function.value(ca.DM(centre + distances)).full().ravel() - (slope + curvature * distances) * distances
+    for d in map(arb, distances[[0, 133, 400, gaps.argmin(), gaps.argmax()]]):
+        assert low <= exact(centre + d) - (level + slope * d + curvature * d * d) <= high
+    return (high - low) / (np.ptp(gaps) + 1e-9)
+
+
+def _fitted(function, centre, radius):
+    return [float(part) for part in function.fit(ca.SX(centre), ca.SX(radius))]
+
+
+@pytest.mark.parametrize("name", ["tanh", "atan", "erf"])
+@settings(max_examples=EXAMPLES, derandomize=True, deadline=None)
+@given(place=st.floats(-2, 2), size=st.floats(-6, 5), errors=st.tuples(*[st.floats(-3, 3)] * 3))
+def test_a_sigmoids_misfit_holds_for_any_parabola_and_is_tight_for_its_line(name, place, size, errors):
+    function = NAMED[name]
+    radius = 10**size
+    parabola = _fitted(function, place * radius, radius)
+    excess = _assert_misfit_holds(function, getattr(arb, name), parabola, radius)
+    assert radius < 2.1 or excess < 1.05 or abs(place) > 1
+    parabola[1:] += np.array(errors) / (1 + radius) ** np.arange(3)
+    _assert_misfit_holds(function, getattr(arb, name), parabola, radius)
+
+
+@pytest.mark.parametrize(("function", "exact"), FUNCTIONS[-2:], ids=["sin", "cos"])
+@settings(max_examples=EXAMPLES, derandomize=True, deadline=None)
+@given(side=st.sampled_from([-1, 0, 1]), place=st.floats(-9, 3), size=st.floats(-9, 2), guess=st.floats(-2, 2))
+def test_the_tails_of_sine_and_cosine_hold_from_rounding_to_many_turns(function, exact, side, place, size, guess):
+    _assert_misfit_holds(function, exact, _fitted(function, side * 10**place, 10 ** (size + guess)), 10**size)
+
+
+@settings(max_examples=EXAMPLES // 10, derandomize=True, deadline=None)
+@given(st.integers(0, 10**6))
+def test_a_long_sum_of_sines_and_cosines_is_read_as_the_same_function(seed):
+    """Such sums are rewritten as series and tails, whatever multiplies or shifts the angle."""
+    rng = np.random.default_rng(seed)
+    angles = [x, -y, 3 * x / 2, y / 3, x + 1, x - y]
+    waves = [1, *(wave(angles[k]) ** int(rng.integers(1, 3)) for wave in (sp.sin, sp.cos) for k in rng.choice(6, 2))]
+    terms = (x**i * y**j * wave for i, j in [(0, 0), (1, 0), (0, 1), (1, 1)] for wave in waves)
+    formula = sum(sp.Rational(int(rng.integers(-99, 99)), 10) * term for term in terms)
+    ready = _ready([formula, y], 2, False)
+    exact = sp.lambdify([x, y], formula, [{"sin": arb.sin, "cos": arb.cos, "mpf": arb}, "mpmath"])
+    for size in 10 ** rng.uniform(-6, 0.3, 4):
+        sets, root = _random_sets(rng, 2, size)
+        following = jump(ready, sets).sets
+        points, monomials = _members(rng, sets, root, 20)
+        for point, fitted in zip(points, monomials @ following.terms[0, 0]):
+            assert abs(exact(*map(arb, point)) - fitted) <= following.errors.extents()[0, 0]
 
 
 @pytest.mark.parametrize("function", [NAMED["log"], NAMED["tan"], power(-1.0), power(0.5)])
@@ -227,8 +286,10 @@ def _error(formula, size):
     return jump(_ready([formula, y], 1, False), sets).sets.errors.extents()[0, 0]
 
 
-def test_a_steep_sigmoid_costs_no_more_than_its_height():
-    assert _error(sp.tanh(1000 * x), 0.1) < 1.5
+def test_a_steep_sigmoid_costs_less_than_its_height():
+    """The best line misses tanh by 0.32 on [-3, 3]."""
+    assert _error(sp.tanh(1000 * x), 0.1) < 1
+    assert _error(sp.tanh(10 * x), 0.1) < 0.33
 
 
 def test_terms_that_cancel_leave_no_error():

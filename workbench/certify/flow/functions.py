@@ -5,7 +5,6 @@ Everything here builds CasADi expressions, element by element on columns. The fi
 
 from __future__ import annotations
 
-import itertools
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -15,13 +14,14 @@ from typing import NamedTuple
 
 import casadi as ca
 
-from workbench.certify.flow.sets import SLACK
+from workbench.certify.flow.sets import FLOOR, SLACK
 
 # With this many cells the gaps between the grid's points add a quarter to the misfit of a cubic.
 _CELLS = 6
 # A parabola through three points a distance s apart misses a function by at most s^3 max|f'''| / (9 sqrt 3).
 _PARABOLA_ERROR = 0.0642
-_SIGMOIDS = ("tanh", "atan", "erf")
+_WIDE_SIGMOID = 2.0  # the radius from which no parabola looks like it, and a line does as well
+_CHORD_ROUNDS = 2  # after which the line's misfit is within a percent of the least
 
 Pair = tuple[ca.SX, ca.SX]
 
@@ -86,17 +86,64 @@ class Smooth(Function):
         rounding = SLACK * (sum(map(ca.fabs, values)) + parabola.size(radius)) + first * misplaced
         between = reduce(ca.fmax, bends) / 8 + _PARABOLA_ERROR * (2 * radius / _CELLS) ** 3 * third
         margin = between + 2 * rounding
-        low = reduce(ca.fmin, gaps) - margin
-        high = reduce(ca.fmax, gaps) + margin
-        if self.name not in _SIGMOIDS:
-            return low, high
-        # Over a range much wider than its steep part, it says more that the function is between its values on the grid.
-        margin = ca.fabs(parabola.curvature) * (radius / _CELLS) ** 2 + 2 * rounding
-        rises = [after - before for before, after in itertools.pairwise(values)]
-        cells = list(zip(gaps, gaps[1:], rises))
-        lowest = reduce(ca.fmin, (ca.fmin(before, after - rise) for before, after, rise in cells)) - margin
-        highest = reduce(ca.fmax, (ca.fmax(before + rise, after) for before, after, rise in cells)) + margin
+        return reduce(ca.fmin, gaps) - margin, reduce(ca.fmax, gaps) + margin
+
+
+@dataclass(frozen=True)
+class Sigmoid(Smooth):
+    """An odd function that rises, is concave above zero and stays under 2 in size and slope, as friction is written.
+
+    `slope` is its derivative. `where_slope` inverts that above zero, and only proposes.
+    """
+
+    slope: Callable[[ca.SX], ca.SX]
+    where_slope: Callable[[ca.SX], ca.SX]
+
+    def fit(self, centre: ca.SX, radius: ca.SX) -> Parabola:
+        """Over a wide range, the line with the least misfit. Its slope keeps all the damping that friction gives.
+
+        That line is parallel to the steepest chord from the range's far end, which Dinkelbach's iteration finds.
+        """
+        far = ca.fabs(centre) + radius
+        near = ca.fabs(centre) - radius
+        top = self.value(far)
+        slope = (top - self.value(near)) / (2 * radius)
+        for _ in range(_CHORD_ROUNDS):
+            touch = ca.fmax(-self._turning_point(slope), near)
+            slope = (top - self.value(touch)) / (far - touch)
+        turning = self._turning_point(slope)
+        above, below = (self._most_above_line(side * centre, radius, slope, turning) for side in (1, -1))
+        line = ((above - below) / 2, slope, 0)
+        _, *parabola = super().fit(centre, radius)
+        return Parabola(centre, *(ca.if_else(radius > _WIDE_SIGMOID, *both) for both in zip(line, parabola)))
+
+    def misfit(self, parabola: Parabola, radius: ca.SX) -> Pair:
+        """The better of the grid's bounds and those from the function's shape, which are exact for a line."""
+        centre, level, slope, curvature = parabola
+        reach = radius + SLACK * (ca.fabs(centre) + radius)
+        turning = self._turning_point(slope)
+        above = self._most_above_line(centre, reach, slope, turning)
+        below = self._most_above_line(-centre, reach, slope, turning)
+        bend = curvature * reach**2
+        rounding = 8 * SLACK * (1 + parabola.size(reach) + (1 + ca.fabs(slope)) * (ca.fabs(centre) + reach))
+        low, high = super().misfit(parabola, radius)
+        lowest = -below - level - ca.fmax(bend, 0) - rounding
+        highest = above - level - ca.fmin(bend, 0) + rounding
         return ca.fmax(low, lowest), ca.fmin(high, highest)
+
+    def _most_above_line(self, centre: ca.SX, reach: ca.SX, slope: ca.SX, turning: ca.SX) -> ca.SX:
+        """A bound on f(centre + d) - slope d. The convex part peaks at an end, and the concave is under any tangent."""
+        low = centre - reach
+        high = centre + reach
+        inflection = ca.fmin(ca.fmax(low, 0), high)
+        touch = ca.fmin(ca.fmax(turning, inflection), high)
+        tilt = self.slope(touch) - slope
+        rise = ca.fmax(tilt * (high - touch), tilt * (inflection - touch))
+        return ca.fmax(self.value(low) + slope * reach, self.value(touch) - slope * (touch - centre) + rise)
+
+    def _turning_point(self, slope: ca.SX) -> ca.SX:
+        """Where f less a line of this slope peaks above zero."""
+        return self.where_slope(ca.fmin(ca.fmax(slope, FLOOR), self.slope(0.0) * (1 - SLACK)))
 
 
 @dataclass(frozen=True)
@@ -234,6 +281,19 @@ def _tanh_bounds(low: ca.SX, high: ca.SX) -> Pair:
     return ca.SX(1), ca.fmin(2, 16 * ca.exp(-2 * _nearest(low, high)))
 
 
+def _atan_bounds(low: ca.SX, high: ca.SX) -> Pair:
+    return ca.SX(1), 2 / (1 + _nearest(low, high) ** 2) ** 1.5
+
+
+def _erf_bounds(low: ca.SX, high: ca.SX) -> Pair:
+    """2 / sqrt(pi) and 4 / sqrt(pi), both at zero."""
+    return ca.SX(1.13), ca.SX(2.26)
+
+
+def _erf_slope(x: ca.SX) -> ca.SX:
+    return 2 / math.sqrt(math.pi) * ca.exp(-(x**2))
+
+
 def _sinc(x: ca.SX) -> ca.SX:
     return ca.if_else(x == 0, 1, ca.sin(x) / x)
 
@@ -262,11 +322,11 @@ NAMED = {
         Smooth("sin", ca.sin, lambda low, high: (1, 1)),
         Smooth("cos", ca.cos, lambda low, high: (1, 1)),
         Smooth("tan", ca.tan, _tan_bounds),
-        Smooth("tanh", ca.tanh, _tanh_bounds),
         Smooth("exp", ca.exp, lambda low, high: (ca.exp(high), ca.exp(high))),
         Smooth("log", ca.log, lambda low, high: (1 / ca.fabs(low), _only_if(low > 0, 2 / low**3))),
-        Smooth("atan", ca.atan, lambda low, high: (1, 2 / (1 + _nearest(low, high) ** 2) ** 1.5)),
-        Smooth("erf", ca.erf, lambda low, high: (1.13, 2.26)),  # 2 / sqrt(pi) and 4 / sqrt(pi), both at zero
+        Sigmoid("tanh", ca.tanh, _tanh_bounds, lambda x: 1 - ca.tanh(x) ** 2, lambda s: ca.acosh(1 / ca.sqrt(s))),
+        Sigmoid("atan", ca.atan, _atan_bounds, lambda x: 1 / (1 + x**2), lambda s: ca.sqrt(1 / s - 1)),
+        Sigmoid("erf", ca.erf, _erf_bounds, _erf_slope, lambda s: ca.sqrt(ca.log(_erf_slope(0.0) / s))),
         Smooth("sinc", _sinc, lambda low, high: (1 / 2, 1 / 4)),  # |sinc^(j)| <= 1 / (j + 1)
     )
 }
