@@ -1,5 +1,7 @@
 """What each designed part is for, each against an answer that does not come from the design."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 import scipy.linalg
@@ -9,12 +11,14 @@ from hypothesis import strategies as st
 from rigs_on_hardware import load, positioner, u, v, x
 
 import workbench as wb
-from workbench.certify.flow import Settling
+from workbench.certify.budget import Work
+from workbench.certify.flow import Settling, prove_settling
 from workbench.experiment.deployed import run_deployed
 from workbench.experiment.deployed_conditions import Conditions, Constant
 from workbench.experiment.deployed_linear import LinearLoop
 from workbench.export import deploy as deploying
 from workbench.export.deploy import deploy
+from workbench.export.design.friction import moving_matrix
 from workbench.export.design.retune import retuned_gain
 from workbench.model import ClosedLoop
 from workbench.symbolic.lqr import lqr
@@ -116,6 +120,25 @@ def test_a_learned_policy_gives_way_to_its_gain_only_if_that_alone_is_proved(mon
     monkeypatch.setattr(deploying, "prove_settling", proves_only_linear)
     assert input_at_one(problem) == pytest.approx(-1)
     assert input_at_one(None) == -2
+
+
+def test_the_proof_that_chose_a_design_comes_with_it():
+    problem = wb.Problem(INTEGRATOR, x**2 + u**2)
+    loop = ClosedLoop.declared(INTEGRATOR, {u: -x - x**3})
+    design = deploying.design_firmware(loop, problem, wb.Hardware(0.1), wb.Requirements(starts={x: (-0.5, 0.5)}))
+    assert design.settling.loop is design.loop and design.settling.starts == {x: (-0.5, 0.5)}
+
+
+def test_a_servo_with_dry_friction_is_designed_for_as_it_moves_and_is_proved():
+    """At rest the friction looks like a damping of 60, beside the motor's 8."""
+    rates = {x: v, v: -8 * v + 20 * (u - 0.15 * sp.tanh(v / 0.05))}
+    plant = wb.Plant(rates, [u], domain={x: (-2, 2), v: (-15, 15)}, input_limits={u: (-10, 10)})
+    assert moving_matrix(plant)[1, 1] == pytest.approx(-8 - 3 / 3)
+    assert (moving_matrix(UPRIGHT) == UPRIGHT.unit.linearisation.a).all()
+    wanted = wb.Requirements(starts={x: (-0.5, 0.5), v: (-1, 1)}, accuracy={x: 0.02}, settling_time=2)
+    hardware = wb.Hardware(0.02, sensors={x: 0.0008})
+    loop = deploy(ClosedLoop.declared(plant, {u: -12 * x - 0.8 * v}), None, hardware, replace(wanted, starts=None))
+    assert prove_settling(loop, wanted, time_budget=Work(2)).proved
 
 
 def test_the_estimator_is_no_faster_than_it_must_be():

@@ -1,10 +1,12 @@
 """From a state feedback and the hardware to the whole controller, as one closed loop."""
 
+from typing import NamedTuple
+
 import numpy as np
 
 from workbench import progress
 from workbench.certify.budget import Work
-from workbench.certify.flow import prove_settling
+from workbench.certify.flow import Settling, prove_settling
 from workbench.errors import InputError
 from workbench.export.design.candidates import Candidates
 from workbench.export.design.estimator import check_detectable
@@ -20,6 +22,13 @@ _STATE_WEIGHTS = (4, 1 / 4, 16, 1 / 16)
 # Seconds of counted work to try a proof with the preferred estimator, and with each other one.
 _FIRST_PROOF = 24.0
 _LATER_PROOF = 8.0
+
+
+class Design(NamedTuple):
+    """A loop with its firmware, and the proof of the requirements if choosing it took one."""
+
+    loop: ClosedLoop
+    settling: Settling | None = None
 
 
 def check_deployable(plant: Plant, hardware: Hardware | CheckedHardware) -> CheckedHardware:
@@ -44,6 +53,17 @@ def deploy(
     requirements: Requirements | None = None,
     time_budget: float | None = None,
 ) -> ClosedLoop:
+    """The loop of `design_firmware`."""
+    return design_firmware(loop, problem, hardware, requirements, time_budget).loop
+
+
+def design_firmware(
+    loop: ClosedLoop,
+    problem: Problem | None,
+    hardware: Hardware | CheckedHardware,
+    requirements: Requirements | None = None,
+    time_budget: float | None = None,
+) -> Design:
     """The loop with its hardware, and with the firmware that is designed around its policy.
 
     With the `problem` that the policy was learned for, the policy may be retuned. Without one it stays as it is. Of
@@ -56,22 +76,24 @@ def deploy(
     candidates = _tuned(loop, problem, hardware, requirements)
     preferred = candidates.loop(candidates.best)
     if requirements.starts is None or not candidates.score(candidates.best).works:
-        return preferred
+        return Design(preferred)
     designs, likeliest = _designs(candidates, may_linearise=problem is not None)
     if len(designs) == 1:
-        return preferred
+        return Design(preferred)
     # With the user's budget it is still counted work, so that the design does not depend on the machine's load.
     share = min((time_budget or np.inf) / sum(seconds for _, seconds in designs), 1)
     for design, seconds in designs:
-        if prove_settling(design, requirements, time_budget=Work(share * seconds)).proved:
-            return design
-    return likeliest
+        settling = prove_settling(design, requirements, time_budget=Work(share * seconds))
+        if settling.proved:
+            return Design(design, settling)
+    return Design(likeliest)
 
 
 def _tuned(loop: ClosedLoop, problem: Problem | None, hardware: CheckedHardware, wanted: Requirements) -> Candidates:
     """Around the gain that is optimal at this period, or else the nearest with which the requirements are met."""
     on_hardware = ClosedLoop(loop.plant.source or loop.plant, loop.policy, hardware)
-    own, period = np.nan_to_num(loop.gain), float(hardware.period)
+    own = np.nan_to_num(loop.gain)
+    period = float(hardware.period)
     gain = retuned_gain(problem, own, period)
     optimal = Candidates(on_hardware, own if gain is None else gain, wanted)
     if gain is None or not wanted.asks_settling or optimal.score(optimal.best).works:

@@ -6,6 +6,7 @@ import sympy as sp
 
 from workbench.errors import InputError
 from workbench.experiment.deployed_linear import transition
+from workbench.export.design.friction import moving_matrix
 from workbench.model import ClosedLoop, Problem
 from workbench.model.expressions import unclip
 from workbench.model.riccati import solve_riccati
@@ -22,7 +23,7 @@ def unclipped(loop: ClosedLoop) -> list[sp.Expr]:
 
 
 def retuned_gain(problem: Problem | None, gain: np.ndarray, period: float, weight: float = 1.0) -> np.ndarray | None:
-    """`gain` plus the difference of the sampled-data LQR from the problem's own, with the state cost times `weight`.
+    """`gain` plus the difference of the moving plant's sampled-data LQR from the problem's own, with Q times `weight`.
 
     It is None if the gain is not the designer's to change, or if there is no such regulator.
     """
@@ -32,8 +33,8 @@ def retuned_gain(problem: Problem | None, gain: np.ndarray, period: float, weigh
     linear, n = plant.unit.linearisation, len(plant.x)
     weights = np.block([[weight * problem.q, np.sqrt(weight) * cost.n], [np.sqrt(weight) * cost.n.T, cost.r]])
     if not plant.dt:
-        weights = _sampled_weights(linear.a, linear.b, weights, period)
-    flow, integral = transition(linear.a, plant.dt, period)
+        weights = _sampled_weights(moving_matrix(plant), linear.b, weights, period)
+    flow, integral = transition(moving_matrix(plant), plant.dt, period)
     try:
         _, optimal = solve_riccati(plant.time, linear.a, linear.b, problem.q, cost.r, cost.n)
         q, r, cross = weights[:n, :n], weights[n:, n:], weights[:n, n:]
