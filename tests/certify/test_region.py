@@ -98,7 +98,7 @@ def pendulum_ring(count):
 def test_twelve_states_get_a_region_at_once():
     region = wb.certify_region(*pendulum_ring(6), time_budget=Work(0.01))
     assert 0.05 * region.upper < region.level < region.upper
-    assert "time budget" in region.reason
+    assert "time_budget" in region.reason
 
 
 def test_more_time_gives_many_states_a_larger_region():

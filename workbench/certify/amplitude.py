@@ -8,7 +8,7 @@ import numpy as np
 import sympy as sp
 
 from workbench import progress
-from workbench.certify.budget import Budget, share
+from workbench.certify.budget import OUT_OF_WORK, Budget, share
 from workbench.certify.candidate import Candidate, checked_candidate
 from workbench.certify.dynamics import Dynamics
 from workbench.certify.invariance import Invariance
@@ -74,7 +74,7 @@ def prove_amplitude(
     result = Amplitude(loop.plant.present(lyapunov), level, amplitude, sampled, seconds=budget.elapsed, loop=loop)
     if is_tight(amplitude, sampled, tolerance):
         return result
-    short = "The time budget ran out." if budget.spent else "Intervals could not settle a larger amplitude."
+    short = OUT_OF_WORK if budget.spent else "Intervals could not settle a larger amplitude."
     unsafe = "Even with no probing, the loop can leave this set or an input reaches its limit. Try a lower level."
     return replace(result, reason=short if sampled else unsafe)
 

@@ -3,6 +3,7 @@
 import numpy as np
 import sympy as sp
 
+from workbench.certify.budget import OUT_OF_WORK
 from workbench.certify.candidate import Candidate
 from workbench.certify.enclose.cells import Boxes
 from workbench.certify.enclose.graph import Node
@@ -50,7 +51,7 @@ def _reason(candidate: Candidate, found: Level) -> str:
     dynamics = candidate.dynamics
     if found.core.radius:
         if not found.finished:
-            return "The time budget was too short to settle more. A larger time_budget may prove more."
+            return OUT_OF_WORK
         return "Just above this level the proof fails, though no counterexample there could be confirmed."
     if not candidate.curvature:
         return "The function is not positive definite at the equilibrium: its second derivative there must be."

@@ -15,6 +15,9 @@ _SECONDS_AN_ELEMENT = 1.0e-9
 _SECONDS_AN_OPERATION = 2.0e-6
 _OVERRUN = 1.5  # on the clock, a part may take this multiple of its share, as counted work is only an estimate
 
+# It holds whether the limit is a default or the user's own.
+OUT_OF_WORK = "The proof needs more work than it is allowed. Set time_budget to allow more."
+
 
 class Work(float):
     """Seconds of counted work that the clock never cuts short. Every default budget is one."""

@@ -8,7 +8,7 @@ import sympy as sp
 
 from workbench import progress
 from workbench.certify.attraction import region_of
-from workbench.certify.budget import Budget
+from workbench.certify.budget import OUT_OF_WORK, Budget
 from workbench.certify.candidate import Candidate, checked_candidate
 from workbench.certify.core import FEW_STATES, Core, parameter_grid
 from workbench.certify.dynamics import Dynamics
@@ -82,7 +82,7 @@ class Prover:
         if not found.level or is_tight(level, found.level, self.tolerance):
             return region
         reason = "Above this level the state is not shown to stay in the domain between samples."
-        advice = " A larger time_budget may prove more." if budget.spent else ""
+        advice = f" {OUT_OF_WORK}" if budget.spent else ""
         return replace(region, reason=reason + advice, budget_ended=budget.spent)
 
     def _region(self, lyapunov: sp.Expr, candidate: Candidate, budget: Budget) -> Region:
@@ -182,6 +182,6 @@ def _inward(end: sp.Expr) -> sp.Rational:
 
 def _shortfall(found: Level) -> str:
     if not found.finished:
-        return "The time budget ran out. A larger time_budget may prove more."
+        return OUT_OF_WORK
     levels = "any higher level" if found.level else "any level"
-    return f"No sum-of-squares certificate was found at {levels}, within the size limit and the time budget."
+    return f"No sum-of-squares certificate was found at {levels}, within the limits on size and work."

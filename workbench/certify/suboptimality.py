@@ -9,7 +9,7 @@ import sympy as sp
 
 from workbench import progress
 from workbench.certify.bellman import Bellman, DiscreteBellman, PaddedBellman
-from workbench.certify.budget import Budget, Work, share
+from workbench.certify.budget import OUT_OF_WORK, Budget, Work, share
 from workbench.certify.candidate import Candidate, checked_candidate
 from workbench.certify.containment import LevelSets
 from workbench.certify.dynamics import Dynamics
@@ -179,7 +179,7 @@ def _best(cost: RunningCost, candidate: Candidate, request: _Request, budget: Bu
 
 def _shortfall(found: _Found, goal: float | None) -> str:
     if not found.whole:
-        return "The set is smaller than the one aimed at. A larger time_budget may prove more."
+        return "The set is smaller than the one aimed at. Set time_budget to allow more work."
     return "No smaller bound could be proved on this set." if found.bound > (goal or np.inf) else ""
 
 
@@ -224,7 +224,7 @@ class _Proof:
                 break
         best = min(attempts)
         if not best.level:
-            raise Unprovable("The time budget ran out." if self.budget.spent else _UNSETTLED)
+            raise Unprovable(OUT_OF_WORK if self.budget.spent else _UNSETTLED)
         if needed is not None:
             return _Found(best.bound, best.level, whole=best.level >= needed, useful=True)
         whole = best.shortfall <= (1 - _NEARLY) * aim

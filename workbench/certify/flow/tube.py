@@ -7,7 +7,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from workbench.certify.budget import Budget
+from workbench.certify.budget import OUT_OF_WORK, Budget
 from workbench.certify.flow.boxes import in_unit, ranges_of
 from workbench.certify.flow.follow import Follower, Goal, Outcome
 from workbench.certify.flow.history import History
@@ -111,4 +111,4 @@ def shortfall(loop: ClosedLoop, system: System, outcome: Outcome) -> str:
     if outcome.is_given_up:
         return f"Even for a very small piece of the starts, {cause}."
     done = math.floor(100 * outcome.proved_share)
-    return f"The time budget ran out with {done} in 100 of the starts proved. For the rest, {cause}."
+    return f"{done} in 100 of the starts were proved. For the rest, {cause}. {OUT_OF_WORK}"

@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 from scipy.optimize import brentq
 
-from workbench.certify.budget import Budget
+from workbench.certify.budget import OUT_OF_WORK, Budget
 from workbench.certify.flow.boxes import ranges_of, scaled_domain, width_share
 from workbench.certify.flow.results import Settling
 from workbench.certify.flow.task import SettlingTask
@@ -35,7 +35,7 @@ def widest_settling(task: SettlingTask, works: float, budget: Budget, is_brief: 
     best = outcomes[place]
     rung = _FIRST_RUNGS[place] if best.is_proved else len(_RUNGS)
     sides = np.full(len(plant.x), _RUNGS[rung] if best.is_proved else 0.0)
-    stopped = Settling(task.loop, out_of_work=True, reason="A wider box needs a larger time budget.")
+    stopped = Settling(task.loop, out_of_work=True, reason=OUT_OF_WORK)
     cost = 0.0
     while rung and (not best.is_proved or _RUNGS[rung] < _WIDE_ENOUGH):
         is_useful = best.is_proved and _RUNGS[rung] > USEFUL_SHARE
