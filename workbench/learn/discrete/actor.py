@@ -21,10 +21,14 @@ from workbench.model.expressions import clip
 
 INITIAL_SPREAD = 0.7  # of random starting weights, as in the paper
 _NEAR_REST = 0.05  # of the mean square of the states: errors nearer to rest than this all count alike
+_PIN_RADIUS = 1e-4  # of the domain, where the network is linear
+_PIN_EMPHASIS = 2.0  # an error of the gain counts this much more than the same relative error all over the batch
 _RIDGE = 1e-4  # keeps a correction of the gain from cancelling large weights against each other
 
 Mismatch = Callable[[slice, np.ndarray], tuple[np.ndarray, np.ndarray]]
 """From rows of a batch and their inputs (inputs, rows), to errors of that shape and their slopes in each input."""
+Measure = Callable[[np.ndarray, np.ndarray], tuple[Mismatch, np.ndarray]]
+"""From a batch's states and target inputs, to their mismatch and the size of each of its errors that counts as 1."""
 
 
 class Actor:
@@ -72,15 +76,23 @@ class Actor:
         return span * output, chained
 
     def objective(
-        self, states: np.ndarray, targets: np.ndarray, mismatch: Mismatch, units: np.ndarray, penalty: float
+        self, states: np.ndarray, targets: np.ndarray, measure: Measure, penalty: float, gain: np.ndarray | None = None
     ) -> Objective:
-        """The mean square of a mismatch that is zero at the targets, over `units` and the state's distance from rest.
+        """The mean square of a mismatch that is zero at the targets, over the state's distance from rest.
 
-        Past a limit the mismatch goes on in a straight line, or stays level if the target lies on that limit.
+        Past a limit the mismatch goes on in a straight line, or stays level if the target lies on that limit. With a
+        `gain`, one more state on each axis, very near rest, asks for v = -gain z.
         """
         squares = ((states / self.extent) ** 2).sum(1)
         squares += _NEAR_REST * squares.mean() + np.finfo(float).tiny
-        emphasis = np.outer(1 / units, (squares * len(states)) ** -0.5)
+        shares = (squares * len(states)) ** -0.5
+        if gain is not None:
+            pins = _PIN_RADIUS * np.diag(self.extent)
+            states = np.vstack([states, pins])
+            targets = np.vstack([targets, -pins @ gain.T])
+            shares = np.append(shares, np.full(len(pins), _PIN_EMPHASIS / _PIN_RADIUS))
+        mismatch, units = measure(states, targets)
+        emphasis = np.outer(1 / units, shares)
         low = self.low[:, None]
         high = self.high[:, None]
 
@@ -101,6 +113,12 @@ class Actor:
             return residuals
 
         return Objective([term(rows) for rows in blocks(len(states))], penalty)
+
+    def distance(self, states: np.ndarray, targets: np.ndarray) -> tuple[Mismatch, np.ndarray]:
+        """The plain `Measure`: the inputs less their targets, in spans."""
+        columns = targets.T.copy()
+        identity = np.eye(len(self.span))[:, :, None]
+        return lambda rows, inputs: (inputs - columns[:, rows], identity), self.span
 
     def with_gain(self, weights: np.ndarray, gain: np.ndarray, states: np.ndarray) -> np.ndarray:
         """Weights for which v = -gain z at rest, by the change of `outer` that least disturbs these states."""

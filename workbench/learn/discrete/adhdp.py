@@ -6,17 +6,19 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from workbench.errors import positive, whole
-from workbench.learn.discrete.actor import INITIAL_SPREAD
+from workbench.learn.discrete.actor import INITIAL_SPREAD, Mismatch
 from workbench.learn.discrete.critic import Critic, NeuralQ
 from workbench.learn.discrete.greedy import least_inputs
-from workbench.learn.discrete.neural import MAX_UNITS, PAPER_BATCH, NeuralLearner, Pilot
+from workbench.learn.discrete.neural import MAX_UNITS, PAPER_BATCH, NeuralLearner, Pilot, enough
 from workbench.learn.discrete.transitions import Transitions
 from workbench.learn.functions import Features, Function
+from workbench.learn.marquardt import Objective
 from workbench.learn.regression import Fit, LearningError
 from workbench.learn.task import Task
 from workbench.learn.trial import Trial, Update
 
 _NO_GAIN = 1e-4  # a promised saving, as a share of the cost, below which the actor is left alone
+_WORTH_A_CRITIC = 2e-3  # a new critic errs by more than this, so a smaller promise that fails does not call for one
 _CLEAR_GAIN = 0.05  # a promise so large that failing to keep any of it is the critic's fault
 _TRUSTED = 0.1  # the largest saving that an update aims at when it cannot be tried out first
 _SETBACK = 3.0  # online, a critic that fits this much worse than before is stuck on the old plant
@@ -67,6 +69,7 @@ class ADHDP(NeuralLearner):
         """A transition counts for less, the more its state and its action's distance from the policy's cost."""
         task = trial.task
         data = super().gather(trial, policy)
+        data = data[data.emphasis == 1]  # the anchors lie too near rest to tell a network anything
         mu = policy(data.states)
         sizes = 1 / data.weights
         sizes *= task.running_cost(data.states, mu).mean() / sizes.mean()
@@ -81,8 +84,10 @@ class ADHDP(NeuralLearner):
         change = 0.0
         for afresh in (False, True):
             q, fit = self._evaluate(trial, data, pilot, afresh)
-            greedy = Greedy(q, pilot, data.states)
+            greedy = Greedy(q, pilot, enough(data, pilot.actor.size).states)
             if pilot.finished or greedy.saving < _NO_GAIN or (change := pilot.consider(greedy.proposals())):
+                break
+            if greedy.saving < _WORTH_A_CRITIC:
                 break
         if not change:
             pilot.give_up()
@@ -97,14 +102,18 @@ class ADHDP(NeuralLearner):
         """Train the critic from its last weights, or from the best of a few random ones."""
         last, residual = (None, 0) if afresh else trial.memory.get("critic", (None, 0))
         critic = last.critic if last else Critic(trial.task, self._critic_hidden(trial.task), data)
-        objective = critic.objective(data, pilot.policy(data.following), self.rest_penalty, self.critic_penalty)
+
+        def objective(rows: Transitions) -> Objective:
+            return critic.objective(rows, pilot.policy(rows.following), self.rest_penalty, self.critic_penalty)
+
         if last:
             weights = last.weights
         else:
             starts = trial.rng.uniform(-INITIAL_SPREAD, INITIAL_SPREAD, (2, critic.size))
-            screened = [self.train(objective, start, _SCREENING_STEPS) for start in starts]
+            rough = objective(enough(data, critic.size))
+            screened = [self.train(rough, start, _SCREENING_STEPS) for start in starts]
             weights = min(screened, key=lambda fit: fit.residual).weights
-        trained = self.train(objective, weights, _CRITIC_STEPS)
+        trained = self.train(objective(data), weights, _CRITIC_STEPS)
         if self.renew and last and trained.residual > _SETBACK * residual:
             return self._evaluate(trial, data, pilot, afresh=True)
         q = NeuralQ(critic, trained.weights)
@@ -138,21 +147,26 @@ class Greedy:
         slopes, curvatures = self._q.derivatives(self._sums, inputs.T)
         return slopes.T, curvatures.T
 
-    def proposals(self) -> Iterator[np.ndarray]:
-        """First the paper's: drive dQ/dv to zero or, where the least input is on a bound, to its slope there."""
+    def _slope_error(self, states: np.ndarray, targets: np.ndarray) -> tuple[Mismatch, np.ndarray]:
+        """The paper's `Measure`: dQ/dv, less its value at the target, which is zero unless that is on a bound."""
         q = self._q
+        sums = q.sums(states)
+        least, curvatures = q.derivatives(sums, targets.T)
+
+        def mismatch(rows: slice, inputs: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+            slopes, bends = q.derivatives(sums[:, rows], inputs)
+            return slopes - least[:, rows], bends
+
+        usual = np.maximum(np.median(curvatures.diagonal(), axis=0), 2 * q.critic.task.r.diagonal())
+        return mismatch, self._pilot.actor.span * usual
+
+    def proposals(self) -> Iterator[np.ndarray]:
+        """First the paper's, which drives dQ/dv to zero, and then fits to the least inputs."""
         pilot = self._pilot
         states = self._states
         if not pilot.is_judged:
             yield pilot.imitate(states, self.targets)
-        least, curvatures = q.derivatives(self._sums, self.targets.T)
-
-        def mismatch(rows: slice, inputs: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-            slopes, bends = q.derivatives(self._sums[:, rows], inputs)
-            return slopes - least[:, rows], bends
-
-        units = pilot.actor.span * np.maximum(np.median(curvatures.diagonal(), axis=0), 2 * q.critic.task.r.diagonal())
-        weights = pilot.fit(states, self.targets, mismatch, units)
+        weights = pilot.fit(states, self.targets, self._slope_error)
         reached = pilot.actor.policy(weights)(states)
         astray = (abs(reached - self.targets) > _ASTRAY * pilot.actor.span).any(1)
         self.caught = int((np.linalg.eigvalsh(self._derivatives(reached)[1])[:, 0] <= 0)[astray].sum())

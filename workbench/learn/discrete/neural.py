@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from workbench.errors import InputError, positive, whole
-from workbench.learn.discrete.actor import INITIAL_SPREAD, Actor, Mismatch
+from workbench.learn.discrete.actor import INITIAL_SPREAD, Actor, Measure
 from workbench.learn.discrete.learner import DiscreteLearner
 from workbench.learn.discrete.lspi import gain_at_rest
 from workbench.learn.discrete.transitions import Transitions, take_steps
@@ -22,8 +22,9 @@ PAPER_BATCH = 1000  # transitions, as Zhao, Xia and Wang have
 _HEADROOM = 1.5  # of the actor's range over what is asked of it, so that its output tanh is not saturated
 _NEAR_POLICY = 0.5  # of the actor's range: how far half of the batch's actions may lie from the policy's
 
-_ACTOR_STEPS = 60
-_PROGRESS = 0.003  # training stops once its objective falls by less than this share in ten steps
+_ROWS_PER_WEIGHT = 40  # more would not change which start is better, or an actor's fit to targets with no noise
+_ACTOR_STEPS = 40  # in one fit. The next update goes on from there
+_PROGRESS = 1e-3  # training stops once its objective falls by less than this share in ten steps
 _LEAST_SAVING = 1e-4  # of the closed-loop cost, for an update to be kept
 _LITTLE = 1e-3  # a saving that shows little to be left
 _SLOW_UPDATES = 2  # that save so little, after which the actor is finished
@@ -99,7 +100,12 @@ class NeuralLearner(DiscreteLearner):
 
     def pilot(self, trial: Trial, policy: Function, data: Transitions) -> "Pilot":
         """The trial's actor. At first it is fitted to the policy that the trial starts from."""
-        return trial.once("pilot", lambda: Pilot(self, trial, policy, data.states))
+        return trial.once("pilot", lambda: Pilot(self, trial, policy, enough(data, self.actor(trial, policy).size).states))
+
+
+def enough(data: Transitions, weights: int) -> Transitions:
+    """As much of a large batch as a rough fit of so many weights needs."""
+    return data.thinned(max(PAPER_BATCH, _ROWS_PER_WEIGHT * weights))
 
 
 class Pilot:
@@ -137,11 +143,9 @@ class Pilot:
         """Whether the rig has shown that little is left to gain: every proposal failed, or two updates saved little."""
         return self._slow_updates >= _SLOW_UPDATES
 
-    def fit(
-        self, states: np.ndarray, targets: np.ndarray, mismatch: Mismatch, units: np.ndarray, afresh: bool = False
-    ) -> np.ndarray:
+    def fit(self, states: np.ndarray, targets: np.ndarray, measure: Measure, afresh: bool = False) -> np.ndarray:
         """Train on `Actor.objective`, from the present weights or from the better of two random sets."""
-        objective = self.actor.objective(states, targets, mismatch, units, self._learner.actor_penalty)
+        objective = self.actor.objective(states, targets, measure, self._learner.actor_penalty, self._gain)
         if afresh:
             starts = self._trial.rng.uniform(-INITIAL_SPREAD, INITIAL_SPREAD, (2, self.actor.size))
         else:
@@ -156,10 +160,7 @@ class Pilot:
             farther = np.linspace(1, max(1, 1 / self._trial.task.reach(states).max()), len(states))[:, None]
             states = np.vstack([states, farther * states])
             targets = np.vstack([targets, farther * targets])
-        targets = np.clip(targets, actor.low, actor.high)
-        columns = targets.T.copy()
-        identity = np.eye(len(actor.span))[:, :, None]
-        return self.fit(states, targets, lambda rows, v: (v - columns[:, rows], identity), actor.span, afresh)
+        return self.fit(states, np.clip(targets, actor.low, actor.high), actor.distance, afresh)
 
     def consider(self, proposals: Iterable[np.ndarray]) -> float:
         """Take up the first proposal that does better. Returns the weights' relative change: zero if none does."""

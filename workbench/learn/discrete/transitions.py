@@ -68,6 +68,10 @@ class Transitions:
     def __repr__(self) -> str:
         return f"Transitions({len(self)} rows)"
 
+    def thinned(self, rows: int) -> Transitions:
+        """About this many, from all over the batch. The stride is odd, since experiments alternate between kinds."""
+        return self[:: len(self) // rows | 1]
+
     @property
     def mixing(self) -> sparse.csr_array:
         """Turns a column with a value for each transition into the rows of a least squares."""
