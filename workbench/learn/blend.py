@@ -11,13 +11,14 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import partial, reduce
+from functools import cached_property, partial, reduce
 
 import casadi as ca
 import numpy as np
 import sympy as sp
 
 from workbench.codegen import Law
+from workbench.learn.formulas import limited
 from workbench.learn.functions import Function, rounded
 from workbench.learn.task import Task
 from workbench.model.expressions import clip, unclip
@@ -87,6 +88,8 @@ class Blend:
         self._start = self._before_limits(task.start)
 
     def _before_limits(self, policy: Function) -> Function:
+        if not any(end.is_finite for ends in self._task.limits for end in ends):
+            return policy  # whose expression may take far longer to write than the policy took to learn
         asked = [unclip(law, *limits) for law, limits in zip(policy.express(), self._task.limits)]
         return Function.written(self._task.policy_law(asked), asked)
 
@@ -98,15 +101,17 @@ class Blend:
         point = ca.SX.sym("point", rig.states)
         slots = [ca.SX.sym("constants", len(law.weights)) for law in laws]
         share, learned, start = (law.function(point, own) for law, own in zip(laws, slots))
-        inputs = share * learned + (1 - share) * start
-        for j in np.flatnonzero(np.isfinite([rig.input_low, rig.input_high]).any(0)):
-            inputs[j] = ca.fmax(rig.input_low[j], ca.fmin(rig.input_high[j], inputs[j]))
+        inputs = limited((share * learned + (1 - share) * start).elements(), rig.input_low, rig.input_high)
         law = Law.build(point, ca.vertcat(*slots), inputs, np.concatenate([law.weights for law in laws]))
         return Function(law, partial(self._exact, trusted), self._weights)
 
+    @cached_property
+    def _learned_expressions(self) -> tuple[sp.Expr, ...]:
+        return self._learned.express()
+
     def _exact(self, trusted: Trusted) -> tuple[sp.Expr, ...]:
         share = trusted.share(self._task.coordinates)
-        rows = zip(self._learned.express(), self._start.express(), self._task.limits)
+        rows = zip(self._learned_expressions, self._start.express(), self._task.limits)
         return tuple(clip(share * learned + (1 - share) * start, *limits) for learned, start, limits in rows)
 
 

@@ -61,8 +61,7 @@ class Equations:
     @cached_property
     def value_columns(self) -> np.ndarray:
         """The change of phi."""
-        windows = self.windows
-        return windows.change @ self.features.phi(windows.states if windows.ends is None else windows.ends)
+        return self.windows.change_of(self.features.phi)
 
     @cached_property
     def value_means(self) -> np.ndarray:

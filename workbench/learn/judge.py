@@ -77,6 +77,7 @@ class Judge:
 
     def __init__(self, task: Task, reference: Function, rng: np.random.Generator) -> None:
         self._task = task
+        self.reference = reference
         drawn = task.scales.extent * draw(task.low, task.high, _JUDGED_STARTS, rng)
         within = 1 / _MARGIN if task.required else NEAR_DOMAIN
         starts = _MARGIN * homeward_paths(task, reference, drawn / _MARGIN, rng, within)[:, 0]

@@ -19,6 +19,7 @@ from workbench.learn.trial import Trial, Update
 MAX_ITERATIONS = 80
 _NEGLIGIBLE = 1e-3  # a change this far below the fit's own residual has converged
 _EXACT = 1e-9  # a residual that the integrator's error alone explains
+_UNMOVED = 1e-5  # a relative change of the policy that moves its cost by less than the judge can tell
 _KEPT_POINTS = 1500  # of each step's data, enough for the report to show what they covered
 _COMPARED_POINTS = 128  # on which the change is measured, which needs only one digit
 _SMALLEST_INPUT = 1e-6  # as a share of a push: a policy that is truly zero would never converge in relative terms
@@ -95,6 +96,12 @@ class Attempt:
     def last(self) -> Update:
         """The final update."""
         return self.iterations[-1].update
+
+    @property
+    def policy(self) -> Function:
+        """The one to go on from. A fit that only confirms its start, as a quadratic one does LQR, compiles no loop."""
+        confirms = len(self.iterations) == 1 and self.iterations[0].change < _UNMOVED and not self.exact
+        return self.start if confirms else self.last.policy
 
     @property
     def residual(self) -> float:

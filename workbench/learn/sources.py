@@ -83,7 +83,7 @@ class RigSource(Source):
 
     def trial_within(self, radius: float, degree: int | None, best: Attempt | None) -> Trial:
         """With the data pulled toward rest, to `radius` times where the best policy works."""
-        trial = self.trial_under(degree, best.last.policy if best else self.task.start, radius)
+        trial = self.trial_under(degree, best.policy if best else self.task.start, radius)
         return replace(trial, value=best.last.value if best else None)
 
     def trial_under(self, degree: int | None, policy: Function, radius: float = 1.0) -> Trial:
@@ -104,6 +104,8 @@ class RigSource(Source):
         needless = attempt.radius == 1 and self._fits_within(_GOOD_FIT, self._best) and not attempt.exact
         if needless or not attempt.iterations:
             return attempt
+        if self.judge and attempt.policy is self.judge.reference:
+            return replace(attempt, score=self.judge.par)
         progress.report("judging the policy on fresh starts")
         if self.judge is None:
             self._judge_by(attempt.last.policy)

@@ -7,6 +7,8 @@ from dataclasses import dataclass, replace
 import numpy as np
 import scipy.sparse as sparse
 
+from workbench.codegen import Law
+
 # Lobatto's five-point rule on [0, 1], exact to degree 7.
 NODES = (1 + np.array([-1, -((3 / 7) ** 0.5), 0, (3 / 7) ** 0.5, 1])) / 2
 _WEIGHTS = np.array([9, 49, 64, 49, 9]) / 180
@@ -20,7 +22,7 @@ class Windows:
     or mixing of the windows is applied to both, so every identity between them still holds.
 
     Attributes:
-        ends: the states that `change` acts on, if they are not `states`.
+        ends: the states that `change` acts on. If None, it acts on `states`, which are then whole pieces.
         emphasis: for `solve`, how much more each window counts than the others, if any does.
     """
 
@@ -39,6 +41,15 @@ class Windows:
         integral = sparse.csr_array((np.outer(lengths, _WEIGHTS).ravel(), samples.ravel(), len(NODES) * firsts))
         change = sparse.csr_array((np.tile([-1.0, 1], len(window)), samples[:, [0, -1]].ravel(), 2 * firsts))
         return cls(states.reshape(samples.size, -1), inputs.reshape(samples.size, -1), integral, change)
+
+    def change_of(self, law: Law) -> np.ndarray:
+        """Over each window. The samples inside the pieces do not count, so the law is not evaluated there."""
+        if self.ends is not None:
+            return self.change @ law(self.ends)
+        pieces = self.states.reshape(-1, len(NODES), self.states.shape[1])
+        values = np.zeros((len(pieces), len(NODES), law.size))
+        values[:, :: len(NODES) - 1] = law(pieces[:, :: len(NODES) - 1])
+        return self.change @ values.reshape(-1, law.size)
 
     def mixed(self, mixing: sparse.sparray, emphasis: np.ndarray | None = None) -> Windows:
         """The windows' equations combined by the rows of `mixing`."""

@@ -5,7 +5,7 @@
 The actuator's limits clip that output. With a span beyond them, the policy can reach a limit, as optimal ones do.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import cached_property, partial
 from typing import Any
 
@@ -14,14 +14,15 @@ import numpy as np
 import sympy as sp
 
 from workbench.codegen import Law
-from workbench.learn.functions import Function, rounded
+from workbench.learn.formulas import decimals, entries, limited, resting_layer, tanh, weighted
+from workbench.learn.functions import Function
 from workbench.learn.marquardt import Objective, Residuals, Term, blocks
 from workbench.learn.task import Task
 from workbench.model.expressions import clip
 
 INITIAL_SPREAD = 0.7  # of random starting weights, as in the paper
 _NEAR_REST = 0.05  # of the mean square of the states: errors nearer to rest than this all count alike
-_PIN_RADIUS = 1e-4  # of the domain, where the network is linear
+_PIN_RADIUS = 1e-3  # of the domain, where the network is linear
 _PIN_EMPHASIS = 2.0  # an error of the gain counts this much more than the same relative error all over the batch
 _RIDGE = 1e-4  # keeps a correction of the gain from cancelling large weights against each other
 
@@ -140,25 +141,19 @@ class Actor:
         return Function(Law(self._form, constants), partial(self._exact, constants), weights)
 
     def _exact(self, constants: np.ndarray) -> tuple[sp.Expr, ...]:
-        inputs = self._formula(self._task.coordinates, list(map(rounded, constants)), sp.tanh)
-        rows = zip(self._task.resting_inputs, inputs, self._task.limits)
+        task = self._task
+        rows = zip(task.resting_inputs, self._formula(task.coordinates, decimals(constants)), task.limits)
         return tuple(clip(rest + v, *limits) for rest, v, limits in rows)
 
     @cached_property
     def _form(self) -> ca.Function:
-        point = ca.SX.sym("point", len(self.extent))
-        slots = ca.SX.sym("constants", self.size + len(self.span))
-        inputs = self._formula(ca.vertsplit(point), ca.vertsplit(slots), ca.tanh)
-        rows = zip(inputs, self._task.rig.input_low, self._task.rig.input_high)
-        clipped = [ca.fmax(low, ca.fmin(high, v)) if np.isfinite([low, high]).any() else v for v, low, high in rows]
-        return Law.build(point, slots, ca.vertcat(*clipped), np.zeros(0)).function
+        rig = self._task.rig
+        point = ca.SX.sym("point", rig.states)
+        slots = ca.SX.sym("constants", self.size + rig.inputs)
+        inputs = self._formula(point.elements(), entries(slots))
+        return Law.build(point, slots, limited(inputs, rig.input_low, rig.input_high), np.zeros(0)).function
 
-    def _formula(self, z: Any, constants: list[Any], tanh: Callable[[Any], Any]) -> list[Any]:
-        inner, outer = self.layers(np.array(range(self.size)))
-        moved = [tanh(weighted(constants, row, [*z, 1])) - tanh(constants[row[-1]]) for row in inner]
-        return [span * tanh(weighted(constants, row, moved)) for span, row in zip(constants[self.size :], outer)]
-
-
-def weighted(constants: list[Any], indices: np.ndarray, signals: Any) -> Any:
-    """A unit's weighted sum, for symbols of either kind."""
-    return sum(constants[k] * signal for k, signal in zip(indices, signals))
+    def _formula(self, z: Sequence[Any], constants: np.ndarray) -> list[Any]:
+        inner, outer = self.layers(constants[: self.size])
+        units = resting_layer(inner, z)
+        return [span * tanh(weighted(row, units)) for span, row in zip(constants[self.size :], outer)]

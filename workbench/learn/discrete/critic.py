@@ -1,5 +1,6 @@
 """The critic network: Q(z, v) = size (outer . tanh(inner (z, v, 1)) + offset), with z and v scaled to [-1, 1]."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property, partial
 from typing import Any
@@ -9,9 +10,9 @@ import numpy as np
 import sympy as sp
 
 from workbench.codegen import Law
-from workbench.learn.discrete.actor import weighted
 from workbench.learn.discrete.transitions import Transitions
-from workbench.learn.functions import Function, rounded
+from workbench.learn.formulas import decimals, entries, resting_layer, weighted
+from workbench.learn.functions import Function
 from workbench.learn.marquardt import Objective, Residuals, Term, blocks
 from workbench.learn.task import Task
 
@@ -96,16 +97,14 @@ class Critic:
         if policy.form not in self._forms:
             point, slots = policy.function.sx_in()
             constants = ca.SX.sym("critic", self.size - 1 + point.numel())
-            inputs = ca.vertsplit(policy.function(point, slots))
-            value = self.formula(ca.vertsplit(point), inputs, ca.vertsplit(constants), ca.tanh)
+            value = self.formula(point.elements(), policy.function(point, slots).elements(), entries(constants))
             self._forms[policy.form] = Law.build(point, ca.vertcat(slots, constants), value, np.zeros(0)).function
         return self._forms[policy.form]
 
-    def formula(self, z: Any, v: Any, constants: list[Any], tanh: Any) -> Any:
+    def formula(self, z: Sequence[Any], v: Sequence[Any], constants: np.ndarray) -> Any:
         """That function for symbols of either kind, where `constants` are the unscaled layers and the linear term."""
-        inner, outer = self.layers(np.arange(self.size))
-        moved = [tanh(weighted(constants, row, [*z, *v, 1])) - tanh(constants[row[-1]]) for row in inner]
-        return weighted(constants, outer, moved) - weighted(constants, self.size - 1 + np.arange(len(z)), z)
+        inner, outer = self.layers(constants[: self.size])
+        return weighted(outer, resting_layer(inner, [*z, *v])) - weighted(constants[self.size - 1 :], z)
 
 
 @dataclass(frozen=True, eq=False)
@@ -152,4 +151,4 @@ class NeuralQ:
     def _exact_value(self, policy: Function, constants: np.ndarray) -> tuple[sp.Expr]:
         task = self.critic.task
         inputs = [u - rest for u, rest in zip(policy.express(), task.resting_inputs)]
-        return (self.critic.formula(task.coordinates, inputs, list(map(rounded, constants)), sp.tanh),)
+        return (self.critic.formula(task.coordinates, inputs, decimals(constants)),)

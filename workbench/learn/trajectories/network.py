@@ -6,16 +6,19 @@ Both factors of a unit vanish at rest, so whatever the weights, the policy rests
 also what optimal feedback is made of, such as thrust times tilt, so a dozen units do the work of two plain layers.
 """
 
+import math
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import lru_cache, partial
-from typing import NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 import casadi as ca
 import numpy as np
 import sympy as sp
 
 from workbench.codegen import Law
-from workbench.learn.functions import Function, rounded
+from workbench.learn.formulas import decimals, entries, limited, tanh, weighted
+from workbench.learn.functions import Function
 from workbench.model import Plant
 
 _GATE_SPREAD = 1.4  # of a new gate's argument at a corner of the domain: curved, and not yet flat
@@ -92,8 +95,8 @@ class Network:
     def law(self) -> Law:
         """As the rig runs it. Networks of one width share their compiled code."""
         unit = self.plant.unit
-        form = _form(len(self.extent), self.units, tuple(zip(unit.input_low, unit.input_high)))
-        return Law(form, np.concatenate([layer.ravel("F") for layer in self.unit_layers()]))
+        form = _form(len(self.extent), self.units, tuple(unit.input_low), tuple(unit.input_high))
+        return Law(form, np.concatenate([layer.ravel() for layer in self.unit_layers()]))
 
     def policy(self) -> Function:
         """With its exact expressions."""
@@ -138,27 +141,25 @@ class Activations:
         return np.concatenate(slopes, axis=2).reshape(len(pulls), -1)
 
 
+def _formula(layers: Layers, distances: Sequence[Any]) -> list[Any]:
+    """The inputs before their limits and relative to rest, for symbols of either kind."""
+    units = [
+        tanh(weighted(gate, distances) + bias) * weighted(line, distances)
+        for gate, bias, line in zip(layers.gates, layers.biases, layers.lines)
+    ]
+    return [weighted(outer, units) - weighted(gain, distances) for gain, outer in zip(layers.gain, layers.outer.T)]
+
+
 @lru_cache(maxsize=16)
-def _form(states: int, units: int, limits: tuple[tuple[float, float], ...]) -> ca.Function:
+def _form(states: int, units: int, low: tuple[float, ...], high: tuple[float, ...]) -> ca.Function:
     point = ca.SX.sym("point", states)
-    shapes = [(len(limits), states), (units, states), (units, 1), (units, states), (units, len(limits))]
-    gain, gates, biases, lines, outer = layers = [ca.SX.sym("weight", *shape) for shape in shapes]
-    inputs = outer.T @ (ca.tanh(gates @ point + biases) * (lines @ point)) - gain @ point
-    for k, (low, high) in enumerate(limits):
-        if np.isfinite([low, high]).any():
-            inputs[k] = ca.fmax(low, ca.fmin(high, inputs[k]))
-    return Law.build(point, ca.veccat(*layers), inputs, np.zeros(0)).function
+    shapes = [(len(low), states), (units, states), (units,), (units, states), (units, len(low))]
+    slots = [ca.SX.sym("weight", math.prod(shape)) for shape in shapes]
+    layers = Layers(*(entries(own).reshape(shape) for own, shape in zip(slots, shapes)))
+    inputs = limited(_formula(layers, point.elements()), low, high)
+    return Law.build(point, ca.vertcat(*slots), inputs, np.zeros(0)).function
 
 
 def _expressions(plant: Plant, layers: Layers) -> tuple[sp.Expr, ...]:
-    distances = [x - rest for x, rest in zip(plant.x, plant.x_rest)]
-
-    def weighted(weights: np.ndarray, signals: list[sp.Expr]) -> sp.Expr:
-        return sp.Add(*(rounded(weight) * signal for weight, signal in zip(weights, signals)))
-
-    hidden = [
-        sp.tanh(weighted(gate, distances) + rounded(bias)) * weighted(line, distances)
-        for gate, bias, line in zip(layers.gates, layers.biases, layers.lines)
-    ]
-    rows = zip(plant.u_rest, layers.gain, layers.outer.T)
-    return plant.clipped([rest - weighted(gain, distances) + weighted(outer, hidden) for rest, gain, outer in rows])
+    inputs = _formula(Layers(*map(decimals, layers)), [x - rest for x, rest in zip(plant.x, plant.x_rest)])
+    return plant.clipped([rest + v for rest, v in zip(plant.u_rest, inputs)])
