@@ -43,7 +43,9 @@ def test_both_objectives_have_exact_jacobians_and_the_actor_is_bounded_and_at_re
     targets = TASK.rig.clip(inputs)
     assert_exact_jacobians(actor.objective(states, targets, actor.distance, 0, gain=np.eye(2)), weights)
     free, sums = np.array([0.3, 3.0]), q.sums(states)
-    by_slope = Actor(TASK, 3, free).objective(states, targets, lambda *_: (lambda _, v: q.derivatives(sums, v), free), 0)
+    by_slope = Actor(TASK, 3, free).objective(
+        states, targets, lambda *_: (lambda _, v: q.derivatives(sums, v), free), 0
+    )
     assert_exact_jacobians(by_slope, weights)
 
     slopes = [(q(states, inputs + step) - q(states, inputs - step)) / 2e-6 for step in 1e-6 * np.eye(2)]

@@ -91,7 +91,7 @@ class Equations:
 
     def table(self, policy: Function) -> np.ndarray:
         """The columns of w, of W and of H, monomial by monomial, and last the right side."""
-        mu = policy(self.windows.states)
+        mu = self.windows.asked_by(policy)
         columns = [self.value_columns, self.actor_columns(mu)]
         if self.curvature_order is not None:
             terms = np.column_stack(curvature_terms(mu.T, self.windows.inputs.T, mu.shape[1]))

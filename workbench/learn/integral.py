@@ -19,7 +19,7 @@ def _record(trial: Trial, policy: Function, unknowns: int, probing: bool) -> Equ
 
 def _evaluate(equations: Equations, policy: Function, correction: np.ndarray | float = 0.0) -> Fit:
     """Solve (change of phi - correction) . w = -integral of r."""
-    cost = equations.cost(policy(equations.windows.states))
+    cost = equations.cost(equations.windows.asked_by(policy))
     regressor = equations.value_columns - correction
     return solve(regressor, -cost, equations.features.value_labels, equations.windows.emphasis)
 
@@ -48,7 +48,7 @@ class ExplorizedPI(Learner):
     def step(self, trial: Trial, policy: Function) -> Update:
         equations = _record(trial, policy, trial.features.phi.size, probing=True)
         windows = equations.windows
-        pushed = trial.task.driven(windows.states, windows.inputs - policy(windows.states))
+        pushed = trial.task.driven(windows.states, windows.inputs - windows.asked_by(policy))
         correction = windows.integral @ trial.features.slopes(windows.states, pushed)
         return trial.improved(_evaluate(equations, policy, correction), windows.states)
 
@@ -79,7 +79,7 @@ class IntegralQ2(Learner):
         quiet = _record(trial, policy, features.phi.size, probing=False)
         critic = _evaluate(quiet, policy)
         probed = _record(trial, policy, features.psi.size, probing=True)
-        mu = policy(probed.windows.states)
+        mu = probed.windows.asked_by(policy)
         unexplained = probed.value_columns @ critic.weights + probed.cost(mu)
         actor = solve(probed.actor_columns(mu), -unexplained, features.actor_labels, probed.windows.emphasis)
         fit = replace(critic, condition=max(critic.condition, actor.condition))

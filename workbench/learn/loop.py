@@ -177,7 +177,7 @@ def _change(trial: Trial, update: Update, policy: Function, history: list[Iterat
 def _relative(new: np.ndarray, old: np.ndarray, floor: np.ndarray | float = 0.0) -> float:
     with np.errstate(all="ignore"):
         change = np.linalg.norm(new - old) / (np.linalg.norm(abs(new) + floor) + np.finfo(float).tiny)
-    return float(np.nan_to_num(change, nan=np.inf, posinf=np.inf))
+    return float(change) if np.isfinite(change) else np.inf
 
 
 def _swings(history: list[Iteration], policies: list[Function], points: np.ndarray) -> bool:

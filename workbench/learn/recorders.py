@@ -122,13 +122,13 @@ class Restarts(Recorder):
                 "The state ran away within one window. Use shorter windows or a better starting policy."
             )
         kept = np.tile(good, len(pushes))
-        inputs = by_piece(rig.clip(policy(states[kept]) + pushed[kept]))
-        states = by_piece(states[kept])
+        mu = by_piece(policy(states[kept]))
+        inputs = rig.clip(mu + pushed[kept, None])
         window = np.repeat(np.arange(kept.sum()), len(edges) - 1)
-        windows = Windows.of_pieces(states, inputs, np.tile(np.diff(edges), kept.sum()), window)
+        windows = Windows.of_pieces(by_piece(states[kept]), inputs, np.tile(np.diff(edges), kept.sum()), window)
         pairing = [[1, 1], [_CONTRAST, -_CONTRAST]] if probing else [[1.0]]
         mixing = sparse.kron(pairing, sparse.diags_array(self._sites.weights[good]))
-        return windows.mixed(mixing, np.tile(self._sites.emphasis[good], len(pushes)))
+        return windows.under(policy, mu).mixed(mixing, np.tile(self._sites.emphasis[good], len(pushes)))
 
     def _run(self, policy: Function, starts: np.ndarray, pushes: np.ndarray) -> np.ndarray:
         """The states at the samples. Runs that rounding keeps from the full accuracy are repeated with less."""
@@ -169,12 +169,12 @@ class Continuing(Recorder):
         middles = (edges[:-1] + edges[1:]) / 2
         states = rig.run(policy.law, self.state[None], times, signal, tolerance=tolerance).states[..., : rig.states]
         self._advance(times, states[0], _TRACE_STRIDE)
-        asked = by_piece(policy(states))
+        asked = mu = by_piece(policy(states))
         if signal:
-            asked = asked + by_piece(signal.law(times[None, :, None])) + signal.level(middles)[:, None]
-        return Windows.of_pieces(
-            by_piece(states), rig.clip(asked), np.diff(edges), np.searchsorted(borders, middles) - 1
-        )
+            formulas = signal.law(times[:1, None]) if signal.is_held else by_piece(signal.law(times[None, :, None]))
+            asked = mu + formulas + signal.level(middles)[:, None]
+        window = np.searchsorted(borders, middles) - 1
+        return Windows.of_pieces(by_piece(states), rig.clip(asked), np.diff(edges), window).under(policy, mu)
 
     def steps(self, policy: Function, count: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         rig = self.task.rig

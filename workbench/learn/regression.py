@@ -4,12 +4,13 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
-import scipy.linalg
+from scipy.linalg.lapack import dgeqrf, dtrtrs
 
 from workbench.model.names import listing
 
 MAX_CONDITION = 1e12  # data are good to about 1e-14, so this leaves the weights two digits
 _MOST_ALLOWANCE = 100.0  # emphasis raises the condition number and loses nothing, until rounding hides a lost rank
+_BLOCK = 64  # columns that LAPACK may factor at once, which is at least as many as it wants
 _INVOLVED = 0.01  # a weight with this share of the largest part in the null space is named
 
 
@@ -46,9 +47,10 @@ def solve(
         raise LearningError("The data are not finite: the state or the policy ran away. Use a smaller signal or basis.")
     sizes[sizes == 0] = 1
     table /= sizes
-    triangle = np.triu(scipy.linalg.qr(table, mode="raw", overwrite_a=True, check_finite=False)[1])
-    square = triangle[:unknowns, :unknowns]
-    singular = scipy.linalg.svdvals(square, check_finite=False)
+    # LAPACK is called directly, since scipy's checks take longer than solving a small basis does.
+    triangle = np.triu(dgeqrf(table, lwork=_BLOCK * (unknowns + 1), overwrite_a=True)[0][:unknowns])
+    square = triangle[:, :-1]
+    singular = np.linalg.svd(square, compute_uv=False)
     limit = MAX_CONDITION if emphasis is None else MAX_CONDITION * min(emphasis.max(), _MOST_ALLOWANCE)
     if not singular[-1] * limit > singular[0]:
         names = [name for name, hidden in zip(labels(), undetermined(square)) if hidden]
@@ -56,8 +58,7 @@ def solve(
             f"The data cannot determine the weights of {listing(names, 8)}. Probe every input with a richer "
             "signal, or remove basis functions that repeat others."
         )
-    weights = scipy.linalg.solve_triangular(square, triangle[:unknowns, -1], check_finite=False)
-    weights *= sizes[-1] / sizes[:-1]
+    weights = dtrtrs(square, triangle[:, -1])[0] * (sizes[-1] / sizes[:-1])
     residual = np.linalg.norm(regressor @ weights - target) / (np.linalg.norm(target) or 1)
     return Fit(weights, float(singular[0] / singular[-1]), float(residual))
 

@@ -8,6 +8,7 @@ import numpy as np
 import scipy.sparse as sparse
 
 from workbench.codegen import Law
+from workbench.learn.functions import Function
 
 # Lobatto's five-point rule on [0, 1], exact to degree 7.
 NODES = (1 + np.array([-1, -((3 / 7) ** 0.5), 0, (3 / 7) ** 0.5, 1])) / 2
@@ -24,6 +25,7 @@ class Windows:
     Attributes:
         ends: the states that `change` acts on. If None, it acts on `states`, which are then whole pieces.
         emphasis: for `solve`, how much more each window counts than the others, if any does.
+        recorded_under: the policy that ran, and its inputs at the samples.
     """
 
     states: np.ndarray
@@ -32,6 +34,7 @@ class Windows:
     change: sparse.csr_array
     ends: np.ndarray | None = None
     emphasis: np.ndarray | None = None
+    recorded_under: tuple[Function, np.ndarray] | None = None
 
     @classmethod
     def of_pieces(cls, states: np.ndarray, inputs: np.ndarray, lengths: np.ndarray, window: np.ndarray) -> Windows:
@@ -41,6 +44,15 @@ class Windows:
         integral = sparse.csr_array((np.outer(lengths, _WEIGHTS).ravel(), samples.ravel(), len(NODES) * firsts))
         change = sparse.csr_array((np.tile([-1.0, 1], len(window)), samples[:, [0, -1]].ravel(), 2 * firsts))
         return cls(states.reshape(samples.size, -1), inputs.reshape(samples.size, -1), integral, change)
+
+    def under(self, policy: Function, mu: np.ndarray) -> Windows:
+        """With a note of the policy that ran, and of what it asked for, in the pieces' shape."""
+        return replace(self, recorded_under=(policy, mu.reshape(self.inputs.shape)))
+
+    def asked_by(self, policy: Function) -> np.ndarray:
+        """A policy's inputs at the samples."""
+        ran, mu = self.recorded_under or (None, self.inputs)
+        return mu if policy is ran else policy(self.states)
 
     def change_of(self, law: Law) -> np.ndarray:
         """Over each window. The samples inside the pieces do not count, so the law is not evaluated there."""

@@ -100,7 +100,8 @@ class NeuralLearner(DiscreteLearner):
 
     def pilot(self, trial: Trial, policy: Function, data: Transitions) -> "Pilot":
         """The trial's actor. At first it is fitted to the policy that the trial starts from."""
-        return trial.once("pilot", lambda: Pilot(self, trial, policy, enough(data, self.actor(trial, policy).size).states))
+        states = enough(data, self.actor(trial, policy).size).states
+        return trial.once("pilot", lambda: Pilot(self, trial, policy, states))
 
 
 def enough(data: Transitions, weights: int) -> Transitions:
