@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import numpy as np
 
+from workbench.codegen import Law
 from workbench.experiment.deployed import run_deployed
 from workbench.experiment.deployed_conditions import Conditions
 from workbench.experiment.laws import policy_law
 from workbench.experiment.rig import Rig
-from workbench.model import ClosedLoop, Plant
+from workbench.model import ClosedLoop
 from workbench.numerics.boxes import corners, spread
 from workbench.numerics.rays import first_crossing
 
@@ -29,9 +30,11 @@ class SampleRuns:
     """Runs a loop at the corners of its ranges. `rate` is that of its slowest mode.
 
     Unless the runs `must_settle`, they need only stay in the domain, as a marginal loop has no time scale to wait for.
+    `compiled` is a rig with the policy's law, from a caller that has paid for their compilation already.
     """
 
-    def __init__(self, loop: ClosedLoop, rate: float, must_settle: bool = True) -> None:
+    def __init__(self, loop: ClosedLoop, rate: float, must_settle: bool, compiled: tuple[Rig, Law] | None) -> None:
+        self._compiled = compiled
         self._settled = _SETTLED if must_settle else np.inf
         self._loop = loop
         self._duration = _TIME_CONSTANTS / rate
@@ -58,13 +61,14 @@ class SampleRuns:
 
     def _ideal(self, starts: np.ndarray) -> np.ndarray:
         plant = self._loop.plant
-        rig = Rig(plant)
-        law = policy_law(plant, self._loop.policy)
+        rig, law = self._compiled or (Rig(plant), policy_law(plant, self._loop.policy))
         times = rig.on_grid(self._duration * np.linspace(0, 1, _LOOKS) ** 3)
         settles = np.ones(len(starts) - 1, bool)
-        for values in _parameter_corners(plant):
-            varied = rig.varied(dict(zip(plant.parameter_ranges, values))) if len(values) else rig
-            states = varied.run(law, starts, times, tolerance=_TOLERANCE, escape=_ESCAPE, max_steps=_MOST_STEPS).states
+        declared, *extremes = plant.range_corners(_PARAMETER_CORNERS)
+        for values in extremes or [declared]:
+            varied = rig.varied(values) if values else rig
+            flow = varied.run(law, starts, times, tolerance=_TOLERANCE, escape=_ESCAPE, max_steps=_MOST_STEPS)
+            states = flow.states[..., : len(plant.x)]
             stays = (plant.unit.reach(states[:-1]) <= 1).all(1)
             settles &= stays & (abs(states[:-1, -1] - states[-1, -1]).max(1) < self._settled)
         return settles
@@ -87,8 +91,3 @@ class SampleRuns:
 def samples_of(low: np.ndarray, high: np.ndarray) -> np.ndarray:
     """Corners of a box, and a few other points of it."""
     return np.vstack([corners(low, high, _CORNERS), spread(low, high, _INSIDE)])
-
-
-def _parameter_corners(plant: Plant) -> np.ndarray:
-    low, high = np.array(list(plant.parameter_ranges.values()), float).reshape(-1, 2).T
-    return corners(low, high, _PARAMETER_CORNERS)

@@ -14,6 +14,8 @@ from workbench.certify.flow.system import system_of
 from workbench.certify.flow.task import SettlingTask
 from workbench.certify.flow.widest import widest_settling
 from workbench.certify.results import Region
+from workbench.codegen import Law
+from workbench.experiment.rig import Rig
 from workbench.model import ClosedLoop
 from workbench.model.requirements import Box, Requirements
 
@@ -31,29 +33,35 @@ def prove_settling(
     region: Region | None = None,
     time_budget: float | None = None,
     is_brief: bool = False,
+    compiled: tuple[Rig, Law] | None = None,
 ) -> Settling:
     """Prove the required starts, accuracy and settling time. Without required starts, search for the widest box.
 
     Where sets cannot be followed, a `region` of the same loop stands in. A brief search stops at a useful box that
-    took a second or two.
+    took a second or two. `compiled` is as for `SampleRuns`.
     """
     requirements = requirements or Requirements()
     box = requirements.box(loop.plant)
     budget = Budget.of(time_budget, _SEARCH_SECONDS if box is None else _REQUIRED_SECONDS)
     with np.errstate(all="ignore"):
-        settling = _followed(loop, requirements, box, budget, is_brief)
+        settling = _followed(loop, requirements, box, budget, is_brief, compiled)
     return replace(with_region(settling, requirements, region), seconds=budget.elapsed)
 
 
 def _followed(
-    loop: ClosedLoop, requirements: Requirements, box: Box | None, budget: Budget, is_brief: bool
+    loop: ClosedLoop,
+    requirements: Requirements,
+    box: Box | None,
+    budget: Budget,
+    is_brief: bool,
+    compiled: tuple[Rig, Law] | None,
 ) -> Settling:
     varying = np.arange(len(loop.plant.x)) if box is None else np.flatnonzero(in_unit(loop.plant, box)[1])
     stepper = Stepper(system_of(loop), varying)
     # The stepper's slopes are secants, which make a marginal loop such as x' = -x^3 look stable.
     is_marginal = not (loop.hardware or loop.is_stable or np.isnan(loop.matrix).any())
     is_stable = stepper.is_stable and not is_marginal
-    runs = SampleRuns(loop, stepper.rate, is_stable)
+    runs = SampleRuns(loop, stepper.rate, is_stable, compiled)
     if not is_stable:
         works = runs.widest_share() if box is None else 0.0
         widest = ranges_of(loop.plant, scaled_domain(loop.plant, works)) if works else None
