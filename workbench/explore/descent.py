@@ -12,13 +12,13 @@ from workbench.explore.regressor import Regressor, Spectrum
 
 Terms = Sequence[tuple[float, Measure]]
 
-# Of the aim in one descent. Three times the most would gain about 2%.
+# Of the aim in one descent. Three times the most would make a signal about 2% richer.
 _MOST_EVALUATIONS = 50
 _FEWEST_EVALUATIONS = 16
 _WORK = 12_000_000  # evaluations times steps times the square of the states and inputs together, at most
-_CONVERGED = 1e-6
+_CONVERGED = 1e-6  # a relative fall of the aim that is not worth another step
 _ESCAPED = 1e3  # the aim of a run that escapes, which is beyond any other's
-_MOMENTUM = 0.7
+_MOMENTUM = 0.7  # it averages about three gradients, as the weakest direction changes from step to step
 _LAST_STRIDE = 1 / 8  # of the first
 _SHARPNESS = 16  # the power in the smooth stand-in for the smallest singular value
 _LAST_WINDOW = 0.1  # its weight: a log that ends one sample early loses it
@@ -36,8 +36,9 @@ def poverty(grid: GridModel, regressor: Regressor, path: Path) -> tuple[float, S
     return float(value), grid.slopes(regressor, path, np.repeat(by_rows, grid.per_window, axis=0))
 
 
-def _evaluations(grid: GridModel, levels: np.ndarray) -> int:
-    each = len(levels) * (grid.loop.states + grid.loop.inputs) ** 2
+def affordable_evaluations(grid: GridModel, steps: int) -> int:
+    """Of the aim, in one descent."""
+    each = steps * (grid.loop.states + grid.loop.inputs) ** 2
     return int(np.clip(_WORK / each, _FEWEST_EVALUATIONS, _MOST_EVALUATIONS))
 
 
@@ -54,7 +55,9 @@ def _evaluated(grid: GridModel, terms: Terms, levels: np.ndarray) -> tuple[float
     return total, grid.gradient(path, slopes)
 
 
-def penalised(constraints: Constraints, terms: Terms, levels: np.ndarray, stiffness: float) -> tuple[float, np.ndarray]:
+def penalised(
+    constraints: Constraints, terms: Terms, levels: np.ndarray, stiffness: float, evaluations: int
+) -> tuple[float, np.ndarray]:
     """L-BFGS on the levels' cosine terms, with the limits as a penalty. Returns the aim and the levels."""
     spectrum = constraints.spectrum
     terms = [*terms, (stiffness, constraints.penalty)]
@@ -67,12 +70,14 @@ def penalised(constraints: Constraints, terms: Terms, levels: np.ndarray, stiffn
         return value, (spectrum * cosine_terms(gradient)).ravel()
 
     start = cosine_terms(levels) / np.where(spectrum > 0, spectrum, np.inf)
-    options = {"maxfun": _evaluations(constraints.grid, levels), "gtol": 0, "ftol": _CONVERGED}
+    options = {"maxfun": evaluations, "gtol": 0, "ftol": _CONVERGED}
     found = scipy.optimize.minimize(aim, start.ravel(), jac=True, method="L-BFGS-B", options=options)
     return float(found.fun), levels_of(found.x)
 
 
-def projected(constraints: Constraints, terms: Terms, levels: np.ndarray, stride: float) -> tuple[float, np.ndarray]:
+def projected(
+    constraints: Constraints, terms: Terms, levels: np.ndarray, stride: float, evaluations: int
+) -> tuple[float, np.ndarray]:
     """Steps with momentum, each clipped to the peak, which must be the only limit. The first is `stride` peaks long.
 
     The best signal then jumps between extremes, and such long steps can move its jumps, where a line search stays put.
@@ -80,7 +85,7 @@ def projected(constraints: Constraints, terms: Terms, levels: np.ndarray, stride
     grid, limits = constraints.grid, constraints.limits
     best = (np.inf, levels)
     heading = np.zeros_like(levels)
-    for length in limits.peak * np.geomspace(stride, _LAST_STRIDE * stride, _evaluations(grid, levels)):
+    for length in limits.peak * np.geomspace(stride, _LAST_STRIDE * stride, evaluations):
         value, gradient = _evaluated(grid, terms, levels)
         best = (value, levels) if value < best[0] else best
         direction = -gradient / (np.sqrt((gradient**2).sum(1).mean()) + 1e-300)

@@ -4,6 +4,7 @@ The aim is a weighted sum of two logarithms: of the error that a log would leave
 smallest singular value.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
@@ -12,7 +13,7 @@ import numpy as np
 
 from workbench import progress
 from workbench.experiment import Signal
-from workbench.explore.descent import Terms, penalised, poverty, projected
+from workbench.explore.descent import Terms, affordable_evaluations, penalised, poverty, projected
 from workbench.explore.grid import GridModel, Path
 from workbench.explore.limits import Constraints, Limits, cosine_terms, from_cosine_terms
 from workbench.explore.mixing import Mixer
@@ -25,18 +26,26 @@ _BLOCK_WINDOWS_A_WEIGHT = 4  # at least, so that one block determines the weight
 _MOST_ROWS = 500_000
 _SAME_STEP = 1e-6
 _SINGULAR = 1e12  # the condition number at which the learners stop
+_SMALLER_SIZES = 0.5 ** np.arange(1, 7)  # of a usual signal: on a curved plant, a smaller one may do better
+_SLIGHT_BIAS = 0.25  # of the noise's part in an error: a smaller signal would then gain 3% at most
+
+
+@dataclass(frozen=True)
+class _Schedule:
+    """Descents in a row, one for each of the `settings`. The first is also tried from `remixes` of its results."""
+
+    descend: Callable[[Constraints, Terms, np.ndarray, float, int], tuple[float, np.ndarray]]
+    settings: tuple[float, ...]
+    remixes: int = 0
+    effort: float = 1.0  # a factor on the evaluations in each
+
+
+# Strides in peaks: first long enough to flip a level, and then to settle.
+_BANG_BANG = _Schedule(projected, (3.0, 1.0), remixes=3)
 # Soft limits first, so that the search can cross them to a better pattern. The last leaves about 1% to be cut off.
-_STIFFNESSES = (5.0, 25.0, 150.0, 1500.0)
-_STRIDES = (3.0, 1.0)  # in peaks: first long enough to flip a level, and then to settle
-_REMIXES = 3
-_SMALLER_SIZES = (
-    1 / 2,
-    1 / 4,
-    1 / 8,
-    1 / 16,
-    1 / 32,
-    1 / 64,
-)  # of a usual signal: on a curved plant, a smaller one may do better
+_FOR_RICHNESS = _Schedule(penalised, (5.0, 25.0, 150.0, 1500.0))
+# Far beyond the limits a plant curves in other ways, so this stays nearer. Cancelling a bias takes more steps.
+_FOR_THE_ERROR = _Schedule(penalised, (25.0, 150.0, 500.0, 1500.0), effort=2.0)
 
 
 @dataclass(frozen=True)
@@ -129,7 +138,7 @@ class Designer:
         """It is never worse in its aim than the best usual signal."""
         progress.report("trying the usual signals")
         tables = usual_signals(self._grid, self._steps, self._limits.bandwidth, self._rng)
-        usual = [self._best_draw(name, draws) for name, draws in tables.items()]
+        usual = self._usual(tables)
         designed = self._better_than(usual)
         for weight in self._aim.error_weights[1:]:
             error = designed.error
@@ -139,13 +148,25 @@ class Designer:
         signal, row_step = self._played(designed.levels)
         return Design(signal, self._limits, row_step, self._grid.step, designed, tuple(usual))
 
+    def _usual(self, tables: dict[str, list[np.ndarray]]) -> list[Standing]:
+        """The errors are screened, and then predicted in full until the least one is."""
+        usual = [self._best_draw(name, draws) for name, draws in tables.items()]
+        predicted = set()
+        while (best := int(np.argmin([standing.error.total for standing in usual]))) not in predicted:
+            predicted.add(best)
+            error = self._error(self._grid.run(usual[best].size * usual[best].levels))
+            usual[best] = replace(usual[best], error=error)
+        return usual
+
     def _better_than(self, usual: list[Standing]) -> Standing:
         best = min(usual, key=self.shortfall)
         start = self._standing("designed", self._grid.run(best.size * best.levels))
         if min(standing.condition for standing in usual) > _SINGULAR and self._error_weight < 1:
             return start
         progress.report("designing the signal")
-        return min(self._standing("designed", self._improved(start.levels)), start, key=self.shortfall)
+        return min(
+            *(self._standing("designed", path) for path in self._improved(start.levels)), start, key=self.shortfall
+        )
 
     def reaches(self, design: Design, factor: float) -> np.ndarray:
         """How far a multiple of a design takes each state and each input toward its limit, on the nominal loop."""
@@ -189,38 +210,49 @@ class Designer:
 
     def _standing(self, name: str, path: Path, may_shrink: bool = False) -> Standing:
         spectrum = self._singular_values(path)
-        error = self._predicted(path)
-        size = 1.0
-        for smaller in _SMALLER_SIZES if may_shrink else ():
-            if not error.bias > error.noise / 2:  # less would gain under 12% even if the noise did not count for more
+        error = self._error(path, is_screening=may_shrink)
+        errors = {1.0: error}
+        for smaller in _SMALLER_SIZES.tolist() if may_shrink else ():
+            if not error.bias > _SLIGHT_BIAS * error.noise:
                 break
-            if (other := self._predicted(self._grid.run(smaller * path.levels))).total < error.total:
-                error, size = other, smaller
-            else:
-                break
+            error = errors[smaller] = self._error(self._grid.run(smaller * path.levels), is_screening=True)
+        size = min(errors, key=lambda size: errors[size].total)
+        error = errors[size]
         return Standing(name, path.levels, float(spectrum.values[0]), spectrum.condition, error, size)
 
-    def _predicted(self, path: Path) -> Prediction:
+    def _error(self, path: Path, is_screening: bool = False) -> Prediction:
         if not self._aim.errors:
             return Prediction(np.nan)
-        return Prediction(np.inf) if path.escaped else self._aim.errors.predict(self._grid, path)
+        if path.escaped:
+            return Prediction(np.inf)
+        return (self._aim.errors.screen if is_screening else self._aim.errors.predict)(self._grid, path)
 
-    def _improved(self, usual: np.ndarray) -> Path:
-        """Descend from a usual signal and from a mix of random segments, and go on from the better."""
-        constraints, limits = self._constraints, self._limits
+    def _improved(self, usual: np.ndarray) -> list[Path]:
+        """Descend from a usual signal and from a mix of random segments, and give each later stage from the better."""
+        constraints = self._constraints
+        schedule = self._schedule()
+        evaluations = int(schedule.effort * affordable_evaluations(self._grid, self._steps))
         mixer = Mixer(constraints, self._aim.regressor, self._steps, self._rng)
-        starts = (usual, mixer.random(float(np.sqrt(np.mean(usual**2)))))
-        # An aim that is mostly the error has its best signal inside the peak, and no jumps to move.
-        is_bang_bang = not (limits.room or limits.rate or limits.bandwidth) and self._error_weight < 1 / 2
-        descend, (first, *later) = (projected, _STRIDES) if is_bang_bang else (penalised, _STIFFNESSES)
+        first, *later = schedule.settings
         terms = self._terms(usual)
-        found = [descend(constraints, terms, start, first) for start in starts]
-        for _ in range(_REMIXES if is_bang_bang else 0):
-            found.append(descend(constraints, terms, mixer.remixed([levels for _, levels in found]), first))
+        starts = (usual, mixer.random(float(np.sqrt(np.mean(usual**2)))))
+        found = [schedule.descend(constraints, terms, start, first, evaluations) for start in starts]
+        for _ in range(schedule.remixes):
+            start = mixer.remixed([levels for _, levels in found])
+            found.append(schedule.descend(constraints, terms, start, first, evaluations))
         _, levels = min(found, key=lambda pair: pair[0])
+        paths = []
         for setting in later:
-            _, levels = descend(constraints, self._terms(levels), levels, setting)
-        return constraints.fitted(levels, 1.0)
+            _, levels = schedule.descend(constraints, self._terms(levels), levels, setting, evaluations)
+            paths.append(constraints.fitted(levels, 1.0))
+        return paths
+
+    def _schedule(self) -> _Schedule:
+        """The richest signal under a peak alone jumps between extremes. The one with the least error need not."""
+        limits = self._limits
+        if self._error_weight > 1 / 2:
+            return _FOR_THE_ERROR
+        return _FOR_RICHNESS if limits.room or limits.rate or limits.bandwidth else _BANG_BANG
 
     def _terms(self, near: np.ndarray) -> Terms:
         """The aim's measures with their weights. The estimator is the one that a log of these levels would get."""

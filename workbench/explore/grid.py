@@ -1,6 +1,7 @@
 """The experiment on a grid of steps: from held levels to the trajectory and the regressor, and gradients back again."""
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 import scipy.linalg
@@ -95,6 +96,24 @@ class GridModel:
         )
         states = flow.states[0, :, :n]
         return Path(levels, states, states[:-1] + np.diff(states, axis=0) @ self._share.T)
+
+    def inputs(self, path: Path) -> np.ndarray:
+        """The policy's input and the probing together, at each step's mean state."""
+        return np.asarray(self.policy(path.means) + path.levels)
+
+    def through_inputs(self, path: Path, by_points: np.ndarray) -> Slopes:
+        """From a gradient by each step's mean state and its `inputs`."""
+        by_means, by_inputs = np.hsplit(by_points, [self.loop.states])
+        return Slopes(by_inputs, np.zeros_like(path.states), by_means + self.through_policy(path.means, by_inputs))
+
+    def through_policy(self, states: np.ndarray, by_inputs: np.ndarray) -> np.ndarray:
+        """A gradient by the policy's inputs at these states, as one by the states."""
+        gains = np.nan_to_num(self._policy_slopes(states)).reshape(*by_inputs.shape, -1)
+        return np.asarray((by_inputs[:, None] @ gains)[:, 0])
+
+    @cached_property
+    def _policy_slopes(self) -> Law:
+        return self.policy.jacobian()
 
     def increments(self, regressor: Regressor, path: Path) -> np.ndarray:
         """What each step adds to its window's row."""

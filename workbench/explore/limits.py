@@ -82,7 +82,6 @@ class Constraints:
         unit = grid.loop.plant.unit
         self.grid = grid
         self.limits = limits
-        self._policy_slopes = grid.policy.jacobian()
         # What is bounded at each step: the state and the policy's own input at its end, and the total input at its
         # start and at its end. A policy that is at its limit has no feedback left to give.
         self._low = np.minimum(np.concatenate([unit.low, *[unit.input_low] * 3]), -_TINY)
@@ -148,8 +147,7 @@ class Constraints:
             by_states[1:], by_own, by_first, by_last = np.hsplit(2 * beyond * slopes, n + m * np.arange(3))
             by_levels += by_first + by_last
             by_efforts = np.pad(by_first, ((0, 1), (0, 0))) + np.pad(by_own + by_last, ((1, 0), (0, 0)))
-            gains = np.nan_to_num(self._policy_slopes(path.states)).reshape(-1, m, n)
-            by_states += (by_efforts[:, None] @ gains)[:, 0]
+            by_states += self.grid.through_policy(path.states, by_efforts)
         return float(total / steps), Slopes(by_levels / steps, by_states / steps, np.zeros_like(path.means))
 
     @cached_property

@@ -65,6 +65,8 @@ class ParameterModel:
         """For one path."""
         return Prediction(float(np.exp(self.near(grid, path)(path)[0])))
 
+    screen = predict
+
     def near(self, grid: GridModel, path: Path) -> Measure:
         """Under the filter that suits this path."""
         return _ParameterError(self, grid, path)

@@ -182,9 +182,9 @@ def _noise_section(experiment: Experiment, noise: NoiseEffect) -> Section:
     levels = listing(f"{number(level, 3)} on {x}" for x, level in zip(experiment.problem.plant.x, noise.levels))
     share = f", which is {percentage(sensors.share)} of each state's spread" * (sensors.levels is None)
     rows = [
-        (f"Predicted, on {_basis(noise.degree)}", noise.predicted),
+        ("Predicted", noise.predicted),
         ("– from the noise, which a longer log shrinks", noise.predicted_noise),
-        ("– from what the basis cannot fit", noise.predicted_bias),
+        ("– from curvature that the equations miss", noise.predicted_bias),
     ]
     if np.isfinite(noise.total):
         rows += [(f"Over {noise.logs} simulated logs", noise.total), ("– their scatter", noise.scatter)]

@@ -13,15 +13,17 @@ from workbench.errors import InputError
 from workbench.experiment import Signal
 from workbench.experiment.arrays import finite
 from workbench.explore.excitation import OFF_GRID
+from workbench.explore.gain_error import GainModel
 from workbench.explore.grid import GridModel
 from workbench.explore.loop import ProbedLoop
-from workbench.explore.noise import GainModel, Sensors
+from workbench.explore.noise import Sensors
 from workbench.explore.parameters import ParameterModel
 from workbench.explore.regressor import Regressor
 from workbench.export.deploy import check_deployable, deploy
 from workbench.learn import LSPI
 from workbench.learn.functions import Features
 from workbench.learn.learner import Iterative, choose
+from workbench.learn.logged.call import chooses_basis
 from workbench.learn.probing import Columns
 from workbench.learn.recorders import WINDOWS_PER_WEIGHT
 from workbench.learn.task import Task, make_task
@@ -121,7 +123,8 @@ class Experiment:
         is_logged = self.sensors.is_declared or self.regressor.size >= self.features.size  # a log needs all weights
         if not (is_logged and self.sensors.measured.all()):
             return None
-        model = gain_model(self.problem, self.task, self.features, self.sensors)
+        features = None if chooses_basis(self.problem, self.learner) else self.features
+        model = gain_model(self.problem, self.task, features, self.sensors)
         return model if model and model.regressor.size < self.windows else None
 
     def step_times(self, period: float) -> np.ndarray:

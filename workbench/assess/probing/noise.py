@@ -1,6 +1,6 @@
 """What sensor noise would leave of a log of the experiment: predicted, and tested by learning from noisy logs."""
 
-from collections import Counter
+from collections.abc import Iterator
 from dataclasses import asdict, dataclass, replace
 from typing import Any
 
@@ -12,9 +12,10 @@ from workbench.claims import Claim
 from workbench.errors import InputError
 from workbench.experiment import Signal
 from workbench.explore.grid import GridModel, Path
+from workbench.explore.noise import Prediction
 from workbench.explore.parameters import PRIOR, parameter_sizes
 from workbench.learn import LSPI, LearningError, OffPolicy
-from workbench.learn.logged import learn_from_data
+from workbench.learn.logged.call import learn_from_data, measured_gain
 from workbench.learn.recorders import WINDOWS_PER_WEIGHT
 from workbench.logs.fit import information
 from workbench.logs.log import Log
@@ -22,9 +23,10 @@ from workbench.model.limits import check_size
 from workbench.symbolic.lqr import lqr
 
 GOOD_GAIN = 0.01  # the error for which the length of a recording is worked out
-_LOGS = 32  # they give a root mean square to about an eighth
-_SLOW_LOGS = 8  # where a log is long, or shows enough curvature to be learned from twice
+_LOGS = 24  # they give a root mean square to about a seventh
+_SLOW_LOGS = 8  # where a log is long, or each must be learned from twice
 _LONG_LOG = 200_000  # values
+_REPEATS = (4, 16, 64)  # of a log, for which the bias is predicted again, as a longer one shows more of the curvature
 _MOST_SAMPLES = 1_000_000
 _MOST_STEPS = 20_000  # of the grid that a prediction is made on
 _CARRIED = 0.9  # of the signal's energy, which that grid's levels must hold
@@ -43,10 +45,11 @@ class NoiseEffect:
 
     Attributes:
         levels: each sensor's standard deviation, in the user's units.
-        predicted: on the basis of this `degree`, or on the declared one. It is made up of `predicted_noise`, which
-            shrinks with the log's length, and of `predicted_bias`, which is what the basis cannot fit.
+        predicted: on the basis of this `degree`, or on the declared one. It is made up of `predicted_noise`, and of
+            `predicted_bias`, which is from the curvature that the equations miss.
         excess_cost: the share by which that error is predicted to raise the cost near rest.
         duration: of the log, and `shortest` is that of one with just enough windows.
+        repeated: the prediction for some multiples of that duration, where the bias counts.
         total: the error over `logs` simulated logs, and `scatter` is that about their mean. NaN if there were none.
         failure: why one of those logs gave no gain, if one did not.
     """
@@ -60,19 +63,23 @@ class NoiseEffect:
     excess_cost: float
     duration: float
     shortest: float
+    repeated: dict[int, Prediction]
     logs: int = 0
     scatter: float = np.nan
     total: float = np.nan
     failure: str | None = None
 
     def duration_for(self, error: float) -> float:
-        """The seconds of this signal, repeated, after which the gain is off by no more. Infinite if the bias is."""
-        noise, bias = self.predicted_noise, self.predicted_bias
+        """The seconds of this signal, repeated, after which the gain is off by no more. Infinite if the bias stays."""
+        predictions = {1: Prediction(self.predicted_noise, self.predicted_bias), **self.repeated}
         if self.logs and not (self.failure or self._agrees):
-            noise, bias = self.scatter, np.sqrt(max(self.total**2 - self.scatter**2, 0))
-        if bias >= error:
-            return np.inf
-        return float(max(self.duration * noise**2 / (error**2 - bias**2), self.shortest))
+            predictions = {1: Prediction(self.scatter, np.sqrt(max(self.total**2 - self.scatter**2, 0)))}
+        for repeats, found in predictions.items():
+            if found.bias < error:
+                # A shorter log than one that was predicted may show less of the curvature.
+                least = self.shortest if repeats == 1 else repeats * self.duration
+                return float(max(repeats * self.duration * found.noise**2 / (error**2 - found.bias**2), least))
+        return np.inf
 
     @property
     def _agrees(self) -> bool:
@@ -95,7 +102,7 @@ class NoiseEffect:
 
     def record(self, states: list[str]) -> dict[str, Any]:
         """The key `noise` of result.json."""
-        figures = {key: value for key, value in asdict(self).items() if key not in ("duration", "shortest")}
+        figures = {key: value for key, value in asdict(self).items() if key not in ("duration", "shortest", "repeated")}
         return figures | {
             "levels": dict(zip(states, self.levels)),
             "duration_for_1_percent": self.duration_for(GOOD_GAIN),
@@ -120,9 +127,14 @@ class FitEffect:
 def predict(experiment: Experiment, signal: Signal) -> NoiseEffect | None:
     """None where there is no gain at rest to learn."""
     grid, path = _fine_path(experiment, signal)
-    if experiment.errors is None or path.escaped:
+    model = experiment.errors
+    if model is None or path.escaped:
         return None
-    found = experiment.errors.predict(grid, path)
+    found = model.predict(grid, path)
+    repeated = {}
+    for repeats in _REPEATS if found.bias > found.noise else ():
+        as_telling = replace(model.sensors, sample_time=model.sensors.sample_time / repeats)
+        repeated[repeats] = replace(model, sensors=as_telling).predict(grid, path)
     enough = WINDOWS_PER_WEIGHT * experiment.features.size * experiment.window
     return NoiseEffect(
         levels=experiment.sensors.deviations(path.states) * experiment.problem.plant.unit.scale,
@@ -134,6 +146,7 @@ def predict(experiment: Experiment, signal: Signal) -> NoiseEffect | None:
         excess_cost=found.excess_cost,
         duration=experiment.duration,
         shortest=min(enough, experiment.duration),
+        repeated=repeated,
     )
 
 
@@ -150,40 +163,40 @@ def _fine_path(experiment: Experiment, signal: Signal) -> tuple[GridModel, Path]
 
 
 def simulated(experiment: Experiment, signal: Signal, effect: NoiseEffect) -> NoiseEffect:
-    """Add fresh noise to one log many times, and learn from each as `verify` does.
-
-    If most logs chose another basis than the prediction had, it is made again on theirs.
-    """
+    """Add fresh noise to one log many times, and learn the gain from each as `verify` does."""
     problem = experiment.problem
-    scale = problem.plant.unit.scale
-    seed = experiment.options.seed
-    log = _clean_log(experiment, signal)
-    rng = np.random.default_rng([seed, 6])
-    learner = (LSPI if log.discrete else OffPolicy)(degree=experiment.learner.degree)
     gains: list[np.ndarray] = []
-    degrees = []
-    count = _SLOW_LOGS if log.states.size > _LONG_LOG else _LOGS
-    while len(gains) < count:
-        progress.report(f"learning from noisy log {len(gains) + 1} of {count}")
-        noisy = replace(log, states=log.states + effect.levels / scale * rng.standard_normal(log.states.shape))
-        try:
-            learned = learn_from_data(problem, noisy, learner, seed)
-        except LearningError as error:
-            return replace(effect, logs=count, failure=f"Simulated log {len(gains) + 1} gave none. {error}")
-        gains.append(learned.K)
-        chosen = learned.learning.chosen
-        degree = chosen.features.bases.degree if chosen else None
-        if not learned.relearned:
-            degrees.append(degree)
-        if not learned.prepared.model.is_linear or (degree or 0) > 2:
-            count = _SLOW_LOGS
-    for degree, _ in Counter(degrees).most_common(1):
-        if degree != effect.degree:
-            effect = predict(replace(experiment, features=experiment.task.features(degree)), signal) or effect
-    optimal = lqr(problem).k / scale
+    try:
+        gains.extend(_learned_gains(experiment, _clean_log(experiment, signal), effect.levels))
+    except LearningError as error:
+        return replace(effect, logs=len(gains) + 1, failure=f"Simulated log {len(gains) + 1} gave none. {error}")
+    optimal = lqr(problem).k / problem.plant.unit.scale
     errors = (np.array(gains) - optimal).reshape(len(gains), -1) / np.linalg.norm(optimal)
     scatter = float(np.sqrt(errors.var(0, ddof=1).sum()))
     return replace(effect, logs=len(gains), scatter=scatter, total=float(np.sqrt((errors**2).mean(0).sum())))
+
+
+def _learned_gains(experiment: Experiment, log: Log, levels: np.ndarray) -> Iterator[np.ndarray]:
+    """Once a whole controller has been learned around the measured gain, later logs need only give that gain."""
+    problem = experiment.problem
+    seed = experiment.options.seed
+    rng = np.random.default_rng([seed, 6])
+    deviations = levels / problem.plant.unit.scale
+    learner = (LSPI if log.discrete else OffPolicy)(degree=experiment.learner.degree)
+    is_slow = log.states.size > _LONG_LOG
+    is_measured = False
+    for done in range(_LOGS):
+        if is_slow and done >= _SLOW_LOGS:
+            return
+        progress.report(f"learning from noisy log {done + 1}")
+        noisy = replace(log, states=log.states + deviations * rng.standard_normal(log.states.shape))
+        gain = measured_gain(problem, noisy, seed) if is_measured else None
+        if gain is None:
+            learned = learn_from_data(problem, noisy, learner, seed)
+            gain = learned.K
+            is_measured = learned.is_measured
+            is_slow |= learned.relearned and not is_measured
+        yield gain
 
 
 def predict_fit(experiment: Experiment, signal: Signal) -> FitEffect:

@@ -11,8 +11,10 @@ from workbench.learn.handover import safeguard
 from workbench.learn.judge import Judge
 from workbench.learn.learner import Iterative, Method, learn
 from workbench.learn.logged.diagnosis import diagnose
-from workbench.learn.logged.error_bars import BAR, Weight, listed_weights, lqr_distance
+from workbench.learn.logged.error_bars import BAR, ModelGains, Weight, listed_weights
+from workbench.learn.logged.rest_gain import RestGain, measure_rest_gain, with_gain
 from workbench.learn.logged.source import LogSource, not_from_logs
+from workbench.learn.loop import Attempt
 from workbench.learn.regression import LearningError
 from workbench.learn.result import Learning
 from workbench.learn.search import Search
@@ -34,6 +36,7 @@ class LogLearning:
         problem: the same on the log's polynomial model.
         K, K_error: u - u_rest = -K (x - x_rest) near rest, and the half-width of each entry's 95% error bar.
         relearned: whether the policy was learned again on that model, as that did clearly better.
+        is_measured: whether K is that of `measure_rest_gain`.
     """
 
     problem: Problem
@@ -43,6 +46,7 @@ class LogLearning:
     K: np.ndarray
     K_error: np.ndarray
     relearned: bool
+    is_measured: bool
 
 
 def check_reads_logs(learner: Method, problem: Problem) -> Iterative:
@@ -67,6 +71,15 @@ def learn_from_data(problem: Problem, data: Any, learner: Method, seed: int) -> 
         raise LearningError(str(error)) from None
 
 
+def measured_gain(problem: Problem, log: Log, seed: int) -> np.ndarray | None:
+    """The K that `learn_from_data` gives if it `is_measured`, at a fraction of the cost. None if there is none."""
+    try:
+        found = measure_rest_gain(problem, prepare(problem.plant, log), seed)
+    except (UnusableLog, InputError):
+        return None
+    return found.k / problem.plant.unit.scale if found else None
+
+
 def learn_from_log(
     problem: Problem, prepared: PreparedLog, learner: Iterative, seed: int, is_linear: bool
 ) -> LogLearning:
@@ -85,6 +98,18 @@ def learn_from_log(
             raise first from None
 
 
+def chooses_basis(problem: Problem, learner: Iterative) -> bool:
+    """Whether the user left the basis open. Only then may anything but the log's equations on it shape the policy."""
+    return not (learner.degree or problem.value_basis or problem.policy_basis)
+
+
+def _rest_gain(problem: Problem, prepared: PreparedLog, models: ModelGains, seed: int) -> RestGain | None:
+    """The gain at rest by its own equations, unless the polynomial models agree on it more closely."""
+    found = measure_rest_gain(problem, prepared, seed)
+    scale = problem.plant.unit.scale
+    return found if found and np.linalg.norm(found.error / scale) <= np.linalg.norm(models.deviation / scale) else None
+
+
 def _learned(declared: Problem, prepared: PreparedLog, learner: Iterative, seed: int, is_linear: bool) -> LogLearning:
     began = perf_counter()
     if prepared.model.unexplained.max() > MOST_UNEXPLAINED:
@@ -94,37 +119,48 @@ def _learned(declared: Problem, prepared: PreparedLog, learner: Iterative, seed:
         source = LogSource(problem, prepared, seed)
     except InputError:
         raise diagnose(prepared, "No input is seen to reach a mode that does not decay.") from None
-    search = Search(learner, source)
-    search.climb()
-    best = search.best
-    if best and (trial := source.trial_on_all(best)):
-        best = search.attempt(trial)
-    if best is None or best.failure:
-        raise diagnose(prepared, (best or search.attempts[0]).failure or "", search.attempts)
+    best, attempts = _searched(learner, source)
+    error = BAR * best.evidence.gains.std(0)
+    is_exact = is_linear and source.is_quadratic and prepared.model.is_linear
+    models = None if is_exact else ModelGains.of(problem, prepared, seed)
+    is_open = chooses_basis(problem, learner)
+    may_relearn = is_open and not prepared.model.is_linear
+    if measured := _rest_gain(problem, prepared, models, seed) if models and is_open else None:
+        searched, best = best, source.with_gain(best, measured.k)
+        attempts = tuple(best if attempt is searched else attempt for attempt in attempts)
+        error = BAR * measured.error
+        if may_relearn:
+            problem = polynomial_problem(declared, with_gain(problem, prepared, measured.k))
     last = best.last
     learning = Learning(
-        learner=learner,
-        task=source.task,
-        policy=last.policy,
-        value=last.value,
-        attempts=tuple(search.attempts),
-        chosen=best,
+        learner=learner, task=source.task, policy=last.policy, value=last.value, attempts=attempts, chosen=best
     )
-    again = _relearned(problem, learning, learner, seed) if not prepared.model.is_linear else None
+    again = _relearned(problem, learning, learner, seed) if may_relearn else None
     gain = source.gain((again or learning).policy)
-    error = 0 * gain if again else BAR * best.evidence.gains.std(0)
-    if again or not (is_linear and source.is_quadratic):
-        error = np.maximum(error, lqr_distance(problem, prepared, gain, seed))
+    if models:
+        error = np.maximum(error * (bool(measured) or not again), models.bars(gain))
     if again and again.chosen:
         learning, best = again, again.chosen
-    elif (best.features.bases.degree or 0) > 2:  # a polynomial strays soon beyond its data
+    elif best.degree > 2:  # a polynomial strays soon beyond its data
         visited = prepared.log.states.min(0), prepared.log.states.max(0)
         controller, _ = safeguard(source.task, last.policy, np.random.default_rng([seed, 3]), visited)
         learning = replace(learning, policy=controller)
     weights = listed_weights(best, learning.attempts, source.task.r, error)
     learning = replace(learning, seconds=perf_counter() - began)
     scale = problem.plant.unit.scale
-    return LogLearning(problem, prepared, learning, weights, gain / scale, error / scale, bool(again))
+    return LogLearning(problem, prepared, learning, weights, gain / scale, error / scale, bool(again), bool(measured))
+
+
+def _searched(learner: Iterative, source: LogSource) -> tuple[Attempt, tuple[Attempt, ...]]:
+    """The best attempt on the whole log, and all that were made."""
+    search = Search(learner, source)
+    search.climb()
+    best = search.best
+    if best and (trial := source.trial_on_all(best)):
+        best = search.attempt(trial)
+    if best is None or best.failure:
+        raise diagnose(source.prepared, (best or search.attempts[0]).failure or "", search.attempts)
+    return best, tuple(search.attempts)
 
 
 def _relearned(problem: Problem, direct: Learning, learner: Iterative, seed: int) -> Learning | None:
@@ -132,8 +168,6 @@ def _relearned(problem: Problem, direct: Learning, learner: Iterative, seed: int
 
     A log visits a thin part of the domain, and a rich value basis strays beyond it far sooner than the dynamics do.
     """
-    if learner.degree or problem.value_basis:
-        return None
     try:
         again = learn(problem, replace(learner, initial_policy=None, signal=None, initial_state=None), seed)
     except InputError:  # the polynomial model is not a problem that can be solved

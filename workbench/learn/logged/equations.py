@@ -4,6 +4,7 @@ It has one more term, the integral of c . z, which takes up whatever is left of 
 allow for them. In discrete time the curvature H of Q is constant, and the improved policy is (R + H)^-1 pull.
 """
 
+import math
 from dataclasses import replace
 from typing import Any
 
@@ -11,21 +12,26 @@ import numpy as np
 
 from workbench.learn.equations import Equations
 from workbench.learn.functions import Features, Function
-from workbench.learn.logged.estimator import NoisyFit, Whitener, solve_noisy
+from workbench.learn.logged.estimator import (
+    NoisyFit,
+    compensated,
+    hint_rows,
+    noisier_segments,
+    solve_noisy,
+    step_noises,
+)
 from workbench.learn.regression import LearningError, solve
 from workbench.learn.task import Task
 from workbench.learn.trial import Update
 from workbench.learn.windows import Windows
-from workbench.logs.noise import Noise
 from workbench.logs.polynomial import PolynomialModel
 from workbench.logs.windows import GAUSS, MIDPOINT, Segment
 
-_NOISY_SEGMENTS = 6  # of a long log get simulated noise, which is enough to measure its effect
 _DRAWS = 2000  # they give an error bar to 2%
-_HINT = 0.1  # the weight of the curvature's hints beside that of the log's own equations
+_LEAST_DISTURBANCE = 1e-3  # of the largest sensor's variance, over a whole segment: no real log has none
 _LEAD_DOUBT = 0.1  # of a step
 _GAUSS_ERROR = 5  # times the square of the midpoint rule's relative error, which is about Gauss's rule's
-_ROUNDING = 1e-11
+_ROUNDING = 1e-11  # of a weight: the least error bar, for an exact log
 
 
 class _Table:
@@ -40,13 +46,6 @@ class _Table:
     def __call__(self, policy: Function) -> np.ndarray:
         table = self._equations.table(policy)
         return np.hstack([table[:, :-1], self._offset_columns, table[:, -1:]])
-
-
-def _noisier(segment: Segment, noise: Noise, rng: np.random.Generator) -> list[Segment]:
-    """With fresh noise on the sensors, and then with that noise also fed back to the inputs, of either sign."""
-    draw = noise.sensors * rng.standard_normal(segment.log.states.shape)
-    fed_back = draw @ noise.fed_back
-    return [segment.shifted(draw), segment.shifted(draw, fed_back), segment.shifted(-draw, -fed_back)]
 
 
 class LogEquations:
@@ -74,30 +73,28 @@ class LogEquations:
         self._b = model.b
         self._points = points
         self._tables = [_Table(task, features, segment) for segment in segments]
-        typical = np.mean([np.mean((segment.log.states[::8] @ p) ** 2, axis=0) for segment in segments], axis=0)
-        self._whiteners = [Whitener(segment, model, p, typical) for segment in segments]
+        least = _LEAST_DISTURBANCE * model.noise.sensors.max() ** 2
+        self._whiteners = [
+            noise.whitener(model.noise.disturbance + least / len(noise.arriving))
+            for noise in step_noises(segments, model, p)
+        ]
         self._noisier = {
-            k: [_Table(task, features, each) for each in _noisier(segments[k], model.noise, rng)]
-            for k in range(0, len(segments), -(-len(segments) // _NOISY_SEGMENTS))
+            k: [_Table(task, features, each) for each in variants]
+            for k, variants in noisier_segments(segments, model.noise, rng).items()
         }
 
     def solve_jointly(self, policy: Function) -> Update:
-        """Noise of either sign shifts each equation's mean alike, and that shift is taken out."""
+        """The policy's value, and the improved policy."""
         self.was_used = True
-        tables = [whiten(table(policy)) for whiten, table in zip(self._whiteners, self._tables)]
-        share = len(self._noisier) / len(tables)
-        noises = []
-        for k, variants in self._noisier.items():
-            sensed, more, less = (self._whiteners[k](variant(policy)) - tables[k] for variant in variants)
-            shift = (more + less) / 2
-            tables[k] -= shift / share
-            noises.append((sensed - shift) / np.sqrt(share))
+        noisier = {k: [variant(policy) for variant in variants] for k, variants in self._noisier.items()}
+        table, noise = compensated(self._whiteners, [table(policy) for table in self._tables], noisier)
         self._policy = policy
-        self._whitened = tables
-        table = np.vstack(tables)
-        if self._discrete and len(self._task.r) > 1:
-            table = np.vstack([table, self._curvature_hints(table)])
-        self.fit = solve_noisy(table, np.vstack(noises), self._labels)
+        self._whitened = table
+        inputs = len(self._task.r)
+        if self._discrete and inputs > 1:
+            columns = self._features.size + np.arange(math.comb(inputs + 1, 2))
+            table = np.vstack([table, hint_rows(table, self._features.phi.hessians_at_origin(), self._b, columns)])
+        self.fit = solve_noisy(table, noise, self._labels)
         value, actor = self._value_and_actor(self.fit.weights)
         return Update(self._features.value(value), self._features.policy(actor), self.fit, self._points)
 
@@ -112,16 +109,6 @@ class LogEquations:
 
     def _labels(self) -> list[str]:
         return [*self._features.labels(), "the rest"]
-
-    def _curvature_hints(self, table: np.ndarray) -> np.ndarray:
-        """Lightly weighted equations H = b' P b. Two binary signals have the same square, which leaves H open."""
-        features = self._features
-        i, j = np.triu_indices(len(self._task.r))
-        columns = features.size + np.arange(len(i))
-        rows = np.zeros((len(i), table.shape[1]))
-        rows[:, : features.phi.size] = -(self._b.T @ features.phi.hessians_at_origin() @ self._b)[:, i, j].T / 2
-        rows[range(len(i)), columns] = 1
-        return np.asarray(_HINT * np.linalg.norm(table[:, columns], axis=0)[:, None] * rows)
 
     def _value_and_actor(self, solutions: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Their weights, from solutions of shape (..., unknowns)."""
@@ -151,9 +138,9 @@ class LogEquations:
 
     def _moved_by(self, weights: np.ndarray, **changes: Any) -> np.ndarray:
         """How far the last weights would move if the segments were read with these changes."""
-        shifts = [np.zeros(len(table)) for table in self._whitened]
+        shifts = [np.zeros(segment.triangles.shape[0]) for segment in self._segments]
         for k in self._noisier:
             other = _Table(self._task, self._features, replace(self._segments[k], **changes))
             shifts[k] = self._whiteners[k](other(self._policy) - self._tables[k](self._policy)) @ np.append(-weights, 1)
-        moves = solve(np.vstack(self._whitened)[:, :-1], np.concatenate(shifts), self._labels).weights
+        moves = solve(self._whitened[:, :-1], np.concatenate(shifts), self._labels).weights
         return moves * len(shifts) / len(self._noisier)

@@ -6,12 +6,12 @@ from dataclasses import dataclass
 import numpy as np
 
 from workbench.errors import InputError
+from workbench.learn.logged.rest_gain import optimum
 from workbench.learn.logged.source import slopes_at_rest
 from workbench.learn.loop import Attempt
 from workbench.logs.polynomial import unpruned_polynomial
 from workbench.logs.prepared import PreparedLog
 from workbench.model import Problem
-from workbench.symbolic.lqr import lqr
 
 BAR = 1.96  # standard errors in the half-width of a 95% error bar
 _MODELS = 30  # that are drawn for the spread of LQR's gain
@@ -26,15 +26,27 @@ class Weight:
     error: float | None
 
 
-def lqr_distance(problem: Problem, prepared: PreparedLog, gain: np.ndarray, seed: int) -> np.ndarray:
-    """Bars that span those of LQR on a fuller polynomial model, as the optimal gain at rest is LQR's on any plant."""
-    rng = np.random.default_rng(seed)
-    fuller = unpruned_polynomial(prepared.sample, prepared.model)
-    try:
-        gains = [lqr(problem, prepared.linearisation(fuller.drawn(rng))).k for _ in range(_MODELS)]
-    except InputError:  # one of them cannot be stabilised
-        return np.full(gain.shape, np.inf)
-    return np.asarray(abs(gain - np.mean(gains, axis=0)) + BAR * np.std(gains, axis=0))
+@dataclass(frozen=True)
+class ModelGains:
+    """LQR's gains on fuller polynomial models that the log makes likely, as the optimal gain at rest is LQR's."""
+
+    mean: np.ndarray
+    deviation: np.ndarray
+
+    @classmethod
+    def of(cls, problem: Problem, prepared: PreparedLog, seed: int) -> "ModelGains":
+        """The deviation is infinite if one of those models cannot be stabilised."""
+        rng = np.random.default_rng(seed)
+        fuller = unpruned_polynomial(prepared.sample, prepared.model)
+        try:
+            gains = [optimum(problem, prepared.linearisation(fuller.drawn(rng)))[1] for _ in range(_MODELS)]
+        except InputError:
+            return cls(np.zeros(fuller.b.T.shape), np.full(fuller.b.T.shape, np.inf))
+        return cls(np.mean(gains, axis=0), np.std(gains, axis=0))
+
+    def bars(self, gain: np.ndarray) -> np.ndarray:
+        """Error bars around another gain that span theirs."""
+        return np.asarray(abs(gain - self.mean) + BAR * self.deviation)
 
 
 def listed_weights(

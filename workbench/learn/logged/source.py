@@ -157,6 +157,17 @@ class LogSource(Source):
         """k in v = -k z near rest."""
         return np.asarray(-np.nan_to_num(policy.law.jacobian()(0 * self.task.low)).reshape(self._regulator.k.shape))
 
+    def with_gain(self, attempt: Attempt, gain: np.ndarray) -> Attempt:
+        """With the least change of its last actor weights that gives them this gain at rest."""
+        features = attempt.features
+        last = attempt.iterations[-1]
+        weights = last.update.policy.weights
+        gains = self._gains(features, np.vstack([weights, weights + np.eye(len(weights))]))
+        slopes = (gains[1:] - gains[0]).reshape(len(weights), -1).T
+        policy = features.policy(weights + np.linalg.lstsq(slopes, (gain - gains[0]).ravel())[0])
+        last = replace(last, update=replace(last.update, policy=policy))
+        return replace(attempt, iterations=(*attempt.iterations[:-1], last))
+
     def _gains(self, features: Features, actors: np.ndarray) -> np.ndarray:
         """The same for rows of actor weights, from R v = pull - N' z."""
         inverse = np.linalg.inv(self.task.r)

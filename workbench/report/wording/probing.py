@@ -28,7 +28,7 @@ def shown_amplitude(amplitude: float) -> str:
 def recording_advice(seconds: float, error: float, checked: float) -> str:
     """How long to record for a gain within this error, where an experiment of `checked` seconds was judged."""
     if math.isinf(seconds):
-        return f"No length of this signal gives a gain within {error:.0%}, as the basis misses more. Probe less hard."
+        return f"The plant curves too much for a longer log to be likely to give a gain within {error:.0%}. Probe less."
     again = " That is longer than what was checked, so run this again with that --duration." * (seconds > checked)
     return f"For a gain within {error:.0%}, in root mean square, record for about {rounded(seconds, True, 2)} s.{again}"
 
@@ -244,7 +244,9 @@ def noise_usable(claim: Claim) -> Wording:
 @words("noise.predicted")
 def noise_predicted(claim: Claim) -> Wording:
     predicted, total = (percentage(claim.figures[key], 2) for key in ("predicted", "total"))
-    evidence = f"That is the prediction, for the noise and the basis together. In simulated logs it was {total}."
+    evidence = (
+        f"That is the prediction, for the noise and the plant's curvature together. In simulated logs it was {total}."
+    )
     return Wording(f"The learned gain is off by about {predicted}", evidence, "Go by the simulated figure.")
 
 
