@@ -127,8 +127,9 @@ class Integrator:
         first = min(max(round(max_steps * _FIRST_SHARE), _FEWEST_STEPS), max_steps)
         states = self._finish(batch, self._first, round(span / self._dt) if self._dt else first, max_steps)
         status = carry[:, STATUS].astype(int)
-        for lane, kept in zip(np.flatnonzero(status), self._outputs_reached(times, carry[status != 0, TIME])):
-            states[lane, kept:] = np.nan
+        if status.any():
+            kept = np.where(status, self._outputs_reached(times, carry[:, TIME]), len(times))
+            states[np.arange(len(times)) >= kept[:, None]] = np.nan
         return Flow(states, carry[:, :size], status, carry[:, TIME])
 
     def _outputs_reached(self, times: np.ndarray, stops: np.ndarray) -> np.ndarray:
