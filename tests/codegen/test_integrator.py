@@ -52,7 +52,9 @@ def test_convergence_order(scheme, order):
     assert order - 0.5 < np.log2(error(3) / error(6)) < order + 1.5
 
 
-def test_the_series_of_every_smooth_function():
+def test_the_series_of_every_smooth_function(monkeypatch):
+    monkeypatch.setattr("workbench.codegen.integrator.MAX_SUMS", 200)
+
     def rates(t, x, *_):
         inside = 0.4 * x + 0.3
         functions = [getattr(ca, name)(inside + (name == "acosh") * 1.5) for name in _DERIVATIVES]

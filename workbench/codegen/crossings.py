@@ -14,6 +14,8 @@ _MOST_ITERATIONS = 60  # as many as bisection needs, which guards Newton's metho
 _SLIVER = 1e-7  # of a full step
 _MOST_SLIVERS = 12  # in a row. More mean a sliding mode, or noise about a surface
 
+PREAMBLE = "V slivers={0}, tolerance; for (int l=0;l<W;l++) tolerance[l]=__builtin_sqrt(TOLERANCE[l]);"
+
 
 def first_crossing(columns: Sequence[int], most_order: int) -> str:
     """C that shortens `h`, and sets `switched` in each lane whose step then ends just past a surface."""

@@ -58,7 +58,7 @@ class Source:
             f"enum {{ W = {width} }};",
             "typedef double V __attribute__((vector_size(8*W)));",
             "typedef long long M __attribute__((vector_size(8*W)));",
-            f"#define ALL(x) ((V){{{','.join('x' * width)}}})",
+            "#define ALL(x) ((double)(x)-(V){0})",  # subtracting keeps the sign of a zero, and costs nothing
             f"#define EACH(array,at) ((V){{{','.join(f'array[at[{l}]]' for l in range(width))}}})",
             "#define TRUTH(m) ((V)((M)(m)&(M)ALL(1.0)))",
             "#define PICK(m,a,b) ((V)(((M)(m)&(M)(a))|(~(M)(m)&(M)(b))))",
@@ -69,6 +69,10 @@ class Source:
     def text(self, entry: str) -> str:
         """The whole file, ending in `entry`."""
         return "\n".join([*self._parts, entry])
+
+    def declare(self, text: str) -> None:
+        """Add C that the entry may use."""
+        self._parts.append(text)
 
     def define(self, function: ca.Function) -> str:
         """Add a function and those that it calls, and return its C name."""

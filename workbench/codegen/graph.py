@@ -31,6 +31,12 @@ def _folded(operation: Callable[[Any, Any], Any]) -> Callable[..., Any]:
     return lambda *arguments: reduce(operation, arguments)
 
 
+def _pairwise_sum(terms: Sequence[ca.SX]) -> ca.SX:
+    """In a running total each addition waits for the last. Halves can be added at the same time."""
+    half = len(terms) // 2
+    return _pairwise_sum(terms[:half]) + _pairwise_sum(terms[half:]) if half else terms[0]
+
+
 OPERATIONS: dict[Any, Callable[..., Any]] = {
     **{getattr(sp, name): getattr(ca, name) for name in ("sin", "cos", "tan", "asin", "acos", "atan", "atan2")},
     **{getattr(sp, name): getattr(ca, name) for name in ("sinh", "cosh", "tanh", "asinh", "acosh", "atanh")},
@@ -113,7 +119,7 @@ class Graph:
                 return self._constant(constant) * self._product(tuple(varying))
             # Sorting without the coefficients gives the same graph whatever their values are.
             varying.sort(key=lambda term: _ORDER(term.as_coeff_Mul()[1]))
-            return reduce(operator.add, map(self.convert, varying), self._constant(constant))
+            return self._constant(constant) + _pairwise_sum([self.convert(term) for term in varying])
         if node.is_Pow:
             return self._power(node.base, node.exp)
         if isinstance(node, sp.Piecewise):

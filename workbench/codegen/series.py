@@ -6,7 +6,8 @@ Write y[k] for the k-th coefficient of a node y of the graph, and <a, b> for the
     y = 1/a     y[k] = -y[0] (y[0] a[k] + <y, a>)
     y = f(a)    y[k] = d[0] a[k] + <j a[j], d> / k,  where d = f'(a) is one more node
 
-The sums need only lower orders, so they all run side by side in one loop, and what is left is linear.
+The sums need only lower orders, so they all run side by side in one loop, and what is left is linear. A sine or an
+exponential of a straight line in time needs no sum: it is a `Wave`.
 
 At a kink or a jump, the series is that of the branch in use at its start. It holds until one of the `surfaces` is zero.
 """
@@ -29,11 +30,15 @@ class NotSmooth(Exception):
 
 @dataclass(eq=False)
 class Node:
-    """`value` is y[0], and `term` is y[k]. `slope` is y[1] if y is a straight line in time, and zero if constant."""
+    """`value` is y[0], and `term` is y[k]. `slope` is y[1] if y is a straight line in time, and zero if constant.
+
+    `multiple` is (c, x) if y is c times the state x, plus a constant. Sums then read x, and y need not be stored.
+    """
 
     value: ca.SX
     term: ca.SX
     slope: ca.SX | None = None
+    multiple: tuple[ca.SX, Node] | None = None
 
     @classmethod
     def constant(cls, value: ca.SX | float) -> Node:
@@ -44,7 +49,22 @@ class Node:
         return self.slope is _ZERO
 
 
+@dataclass(frozen=True)
+class Wave:
+    """y = f(a), where f'' = sign f and a is a straight line. The symbols `power` and `start` have the product y[k].
+
+    `power` is sign^floor(k/2) slope^k / k!, and `start` is `starts[k mod 2]`, which are f(a[0]) and f'(a[0]).
+    """
+
+    power: ca.SX
+    start: ca.SX
+    sign: int
+    slope: ca.SX
+    starts: tuple[ca.SX, ca.SX]
+
+
 _ZERO = ca.SX(0)
+_WAVE_SIGNS = {"sin": -1, "cos": -1, "exp": 1, "sinh": 1, "cosh": 1}
 
 
 class Series:
@@ -52,21 +72,26 @@ class Series:
 
     Attributes:
         order, inverse, is_first: symbols for k, for 1/k, and for 1 at k = 1 and 0 after it.
-        firsts, previous: (symbol, y), where the symbol is y[0] or y[k-1].
-        sums: (symbol, a, b), where the symbol is <a, b>.
+        firsts: (symbol, y), where the symbol is y[0].
+        sums: (symbol, a, b, weighted), where the symbol is <a, b>, or if weighted <j a[j], b>.
+        waves: the functions of time alone that need no sum.
         surfaces: the nodes whose signs choose the branches.
         watched: arguments of functions with flat tails. From out there, a series cannot see the steep part coming.
     """
 
     def __init__(self, system: System) -> None:
-        self.order, self.inverse, self.is_first = (ca.SX.sym(name) for name in ("order", "inverse", "is_first"))
+        self.order = ca.SX.sym("order")
+        self.inverse = ca.SX.sym("inverse")
+        self.is_first = ca.SX.sym("is_first")
         self.firsts: list[tuple[ca.SX, Node]] = []
-        self.previous: list[tuple[ca.SX, Node]] = []
-        self.sums: list[tuple[ca.SX, Node, Node]] = []
+        self.sums: list[tuple[ca.SX, Node, Node, bool]] = []
+        self.waves: list[Wave] = []
         self.watched: list[Node] = []
         self.surfaces: list[Node] = []
         self._known: dict[tuple[object, Node], Node] = {}
         self.states = [Node(x, ca.SX.sym("term")) for x in system.x.elements()]
+        for x in self.states:
+            x.multiple = (ca.SX(1), x)
         self.rates = self._trace(system)
 
     def _trace(self, system: System) -> list[Node]:
@@ -95,7 +120,8 @@ class Series:
         if a.is_constant and b.is_constant:
             return Node.constant(a.value + sign * b.value)
         slope = None if a.slope is None or b.slope is None else a.slope + sign * b.slope
-        return Node(a.value + sign * b.value, a.term + sign * b.term, slope)
+        multiple = a.multiple if b.is_constant else _scaled(b, sign) if a.is_constant else None
+        return Node(a.value + sign * b.value, a.term + sign * b.term, slope, multiple)
 
     def multiply(self, a: Node, b: Node) -> Node:
         """a b."""
@@ -104,7 +130,10 @@ class Series:
         if b.is_constant:
             return Node.constant(a.value * b.value)
         if a.is_constant:
-            return Node(a.value * b.value, a.value * b.term, None if b.slope is None else a.value * b.slope)
+            slope = None if b.slope is None else a.value * b.slope
+            return Node(a.value * b.value, a.value * b.term, slope, _scaled(b, a.value))
+        if a is b:
+            return Node(a.value * a.value, self._sum(a, a) + 2 * self._first(a) * a.term)
         return Node(a.value * b.value, self._sum(a, b) + self._first(a) * b.term + self._first(b) * a.term)
 
     def invert(self, a: Node) -> Node:
@@ -123,20 +152,25 @@ class Series:
         if (name, a) in self._known:
             return self._known[name, a]
         y = self._known[name, a] = Node(getattr(ca, name)(a.value), _ZERO)
+        if name in ("exp", "tanh", "erf"):
+            self.watched.append(a)
+        if a.slope is not None and name in _WAVE_SIGNS:
+            starts = (y.value, _slope_at(name, a.value))
+            wave = Wave(ca.SX.sym("power"), ca.SX.sym("start"), _WAVE_SIGNS[name], a.slope, starts)
+            self.waves.append(wave)
+            y.term = wave.power * wave.start
+            return y
         factor, derivative = _DERIVATIVES[name]
+        scale, base = a.multiple or (1, a)
         # The derivative may be built from y, so y's term is written first, in symbols that are bound afterwards.
         lower = ca.SX.sym("lower")
         total = ca.SX.sym("sum")
-        if a.slope is None:
-            y.term = factor * (self.inverse * total + lower * a.term)
-            d = derivative(self, a, y)
-            self.firsts.append((lower, d))
-            self.sums.append((total, self._known.setdefault((None, a), Node(_ZERO, self.order * a.term)), d))
-        else:
-            y.term = factor * a.slope * self.inverse * lower
-            self.previous.append((lower, derivative(self, a, y)))
-        if name in ("exp", "tanh", "erf"):
-            self.watched.append(a)
+        y.term = factor * scale * self.inverse * total + factor * (lower * a.term)
+        d = derivative(self, a, y)
+        self.firsts.append((lower, d))
+        if not a.multiple:  # it must be stored anyway, so it is stored with its weights
+            base = self._known.setdefault((None, a), Node(_ZERO, self.order * a.term))
+        self.sums.append((total, base, d, bool(a.multiple)))
         return y
 
     def decide(self, operation: Callable[..., ca.SX], *operands: Node, surface: Node | None = None) -> Node:
@@ -168,8 +202,18 @@ class Series:
         return self.firsts[-1][0]
 
     def _sum(self, a: Node, b: Node) -> ca.SX:
-        self.sums.append((ca.SX.sym("sum"), a, b))
+        self.sums.append((ca.SX.sym("sum"), a, b, False))
         return self.sums[-1][0]
+
+
+def _scaled(a: Node, factor: ca.SX | int) -> tuple[ca.SX, Node] | None:
+    """The `multiple` of factor a."""
+    return a.multiple and (factor * a.multiple[0], a.multiple[1])
+
+
+def _slope_at(name: str, point: ca.SX) -> ca.SX:
+    symbol = ca.SX.sym("point")
+    return ca.substitute(ca.gradient(getattr(ca, name)(symbol), symbol), symbol, point)
 
 
 def _square(s: Series, a: Node, offset: int, sign: int) -> Node:

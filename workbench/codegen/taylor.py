@@ -10,7 +10,7 @@ import math
 import casadi as ca
 import numpy as np
 
-from workbench.codegen import crossings, native, stepper
+from workbench.codegen import convolution, crossings, native, stepper
 from workbench.codegen.emit import SHARED, Source
 from workbench.codegen.schemes import System
 from workbench.codegen.series import Node, Series
@@ -18,7 +18,7 @@ from workbench.codegen.stepper import CONTROLS, Batch, Status
 
 MAX_SUMS = 80  # each costs about half the order's square, so past this many a Runge-Kutta step is cheaper
 # The cheapest order is about the number of digits times this, unless held inputs keep the steps short anyway.
-_ORDER_PER_DIGIT = 1.6
+_ORDER_PER_DIGIT = 1.8
 _MIN_ORDER = 8
 _MAX_ORDER = 24
 _DEFECT = 4  # times the order, by which a series' slope is less accurate than its value
@@ -28,7 +28,8 @@ _TAIL_STRIDE = 2
 _TAIL_SHARE = 0.4
 _LEADING_TERMS = 5  # that give a node's size, since a cost may start with the fourth power of time
 _INTEGRAL_SHARE = 0.03  # of the tolerance, since the errors of an integral add up and never decay
-_SIDE_BY_SIDE = 12  # sums in one loop, as many as leave registers for their operands
+_WHOLE = np.arange(_MAX_ORDER + 1.0)
+_INVERSE = 1 / np.maximum(_WHOLE, 1)
 
 # (a/b)^(1/2k), from 0 to 6% too small: a double's bits, read as an integer, are nearly its logarithm.
 _MACROS = """
@@ -57,13 +58,10 @@ class Taylor:
         self._system = system
         self._series = series
         self._size = system.x.numel()
-        stored = [
-            *series.states,
-            *series.watched,
-            *series.surfaces,
-            *(node for _, node in series.firsts + series.previous),
-        ]
-        stored += [node for _, *pair in series.sums for node in pair]
+        stored = [*series.states, *series.watched, *series.surfaces]
+        stored += [node for _, a, b, _ in series.sums for node in (a, b)]
+        self._expanded = set(stored)  # the others are needed only at order 0
+        stored += [node for _, node in series.firsts]
         self._column = {node: k for k, node in enumerate(dict.fromkeys(stored))}
         self._inner: list[Node] = list(self._column)[self._size :]
         self._surfaces = [self._column[node] for node in series.surfaces]
@@ -81,19 +79,27 @@ class Taylor:
         ends = np.append(changes, len(batch.times) - 1)
         digits = -math.log10(batch.carry[:, stepper.TOLERANCE].min(initial=1)) / 2
         order = min(_MAX_ORDER, max(_MIN_ORDER, round(digits if len(changes) else _ORDER_PER_DIGIT * digits)))
-        return batch.run(self._native, (order, len(ends)), (ends, 1 / np.maximum(np.arange(order + 1), 1)))
+        first = batch.offset + batch.scale * batch.carry[:, : self._size]
+        records = batch.run(self._native, (order, len(ends)), (ends, _WHOLE, _INVERSE))
+        records[:, 0] = first
+        return records
 
     def _loop(self, source: Source) -> str:
         size = self._size
-        carry = self._size + CONTROLS
+        carry = size + CONTROLS
+        source.declare(
+            f"static __attribute__((noinline)) V norm(const V *x) {{ V sum={{0}};"
+            f" for (int i=0;i<{self._system.checked};i++) sum+=x[i]*x[i]; return sum; }}"
+        )
+        waves = len(self._series.waves) | 1
         body = native.blocks(
             native.gather("carry", "carries", carry),
-            f"for (int i=0;i<{size};i++) c[0][i]=carry[i];",
-            stepper.record("carry", size, "0"),
-            "M next={0}; next+=1; V slivers={0}, tolerance;",
-            "for (int l=0;l<W;l++) tolerance[l]=__builtin_sqrt(TOLERANCE[l]);",
+            f"__builtin_memcpy(c[0],carry,sizeof(V[{size}]));",
+            "M next={0}; next+=1;",
+            crossings.PREAMBLE if self._surfaces else "",
             "for (long long part=0;part<counts[6];part++) { const V goal=ALL(times[ends[part]]);",
             stepper.load_held("held", len(self._held), "ends[part]"),
+            self._wave_powers(source),
             "M busy={0}; V h={0}, allowed={0};",
             "for (;;) { if (*halt) return;",
             self._begin(source),
@@ -102,14 +108,16 @@ class Taylor:
             self._record(),
             self._advance(),
             "} }",
-            f"for (int i=0;i<{size};i++) carry[i]=c[0][i];",
+            f"__builtin_memcpy(carry,c[0],sizeof(V[{size}]));",
             native.scatter("carry", "carries", carry),
         )
         return "\n".join(
             [
                 stepper.PREAMBLE + _MACROS,
                 *(f"#define {name} carry[{carry + getattr(stepper, name)}]" for name in stepper.CONTROL_NAMES),
-                "const long long order=counts[5], *const ends=(long long*)arrays[8]; const double *inverse=arrays[9];",
+                "const long long order=counts[5], *const ends=(long long*)arrays[8];",
+                "const double *const whole=arrays[9], *const inverse=arrays[10];",
+                f"V powers[{_MAX_ORDER + 1}][{waves}], starts[2][{waves}];",
                 f"V c[{_MAX_ORDER + 1}][{len(self._column) | 1}], carry[{carry}], held[{len(self._held) + 1}];",
                 f"V slope[{size}]={{0}}; double spare[{size}];",
                 body,
@@ -118,10 +126,6 @@ class Taylor:
 
     def _each(self, form: str, joint: str = " ") -> str:
         return joint.join(form.format(i=i) for i in range(self._size))
-
-    def _norm(self, form: str) -> str:
-        """The squared length over the checked states."""
-        return "(" + "+".join(f"({form})*({form})".format(i=i) for i in range(self._system.checked)) + ")"
 
     def _block(self, source: Source, inputs: list[tuple[ca.SX, str]], outputs: list[tuple[ca.SX, str]]) -> str:
         symbols = ca.vertcat(*(symbol for symbol, _ in inputs), self._system.held)
@@ -132,12 +136,26 @@ class Taylor:
     def _point(self) -> list[tuple[ca.SX, str]]:
         return [(self._system.t, "TIME"), *((x.value, f"c[0][{i}]") for i, x in enumerate(self._series.states))]
 
+    def _wave_powers(self, source: Source) -> str:
+        """Tabulate each wave's `power`, which changes only with the held inputs."""
+        waves = self._series.waves
+        if not waves:
+            return ""
+        factors = [(wave.sign * wave.slope, f"powers[0][{i}]") for i, wave in enumerate(waves)]
+        factors += [(wave.slope, f"powers[1][{i}]") for i, wave in enumerate(waves)]
+        return f"""{self._block(source, [], factors)}
+            for (long long k=2;k<order;k++) for (int i=0;i<{len(waves)};i++)
+                powers[k][i]=powers[k-1][i]*powers[k&1][i]*inverse[k];"""
+
     def _begin(self, source: Source) -> str:
         """Evaluate the equations, check the last step against them, and stop if no run has further to go."""
         outputs = [(node.value, f"c[0][{self._column[node]}]") for node in self._inner]
         outputs += [(rate.value, f"c[1][{i}]") for i, rate in enumerate(self._series.rates)]
+        for i, wave in enumerate(self._series.waves):
+            outputs += [(start, f"starts[{parity}][{i}]") for parity, start in enumerate(wave.starts)]
         return f"""{self._block(source, self._point(), outputs)}
-            V defect=h*h*{self._norm("c[1][{i}]-slope[{i}]")};
+            for (int i=0;i<{self._size};i++) slope[i]-=c[1][i];
+            V defect=h*h*norm(slope);
             STATUS=PICK(busy&~(defect<=allowed*({_DEFECT**2}.0*order*order)),ALL({Status.NAN:d}),STATUS);
             busy=(STATUS==0.0)&(TIME<goal);
             if (!ANY(busy)) break;"""
@@ -146,35 +164,36 @@ class Taylor:
         """Fill in the higher coefficients."""
         series = self._series
         column = self._column
-        lines = ["for (long long k=1;k<order;k++) { V *const now=c[k], *const after=c[k+1];"]
-        sums = [(f"s{k}", column[a], column[b]) for k, (_, a, b) in enumerate(series.sums)]
-        for first in range(0, len(sums), _SIDE_BY_SIDE):
-            group = sums[first : first + _SIDE_BY_SIDE]
-            lines += [f"V {name}={{0}};" for name, _, _ in group]
-            lines += ["for (long long j=1;j<k;j++) { const V *up=c[j], *down=c[k-j];"]
-            lines += [*(f"{name}+=up[{a}]*down[{b}];" for name, a, b in group), "}"]
+        sums = [convolution.Sum(column[a], column[b], weighted) for _, a, b, weighted in series.sums]
         share = ca.SX.sym("share")
         inputs = [(series.order, "degree"), (series.inverse, "ALL(inverse[k])"), (series.is_first, "is_first")]
         inputs += [(share, "share"), *((x.term, f"now[{i}]") for i, x in enumerate(series.states))]
         inputs += [(symbol, f"c[0][{column[node]}]") for symbol, node in series.firsts]
-        inputs += [(symbol, f"c[k-1][{column[node]}]") for symbol, node in series.previous]
-        inputs += [(symbol, f"s{k}") for k, (symbol, _, _) in enumerate(series.sums)]
-        outputs = [(node.term, f"now[{column[node]}]") for node in self._inner]
+        inputs += [(symbol, f"s{i}") for i, (symbol, *_) in enumerate(series.sums)]
+        for i, wave in enumerate(series.waves):
+            inputs += [(wave.power, f"powers[k][{i}]"), (wave.start, f"starts[k&1][{i}]")]
+        outputs = [(node.term, f"now[{column[node]}]") for node in self._inner if node in self._expanded]
         outputs += [(share * rate.term, f"after[{i}]") for i, rate in enumerate(series.rates)]
-        lines += ["const V degree=ALL((double)k), is_first=TRUTH(degree==1.0), share=ALL(inverse[k+1]);"]
-        return "\n".join([*lines, self._block(source, inputs, outputs), "}"])
+        return f"""{convolution.declare(sums)}
+            for (long long k=1;;k++) {{ V *const now=c[k], *const after=c[k+1];
+                const V degree=ALL(whole[k]), is_first=TRUTH(degree==1.0), share=ALL(inverse[k+1]);
+                {self._block(source, inputs, outputs)}
+                if (k+1==order) break;
+                {convolution.advance(sums)} }}"""
 
     def _choose_step(self) -> str:
         """Also keep a step from taking the state, or the argument of a function with flat tails, far at once."""
         lines = [
-            f"V size={self._norm('c[0][{i}]')}, last={self._norm('c[order][{i}]')};",
+            "V size=norm(c[0]), last=norm(c[order]);",
             f"allowed=TOLERANCE*({stepper.SMALL_STATE}+size); h=ROOT(allowed,last,order);",
-            f"LIMIT(ROOT(allowed,{self._norm('c[order-1][{i}]')},order-1));",
-            *(f"LIMIT(ROOT({_STRIDE**2}.0*(1.0+size),{self._norm(f'c[{k}][{{i}}]')},{k}));" for k in (1, 2)),
+            "LIMIT(ROOT(allowed,norm(c[order-1]),order-1));",
+            "for (int k=1;k<=2;k++) {",
+            f"LIMIT(ROOT({_STRIDE**2}.0*(1.0+size),norm(c[k]),k));",
         ]
         for i in (self._column[node] for node in self._series.watched):
             stride = f"{_TAIL_STRIDE**2}.0+{_TAIL_SHARE**2}*c[0][{i}]*c[0][{i}]"
-            lines += [f"LIMIT(ROOT({stride},c[{k}][{i}]*c[{k}][{i}],{k}));" for k in (1, 2)]
+            lines.append(f"LIMIT(ROOT({stride},c[k][{i}]*c[k][{i}],k));")
+        lines.append("}")
         for i in range(self._system.checked, self._size):
             lines.append(_own_limit(i, "order", _INTEGRAL_SHARE))
         # The states' error does not see the series of a surface either.
@@ -211,7 +230,7 @@ class Taylor:
         return f"""V {self._each("y{i}=c[order][{i}], d{i}={{0}}", ",")};
             for (long long k=order-1;k>=0;k--) {{ {self._each("d{i}=d{i}*h+y{i}; y{i}=y{i}*h+c[k][{i}];")} }}
             {self._each("slope[{i}]=d{i}; c[0][{i}]=PICK(busy,y{i},c[0][{i}]);")}
-            TIME=end; BUDGET-=TRUTH(busy); size={self._norm("y{i}")};
+            TIME=end; BUDGET-=TRUTH(busy); size=norm(c[0]);
             STATUS=PICK(busy&(BUDGET<=0.0),ALL({Status.STALLED:d}),STATUS);
             STATUS=PICK(busy&(size<REST),ALL({Status.SETTLED:d}),STATUS);
             STATUS=PICK(busy&(size>ESCAPE),ALL({Status.ESCAPED:d}),STATUS);"""

@@ -13,6 +13,8 @@ _TIMED_LANES = 4 * _BLOCK  # run first, to predict how long the rest will take
 _SHARES_PER_THREAD = 4  # lanes differ in cost, and a thread that is done early takes another share
 _WORTH_SHARING = 0.002  # seconds: about ten times what starting the threads costs
 _UNNOTICED = 0.05  # seconds for which Ctrl-C may go unheard
+_COUNTING_CORES = 0.1  # seconds to import what counts them. A process shares nothing until it has worked that long
+_seconds_worked = 0.0
 
 
 def cores() -> int:
@@ -34,6 +36,7 @@ def spread(work: Callable[[int, int], None], lanes: int, halt: np.ndarray, brief
 
     With `brief`, a few lanes are known to take little time, so small jobs need no thread.
     """
+    global _seconds_worked
     done = 0
     if brief:
         began = time.thread_time()
@@ -42,7 +45,9 @@ def spread(work: Callable[[int, int], None], lanes: int, halt: np.ndarray, brief
         if done == lanes:
             return
         seconds_left = (time.thread_time() - began) * (lanes / done - 1)
-        if seconds_left < _WORTH_SHARING or (seconds_left < _UNNOTICED and cores() == 1):
+        _seconds_worked += seconds_left
+        too_short = seconds_left < _WORTH_SHARING or _seconds_worked < _COUNTING_CORES
+        if seconds_left < _UNNOTICED and (too_short or cores() == 1):
             work(done, lanes)
             return
     threads = cores()

@@ -23,7 +23,9 @@ from workbench import progress
 # is linked with it makes the whole process flush subnormal numbers to zero.
 _ARITHMETIC = ("-O1", "-fno-fast-math", "-fno-unsafe-math-optimizations", "-fno-finite-math-only", "-fno-math-errno")
 _NOT_IEEE = ("#define __FAST_MATH__ 1", "#define __FINITE_MATH_ONLY__ 1", "#define __GCC_IEC_559 0")
-_FLAGS = (*_ARITHMETIC, "-fPIC", "-shared", "-w")
+_FLAGS = (*_ARITHMETIC, "-fPIC", "-shared", "-w", "-pipe", "-fno-asynchronous-unwind-tables")
+# The process has loaded the C library already, and reading it again would be half of the linker's time.
+_WITH_GLIBC = ("-nostdlib", "-lmvec")
 _LINES_SHOWN = 8  # of a compiler's complaint: its first errors name the cause
 _DIGEST = hashlib.sha256().digest_size
 _FAILED: set[Compiler] = set()
@@ -54,7 +56,7 @@ class Compiler:
 
     def load(self, source: str, flags: tuple[str, ...] = ()) -> ctypes.CDLL:
         """The library for this source, compiled only if the cache has no intact copy."""
-        options = (*_FLAGS, *flags, *(["-lmvec"] if self.vector_maths else []), "-lm")
+        options = (*_FLAGS, *flags, *(_WITH_GLIBC if self.vector_maths else ()), "-lm")
         key = hashlib.sha256(repr((self, options, source)).encode()).hexdigest()[:40]
         return _loaded(self, source, options, cache_folder() / f"{key}.so")
 
