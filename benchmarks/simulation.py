@@ -9,7 +9,9 @@ meets the error, and heyoka the fastest of three batch widths. The slow peers ru
 scaled to 1000. The error is the largest over all starts that ran, against DOP853 at its tightest tolerance. Peak
 memory is the whole process's, imports included.
 
-A last table runs each loop with input limits that a fifth of the starts reach, beside its smooth twin.
+A last table runs each loop with input limits that a fifth of the starts reach, beside its smooth twin. It then runs
+the loop on hardware: every state read with an error, one period of delay, and the probing held for a period. The twin
+takes about 50 steps in all, and the firmware must step at every period, so that ratio grows as the period shrinks.
 """
 
 import argparse
@@ -32,6 +34,7 @@ from _peers import PEERS, scipy_stacked
 import workbench as wb
 
 STARTS, DURATION, ERROR = 1000, 10.0, 1e-9
+PERIODS = (0.025, 0.005)  # about the longest at which all the loops work, and one that an engineer might choose
 TOLERANCES = 10.0 ** -np.arange(7, 14)
 
 
@@ -73,21 +76,30 @@ def measure(name: str, tool: str, times: np.ndarray, reference: Path) -> Row:
     return replace(best, milliseconds=1e3 * best.milliseconds * STARTS / len(starts))
 
 
-def with_limits(name: str) -> tuple[float, float]:
-    """Milliseconds for the smooth loop and for its twin with input limits, at 401 outputs."""
+def twins(name: str) -> list[float]:
+    """Seconds at 401 outputs: for the smooth loop, with input limits, and on hardware at each of the `PERIODS`."""
     loop = LOOPS[name]
-    options = {
-        "initial_states": loop.starts(STARTS),
-        "times": np.linspace(0, DURATION, 401),
-        "exploration": loop.probing,
-    }
-    peaks = abs(wb.simulate(loop.plant, loop.policy, **options).inputs).max(1)
+    simulate = partial(
+        wb.simulate,
+        policy=loop.policy,
+        initial_states=loop.starts(STARTS),
+        times=np.linspace(0, DURATION, 401),
+        exploration=loop.probing,
+    )
+    smooth = simulate(loop.plant)
+    peaks = abs(smooth.inputs).max(1)
     limits = {u: (-limit, limit) for u, limit in zip(loop.plant.inputs, np.quantile(peaks, 0.8, axis=0))}
     limited = wb.Plant(**loop.plant.arguments(input_limits=limits))
-    smooth, clipped = (
-        least_time(partial(wb.simulate, plant, loop.policy, **options)) for plant in (loop.plant, limited)
-    )
-    return 1e3 * smooth, 1e3 * clipped
+    runs = [partial(simulate, loop.plant), partial(simulate, limited)]
+    # The firmware stops controlling outside the domain, so the domain must hold the runs.
+    room = {x: (-2 * most, 2 * most) for x, most in zip(loop.x, abs(smooth.states).max((0, 1)))}
+    roomy = wb.Plant(**loop.plant.arguments(domain=room))
+    for period in PERIODS:
+        hardware = wb.Hardware(period, delay=period, sensors=dict.fromkeys(loop.x, 1e-3))
+        runs.append(partial(simulate, roomy, policy=wb.Controller(roomy, loop.policy, hardware=hardware)))
+        if runs[-1]().controller_status.any():
+            raise RuntimeError(f"{name} does not work at a period of {period} s.")
+    return [least_time(run) for run in runs]
 
 
 def main() -> None:
@@ -115,10 +127,12 @@ def main() -> None:
                     for row in rows
                 ]
                 print(f"| {name}{'*' * LOOPS[name].tuned} | {len(LOOPS[name].x)} | {' | '.join(cells)} |", flush=True)
-        print("\n| Loop | Smooth | With input limits | Ratio |\n|---|---|---|---|")
+        clocks = " | ".join(f"On hardware at {1e3 * period:g} ms" for period in PERIODS)
+        print(f"\n| Loop | Smooth | With input limits | {clocks} |\n{'|---' * (len(PERIODS) + 3)}|")
         for name in options.loops:
-            smooth, clipped = fresh.submit(with_limits, name).result()
-            print(f"| {name} | {smooth:.1f} ms | {clipped:.1f} ms | {clipped / smooth:.1f} |", flush=True)
+            seconds = fresh.submit(twins, name).result()
+            cells = [f"{1e3 * each:.1f} ms, {each / seconds[0]:.1f}x" for each in seconds]
+            print(f"| {name} | {' | '.join(cells)} |", flush=True)
 
 
 if __name__ == "__main__":

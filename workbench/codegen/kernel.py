@@ -26,9 +26,10 @@ class Kernel:
         self._function = function
         self._options = {"exact": exact, "compiled": compiled}
         self._inputs = lane_sizes(function)
+        self._shared = [(function.nnz_in(k),) for k in range(len(self._inputs), function.n_in())]
         self._outputs = [function.nnz_out(k) for k in range(function.n_out())]
         self._native = native.build(self._loop, exact) if compiled else None
-        self._buffers = threading.local()  # a buffer points at one call's arrays, so each thread needs its own
+        self._local = threading.local()  # a buffer points at one call's arrays, so each thread needs its own
 
     def __reduce__(self) -> tuple[Any, ...]:
         """Machine code belongs to one process, so a copy is built again, as a rule from the cache."""
@@ -49,7 +50,7 @@ class Kernel:
         arrays = [np.ascontiguousarray(argument, float) for argument in arguments]
         lanes = len(arrays[0])
         expected: list[tuple[int, ...]] = [(lanes, size) for size in self._inputs]
-        expected += [(self._function.nnz_in(k),) for k in range(len(expected), self._function.n_in())]
+        expected += self._shared
         if [array.shape for array in arrays] != expected:
             raise ValueError(f"The kernel takes shapes {expected}, and got {[array.shape for array in arrays]}.")
         results = [np.empty((lanes, size)) for size in self._outputs]
@@ -62,15 +63,15 @@ class Kernel:
     def _interpret(self, arrays: list[np.ndarray], results: list[np.ndarray]) -> None:
         lanes = len(arrays[0])
         varying = len(self._inputs)
-        buffers = vars(self._buffers)
-        shared = [np.tile(array, min(lanes, _CHUNK)) for array in arrays[varying:]]
+        buffers = vars(self._local).setdefault("buffers", {})
+        shared = [array[None].repeat(min(lanes, _CHUNK), axis=0).data for array in arrays[varying:]]
         for start in range(0, lanes, _CHUNK):
             count = min(_CHUNK, lanes - start)
-            if str(count) not in buffers:
-                buffers[str(count)] = self._function.map(count).buffer()
-            buffer, evaluate = buffers[str(count)]
+            if count not in buffers:
+                buffers[count] = self._function.map(count).buffer()
+            buffer, evaluate = buffers[count]
             views = [array[start : start + count].data for array in arrays[:varying]]
-            for k, view in enumerate(views + [array.data for array in shared]):
+            for k, view in enumerate(views + shared):
                 buffer.set_arg(k, view)
             for k, result in enumerate(results):
                 buffer.set_res(k, result[start : start + count].data)

@@ -1,6 +1,6 @@
 """What a deployed loop is run under: parameter values, set points, sensor errors and disturbances, run by run."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -43,6 +43,47 @@ class SquareWaves:
 
     def __call__(self, periods: np.ndarray) -> np.ndarray:
         return np.where(periods[:, None, None] // self.half_waves % 2, self.second, self.first)
+
+
+@dataclass(frozen=True, eq=False)
+class Overridden:
+    """A schedule in which some columns are the same in every run: `function(periods)`, of shape (periods, columns)."""
+
+    others: Constant | SquareWaves
+    columns: Sequence[int]
+    function: Callable[[np.ndarray], np.ndarray]
+
+    def __call__(self, periods: np.ndarray) -> np.ndarray:
+        values = np.array(self.others(periods))
+        values[..., self.columns] = self.function(periods)[:, None]
+        return values
+
+
+def waves_and_rows(schedules: Sequence[Schedule], periods: int) -> tuple[SquareWaves, np.ndarray]:
+    """The schedules side by side, as square waves plus rows of shape (runs or 1, periods, size).
+
+    A table for every run and period would take longer to fill than the runs take, so only a plain function gets one.
+    """
+    waves, tables = zip(*(_split(schedule, np.arange(periods)) for schedule in schedules))
+    runs = max(table.shape[1] for table in tables)
+    rows = np.concatenate([np.broadcast_to(table, (periods, runs, table.shape[2])) for table in tables], axis=2)
+    return SquareWaves(*map(np.hstack, zip(*waves))), rows.swapaxes(0, 1)
+
+
+def _split(schedule: Schedule, periods: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The fields of its square waves, stacked, and a table of shape (periods, runs or 1, size)."""
+    if isinstance(schedule, Overridden):
+        waves, table = _split(schedule.others, periods)
+        waves[:2, :, schedule.columns] = 0
+        table[:, 0, schedule.columns] = schedule.function(periods)
+        return waves, table
+    if isinstance(schedule, Constant):
+        schedule = SquareWaves(schedule.values, schedule.values, np.ones(schedule.values.shape))
+    if isinstance(schedule, SquareWaves):
+        waves = np.array([schedule.first, schedule.second, schedule.half_waves], float)
+        return waves, np.zeros((len(periods), 1, waves.shape[2]))
+    table = schedule(periods)
+    return np.zeros((3, *table.shape[1:])), table
 
 
 @dataclass(frozen=True, eq=False)

@@ -1,7 +1,7 @@
 """`simulate` with hardware: the user's signals as conditions, and the deployed runs at the user's own times."""
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Mapping
+from dataclasses import replace
 from functools import lru_cache, partial
 from typing import Any
 
@@ -12,30 +12,12 @@ import sympy as sp
 from workbench.codegen import Graph, Integrator
 from workbench.codegen.firmware import runtime_of
 from workbench.codegen.schemes import System
-from workbench.experiment.deployed import DeployedRuns, run_deployed
-from workbench.experiment.deployed_conditions import Conditions, Constant, Schedule, hardware_of
+from workbench.experiment.deployed import SAME_TIME, DeployedRuns, run_deployed
+from workbench.experiment.deployed_conditions import Conditions, Constant, Overridden, hardware_of
 from workbench.experiment.rig import TOLERANCE
 from workbench.experiment.signal import Signal
-from workbench.experiment.simulation import Run
+from workbench.experiment.simulation import MAX_VALUES, Run, read_once
 from workbench.model import ClosedLoop, Plant, t
-
-_SAME_TIME = 1e-9  # of a period
-
-
-@dataclass(frozen=True, eq=False)
-class _Overridden:
-    """A schedule in which some columns follow a function of time, the same in every run."""
-
-    others: Schedule
-    columns: Sequence[int]
-    function: Any
-    clock: tuple[float, float]  # the time of the first sample, and the period
-
-    def __call__(self, periods: np.ndarray) -> np.ndarray:
-        values = np.array(self.others(periods))
-        first, period = self.clock
-        values[..., self.columns] = self.function(first + period * periods)[:, None]
-        return values
 
 
 def simulate_deployed(
@@ -48,9 +30,14 @@ def simulate_deployed(
     seed: int,
 ) -> Run:
     """`signals` has the user's `setpoints`, `sensor_errors` and `disturbances`. The last two default to their ends."""
-    plant, hardware = loop.plant, hardware_of(loop)
-    clock = (float(times[0]), float(hardware.period))
-    duration = float(times[-1] - times[0]) + clock[1]  # one period more gives the input that begins at the last time
+    plant = loop.plant
+    hardware = hardware_of(loop)
+    period = float(hardware.period)
+    duration = float(times[-1] - times[0]) + period  # one period more gives the input that begins at the last time
+
+    def sampled(signal: Signal, periods: np.ndarray) -> np.ndarray:
+        return signal(times[0] + period * periods)
+
     conditions = Conditions.extreme(loop, len(starts), duration, seed)
     setpoints = Constant(np.tile(runtime_of(loop).default_setpoints, (len(starts), 1)))
     conditions = replace(conditions, parameters={}, setpoints=setpoints)
@@ -66,35 +53,42 @@ def simulate_deployed(
                 plant.nominal(plant.names.adopt(value, name, (*plant.parameters, t))) for value in table.values()
             ]
             columns = [list(symbols).index(symbol) for symbol in table]
-            schedule: Any = _Overridden(getattr(conditions, name), columns, Signal(tuple(formulas)), clock)
+            schedule: Any = Overridden(getattr(conditions, name), columns, partial(sampled, Signal(tuple(formulas))))
             conditions = replace(conditions, **{name: schedule})
     if exploration is not None:
         silence = Constant(np.zeros((len(starts), len(plant.u))))
-        pushes = _Overridden(silence, range(len(plant.u)), Signal.read(plant, exploration), clock)
+        pushes = Overridden(silence, range(len(plant.u)), partial(sampled, read_once(Signal.read, plant, exploration)))
         conditions = replace(conditions, pushes=pushes)
 
-    runs = run_deployed(loop, starts, duration, conditions, points=1, escape=escape)
-    return _at_times(runs, times)
+    periods = np.minimum((times - times[0]) / period + SAME_TIME, MAX_VALUES).astype(int)  # more are refused
+    runs = run_deployed(loop, starts, duration, conditions, points=1, escape=escape, kept=periods)
+    return _at_times(runs, times, periods)
 
 
-def _at_times(runs: DeployedRuns, times: np.ndarray) -> Run:
-    plant, period = runs.loop.plant, float(hardware_of(runs.loop).period)
+def _at_times(runs: DeployedRuns, times: np.ndarray, periods: np.ndarray) -> Run:
+    """From runs that were recorded in the `periods` in which the times fall."""
+    same_time = SAME_TIME * float(hardware_of(runs.loop).period)
     elapsed = times - times[0]
-    earlier = np.searchsorted(runs.times, elapsed + _SAME_TIME * period, side="right") - 1
-    periods = (elapsed / period + _SAME_TIME).astype(int)
-    states, inputs = runs.states[:, earlier], runs.inputs[:, earlier]
+    earlier = np.searchsorted(runs.times, elapsed + same_time, side="right") - 1
+    states = _at(runs.states, earlier)
     remaining = elapsed - runs.times[earlier]
-    if (between := remaining > _SAME_TIME * period).any():
+    if (between := remaining > same_time).any():
         assert runs.conditions.disturbances
         disturbances = runs.conditions.disturbances(periods[between]).swapaxes(0, 1)
-        states[:, between] = _advanced(
-            runs.loop, states[:, between], inputs[:, between], disturbances, remaining[between]
-        )
+        inputs = runs.inputs[:, earlier[between]]
+        states = states.copy()
+        states[:, between] = _advanced(runs.loop, states[:, between], inputs, disturbances, remaining[between])
 
-    valid = np.isfinite(runs.states).all(2)
-    stop_time = np.minimum(times[0] + runs.times[valid.sum(1) - 1], times[-1])
+    stop_time = np.minimum(times[0] + runs.stop_times, times[-1])
     status = np.where(np.isfinite(states[:, -1]).all(1), "ok", np.where(runs.escaped, "escaped", "nan"))
-    return Run(plant, times, states, status, stop_time, partial(np.asarray, inputs), runs.statuses[:, periods])
+    statuses = _at(runs.statuses, np.unique(periods, return_inverse=True)[1])
+    applied = partial(_at, runs.inputs, earlier)
+    return Run(runs.loop.plant, times, states, status, stop_time, applied, statuses)
+
+
+def _at(records: np.ndarray, places: np.ndarray) -> np.ndarray:
+    """Each run's records at these places. As a rule they are the first ones in order, which need no copy."""
+    return records[:, : len(places)] if (places == np.arange(len(places))).all() else records.take(places, axis=1)
 
 
 def _advanced(

@@ -66,8 +66,8 @@ def simulate_ideal(
 ) -> Run:
     """Integrate x' = f(x, clip(policy(x) + exploration(t))) from each start, where the policy acts with no delay."""
     unit = plant.unit
-    law = _read_once(_read_policy, plant, policy)
-    signal = _read_once(Signal.read, plant, exploration)
+    law = read_once(_read_policy, plant, policy)
+    signal = read_once(Signal.read, plant, exploration)
     limits: dict[str, Any] = {"tolerance": tolerance, "escape": escape, "scale": unit.scale, "offset": unit.x_rest}
     flow = _rig(plant).run(law, unit.points(starts), times, signal, **limits)
     inputs = partial(_applied, plant, law, signal, times, flow.states)
@@ -90,7 +90,7 @@ def _read_policy(plant: Plant, policy: Any) -> Law:
     return policy_law(plant, laws)
 
 
-def _read_once(read: Callable[[Plant, Any], _T], plant: Plant, table: Any) -> _T:
+def read_once(read: Callable[[Plant, Any], _T], plant: Plant, table: Any) -> _T:
     """Remember what a table of expressions was read as, since sympy takes longer over it than a small batch runs."""
     if table is None:
         return _remembered(read, plant, None)
