@@ -188,3 +188,11 @@ def test_a_learner_of_ones_own_is_used_or_refused():
     assert len(steps) == len(log.learning.shown.iterations) > 0
     with pytest.raises(wb.InputError, match="cannot learn from a log"):
         examine_log(PENDULUM, LOG, Replacing())
+
+
+def test_a_coarse_sensor_s_noise_is_not_lost_beside_a_large_disturbance():
+    gusts = 0.3 * binary(3000, 1, 3, 1)
+    log = rig_log(lambda x, u: u - x, lambda x: 0, binary(3000, 1, 40) + gusts, 0.05, [0])
+    log[:, 1] = (log[:, 1] / 0.01).round() * 0.01
+    log[:, 2] -= gusts[:, 0]
+    assert examined(first_order(u - x), log).noise["x"] == pytest.approx(0.01 / 12**0.5, rel=0.01)

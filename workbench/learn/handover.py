@@ -22,9 +22,11 @@ _TOLERANCE = 1e-5  # enough to tell whether a run comes to rest
 _ROOM = 10.0  # a start counts as brought to rest however far its run goes first, up to 40 times the domain
 _AT_REST = 0.01  # the judged starts speak for the states nearer to rest than this
 _JUDGED_REACH = 3.0  # times the domain: how far a judged run may go and still widen the trusted box
-_SHRINK = 0.6  # each level over the last: a quarter less in radius
 _LEVELS = 12
-_SHAPE_RADIUS = 1e-3  # so near rest that the starting policy's cost is quadratic
+_SHRINK = 0.6  # each level over the last, at most: a quarter less in radius
+_INNERMOST = 0.05  # of the judged starts, at most, lie within the last level
+_SHAPE_RADIUS = 1e-5  # so near rest that the starting policy's cost is quadratic, even where its gains are huge
+_FLATTEST = 1e-9  # of the cost's largest curvature: a level set is bounded, though the cost be semidefinite
 _THINNEST_TUBE = 0.02  # of the ellipsoid around the required paths, in unit coordinates
 _REQUIRED_SLACK = 1.05  # a factor on the cost from a required start
 _TUBE_SLACK = 1.2  # for the required starts that were not sampled
@@ -136,12 +138,16 @@ class Safeguard:
         return np.asarray(np.isfinite(costs_to_rest(self._task, policy, starts, _TOLERANCE, _ROOM)))
 
     def _smaller(self, policy: Function, trusted: Trusted) -> Iterator[Trusted]:
-        """Level sets of the starting policy's cost, which its runs only ever enter, joined to the required paths."""
+        """Level sets of the starting policy's cost, which its runs only ever enter, joined to the required paths.
+
+        They span the starts that it brings to rest, whose costs may be decades below those of the domain's corners.
+        """
         origin = np.zeros(len(self._task.low))
-        level = Ellipsoid(origin, self._cost_matrix)(self._uniform).max()
+        cost = Ellipsoid(origin, self._cost_matrix)
+        highest = cost(np.vstack([self.judge.starts, self._settled[_STARTS]])).max()
+        lowest = min(highest * _SHRINK**_LEVELS, np.quantile(cost(self.judge.starts), _INNERMOST))
         tube = self._around_required_paths(policy)
-        for _ in range(_LEVELS):
-            level *= _SHRINK
+        for level in np.geomspace(highest, lowest, 1 + _LEVELS)[1:]:
             yield replace(trusted, ellipsoids=(Ellipsoid(origin, self._cost_matrix / level), *tube))
 
     @cached_property
@@ -149,15 +155,17 @@ class Safeguard:
         """P such that the starting policy costs z' P z near rest, measured on the rig."""
         task = self._task
         states = task.rig.states
+        extent = task.scales.extent
         rows, columns = np.triu_indices(states)
-        points = _SHAPE_RADIUS * task.scales.extent * self._rng.normal(size=(3 * len(rows), states))
-        costs = costs_to_rest(task, task.start, points, tolerance=1e-10)
-        points = points[np.isfinite(costs)]
+        directions = self._rng.normal(size=(3 * len(rows), states))
+        costs = costs_to_rest(task, task.start, _SHAPE_RADIUS * extent * directions, tolerance=1e-10)
+        settled = np.isfinite(costs)
         upper = np.zeros((states, states))
-        products = points[:, rows] * points[:, columns]
-        sizes = task.scales.extent[rows] * task.scales.extent[columns]
-        upper[rows, columns] = np.linalg.lstsq(products / sizes, costs[np.isfinite(costs)])[0] / sizes
-        return np.asarray((upper + upper.T) / 2)
+        products = (directions[:, rows] * directions[:, columns])[settled]
+        upper[rows, columns] = np.linalg.lstsq(products, costs[settled] / _SHAPE_RADIUS**2)[0]
+        curvatures, axes = np.linalg.eigh((upper + upper.T) / 2)
+        curvatures = np.maximum(abs(curvatures), _FLATTEST * curvatures.max() + np.finfo(float).tiny)
+        return np.asarray(axes * curvatures @ axes.T / np.outer(extent, extent))
 
     def _around_required_paths(self, policy: Function) -> tuple[Ellipsoid, ...]:
         """An ellipsoid that holds the policy's paths from the required starts, if it brings any to rest."""

@@ -123,7 +123,7 @@ class RigSource(Source):
 
     def goes_on(self, attempts: Sequence[Attempt], best: Attempt | None) -> bool:
         last = attempts[-1]
-        if not last.iterations or last.exact:
+        if not last.iterations or last.exact or (last.failure and self._fits_within(_GOOD_FIT, best)):
             return False
         earlier = attempts[-2].residual if len(attempts) > 1 else np.inf
         cheap = earlier == np.inf or (last.features.phi.size < _CHEAP_BASIS and last.degree < _MODEST_DEGREE)

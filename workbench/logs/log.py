@@ -11,6 +11,8 @@ from workbench.model.names import listing
 
 _JUMP = 2  # a switch that is this many times those on either side is a jump, and no steady motion
 _ROUNDING = 1e-6  # of a step
+_TICK_SAMPLES = 50_000  # among which some lie one tick apart, for any sensor that is coarse enough to matter
+_RECURRING = 0.1  # of the readings: a sensor with fewer repeats has ticks that are lost in its noise or its motion
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -45,6 +47,14 @@ class Log:
     def measured(self) -> np.ndarray:
         """The indices of the states that were logged."""
         return np.flatnonzero(~np.isnan(self.states[0]))
+
+    @cached_property
+    def ticks(self) -> np.ndarray:
+        """Each sensor's resolution: the least difference between its readings, or zero unless many of them recur."""
+        sample = self.states[:: 1 + len(self.times) // _TICK_SAMPLES, self.measured]
+        gaps = np.diff(np.sort(sample, axis=0), axis=0)
+        is_coarse = ((gaps == 0).mean(0) > _RECURRING) & gaps.any(0)
+        return np.where(is_coarse, gaps.min(0, where=gaps > 0, initial=np.inf), 0)
 
     @cached_property
     def clock(self) -> np.ndarray:

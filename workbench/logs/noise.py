@@ -51,7 +51,9 @@ def measure_noise(
     white = np.clip(sizes * np.linalg.lstsq(patterns.reshape(-1, len(sizes)), -covariance.ravel())[0], 0, sizes)
     explained = noise_misfit(segments, rates, np.sqrt(white)) ** 2
     width = np.mean(np.concatenate([each.triangles.power(2).sum(1) * each.weights[:, 0] ** 2 for each in segments]))
-    hidden = _hidden_variance(residuals, misfit, explained) if width > 1 else 0
+    # A large disturbance drowns both signs of noise, but a coarse sensor still errs by a tick over the root of 12.
+    rounding = np.minimum(segments[0].log.ticks ** 2 / 12 - white, misfit**2 - explained)
+    hidden = np.maximum(_hidden_variance(residuals, misfit, explained) if width > 1 else 0, rounding.clip(0))
     audible = (white > _AUDIBLE * sizes) & (not discrete)
     return Noise(
         sensors=np.sqrt(white + hidden),

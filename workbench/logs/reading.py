@@ -10,6 +10,7 @@ import numpy as np
 from workbench import progress
 from workbench.errors import InputError
 from workbench.experiment.table import Table, read_table
+from workbench.experiment.table.reader import Range
 from workbench.experiment.table.sources import check_count
 from workbench.logs.domain import unwrapped, within_domain
 from workbench.logs.log import Log
@@ -32,7 +33,8 @@ def read_log(plant: Plant, data: Any, columns: Mapping[Any, Any] | None = None, 
     names = [symbol.name for symbol in plant.x + plant.u]
     states = names[: len(plant.x)]
     bounds = np.array(plant.domain + plant.input_limits, float)
-    ranges = {name: (low, high) for name, (low, high) in zip(names, bounds) if np.isfinite(high - low)}
+    rests = np.append(plant.unit.x_rest, plant.unit.u_rest)
+    ranges = {name: Range(*ends, rest) for name, ends, rest in zip(names, bounds, rests) if np.isfinite(ends).all()}
     runs: list[Log] = []
     for k, source in enumerate(sources):
         label = f"data[{k}]" if several else "data"

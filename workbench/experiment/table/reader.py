@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -21,7 +21,25 @@ _SAME_READING = 1e-4  # of a column's range: rows at one time that differ by les
 _SERIAL_DATES = (36_526, 58_440)  # the years 2000 to 2060
 _SERIAL_SPAN = 2  # days, and rows up to `_SERIAL_STEP` apart, which is a little over a minute
 _SERIAL_STEP = 8e-4
+_AROUND_REST = 0.4  # of the resting value, which tells even centimetres from inches
 _LEAST_FILL = 0.02  # of a declared range: values that fill less may be in a unit that is far too large
+
+
+class Range(NamedTuple):
+    """Where a column's values belong, in the model's unit."""
+
+    low: float
+    high: float
+    rest: float = 0.0
+
+    def suits(self, column: np.ndarray) -> bool:
+        """Whether most values are within it, and not tiny beside it."""
+        inside = np.mean((self.low <= column) & (column <= self.high)) > np.mean(~np.isnan(column)) / 2
+        return bool(inside and np.nanmax(abs(column)) > _LEAST_FILL * (self.high - self.low))
+
+    def centres(self, column: np.ndarray) -> bool:
+        """Whether the values lie around rest, as they can in only one unit unless that is zero."""
+        return bool(abs(np.nanmedian(column) - self.rest) < _AROUND_REST * abs(self.rest))
 
 
 @dataclass(frozen=True, eq=False)
@@ -61,7 +79,7 @@ def read_table(
     *,
     states: Collection[str] = (),
     optional: Collection[str] = (),
-    ranges: Mapping[str, tuple[float, float]] | None = None,
+    ranges: Mapping[str, Range] | None = None,
     step: float | None = None,
 ) -> Table:
     """Read `t` and the named columns, in any order and letter case, and ignore the others.
@@ -83,19 +101,22 @@ def read_table(
     table, present, is_clock = _parsed(cells, wanted, label, step)
     notes = list(table.notes)
     for k, column in zip(present, [table.times, *table.values.T]):
-        name, unit, factor = wanted.names[k], cells.units[k], wanted.requests[k].factor
+        name = wanted.names[k]
+        unit = "" if cells.units[k] == "-" else cells.units[k]
+        request = wanted.requests[k]
         place = f"{label}, column {name}"
-        request = f"{name}={wanted.requests[k].heading}"
         if np.isnan(column).all():
             raise InputError(f"{place}: it is empty from row {table.rows[0]} on. Record it too.")
-        if k == 0 and factor is None and not (unit or is_clock):
+        if request.factor is not None or (k == 0 and is_clock):
+            column *= request.factor or 1
+        elif unit:
+            if k == 0:
+                done = _to_seconds(unit, column, place)
+            else:
+                done = _to_model_unit(unit, column, (ranges or {}).get(name), place, f"{name}={request.heading}")
+            notes += [f"{name} in {label} was {done}."] if done else []
+        elif k == 0:
             _check_not_days(column, place)
-        if factor is None and unit not in ("", "-") and not (k == 0 and is_clock):
-            factor = (
-                _seconds_in(unit, place) if k == 0 else _to_si(unit, column, (ranges or {}).get(name), place, request)
-            )
-            notes += [f"{name} in {label} was converted from {unit} to SI units."] if factor != 1 else []
-        column *= factor or 1
     return _with_rising_times(replace(table, notes=tuple(notes)), states)
 
 
@@ -152,37 +173,40 @@ def _check_not_days(times: np.ndarray, place: str) -> None:
         )
 
 
-def _seconds_in(unit: str, place: str) -> float:
+def _to_seconds(unit: str, times: np.ndarray, place: str) -> str:
+    """Convert in place, and say what was done, if anything."""
     if unit.casefold() not in SECONDS and unit not in SECONDS:
         raise InputError(
             f"{place}: {unit[:40]!r} is not a known unit of time. Write s, ms, us, ns, min or h, or give the seconds "
             'in one unit, as in --column "t=HEADING*0.001".'
         )
-    return SECONDS.get(unit) or SECONDS[unit.casefold()]
+    size = SECONDS.get(unit) or SECONDS[unit.casefold()]
+    times *= size
+    return f"converted from {unit} to SI units" if size != 1 else ""
 
 
-def _to_si(unit: str, column: np.ndarray, bounds: tuple[float, float] | None, place: str, request: str) -> float:
-    """The factor for a declared unit. It is refused where the model's own range shows that the model is not in SI."""
+def _to_model_unit(unit: str, column: np.ndarray, expected: Range | None, place: str, request: str) -> str:
+    """Likewise. The model is taken to be in SI or in a customary unit, unless its range and rest show otherwise."""
     size, shift = CUSTOMARY.get(unit.casefold()) or (size_in_si(unit), 0.0)
     remedy = f'Give the factor to the model\'s unit, as in --column "{request}*1" to read it as it stands.'
     if size is None:
         raise InputError(f"{place}: the unit {unit[:40]!r} is not known. {remedy}")
     stands = unit.casefold() in CUSTOMARY
     converted = column * size + shift
-    taken, other = (column, converted) if stands else (converted, column)
-    if bounds and _suits(other, *bounds) and not _suits(taken, *bounds):
-        raise InputError(
-            f"{place}: the unit is {unit}, and the declared range, {bounds[0]:g} to {bounds[1]:g}, suggests that the "
-            f"model has {'another' if stands else 'no SI'} unit. "
-            + (f"Add {shift:g} to the column, and drop its unit." if shift else remedy)
-        )
-    return 1.0 if stands else size
-
-
-def _suits(column: np.ndarray, low: float, high: float) -> bool:
-    """Whether most values are within a range, and not tiny beside it."""
-    inside = np.mean((low <= column) & (column <= high)) > np.mean(~np.isnan(column)) / 2
-    return bool(inside and np.nanmax(abs(column)) > _LEAST_FILL * (high - low))
+    usual, other = (column, converted) if stands else (converted, column)
+    if expected and expected.suits(other) and not expected.suits(usual):
+        if not expected.centres(other):
+            raise InputError(
+                f"{place}: the unit is {unit}, and the declared range, {expected.low:g} to {expected.high:g}, suggests "
+                f"that the model has {'another' if stands else 'no SI'} unit. "
+                + (f"Add {shift:g} to the column, and drop its unit." if shift else remedy)
+            )
+        if not stands:
+            return f"left in {unit}, as only then does it lie around the declared equilibrium"
+    elif stands:
+        return ""
+    column[:] = converted
+    return f"converted from {unit} to SI units" if size != 1 or shift else ""
 
 
 def _with_rising_times(table: Table, states: Collection[str]) -> Table:

@@ -16,7 +16,7 @@ from workbench.logs.fit.search import Search
 from workbench.logs.fit.steps import Steps
 from workbench.logs.fit.unknowns import Unknowns, chosen_parameters
 from workbench.logs.fit.validation import Simulated, simulate
-from workbench.logs.fit.variances import first_guess, ticks
+from workbench.logs.fit.variances import first_guess
 from workbench.logs.log import Log
 from workbench.logs.unusable import UnusableLog
 from workbench.logs.windows import largest, window_width
@@ -186,7 +186,7 @@ def _result(
     fitted = np.flatnonzero(free & (np.arange(len(free)) != count))
     sensors = [plant.x[k].name for k in log.measured]
     scale = plant.unit.scale[log.measured]
-    tick = ticks(log)
+    tick = log.ticks
     beyond_ticks = np.sqrt(np.maximum(search.variances.sensors - tick**2 / 12, 0))
     return ParameterFit(
         log=log,

@@ -19,12 +19,6 @@ _SETTLED = 1.0  # a smaller fall of the deviance is a fraction of a standard err
 _HALVINGS = 4
 
 
-def ticks(log: Log) -> np.ndarray:
-    """The least difference between two readings of each sensor, which is its resolution if it is coarse."""
-    sample = log.states[:: 1 + len(log.times) // 50_000]
-    return np.array([np.diff(np.unique(sample[:, k])).min(initial=np.ptp(sample[:, k])) for k in log.measured])
-
-
 def first_guess(log: Log) -> Variances:
     """Too large on purpose, so that at first the filter follows the readings however wrong the model is."""
     readings = log.states[:, log.measured]
@@ -39,7 +33,7 @@ def likeliest_variances(model: Filter, steps: Steps, values: np.ndarray, start: 
     """Fisher's scoring on the deviance, the sum of error^2 / variance + log(variance) over all predictions."""
     log = steps.log
     count = len(start.sensors)
-    least_noise = np.maximum(_LEAST_NOISE * start.spread[log.measured], ticks(log) ** 2 / 12)
+    least_noise = np.maximum(_LEAST_NOISE * start.spread[log.measured], log.ticks**2 / 12)
     least = np.append(least_noise, _LEAST_DISTURBANCE * start.spread / log.period)
     predicted = steps.seen & ~steps.restart
 

@@ -121,7 +121,7 @@ def model(claim: Claim) -> Wording:
     statement = f"The declared model{', with constant offsets,' * figures['with_offsets']} explains the log"
     evidence = (
         f"It leaves {percentage(min(figures['left'], 1e6), 2)} of the motion of {figures['state']} unexplained, where "
-        f"sensor noise would leave {percentage(figures['noise'], 2)}."
+        f"the sensor noise that can be told from other errors would leave {percentage(figures['noise'], 2)}."
     )
     values = _values(figures["parameters"], ": ", 5)
     if not figures["parameters"]:
