@@ -14,7 +14,7 @@ from workbench.assess.sample_period import sample_and_hold
 from workbench.assess.simulator import Simulator
 from workbench.claims import Claim
 from workbench.errors import InputError
-from workbench.export.deploy import check_deployable, deploy
+from workbench.export.deploy import check_deployable, design_firmware
 from workbench.model import ClosedLoop, Plant, Problem
 from workbench.model.hardware import CheckedHardware, Hardware
 from workbench.model.requirements import Requirements
@@ -112,12 +112,14 @@ class Examination:
         """Deploy the policy on any hardware, prove what holds, and test the rest. Only a learned policy is retuned."""
         stage, requirements = self.stage, self.requirements
         proved = ideal
+        proof = None
         if self.hardware:
             with stage("designing the firmware"):
                 tuned_for = problem if is_learned else None
-                proved = Simulator.of(deploy(ideal.loop, tuned_for, self.hardware, requirements, self.time_budget))
+                deployed, proof = design_firmware(ideal.loop, tuned_for, self.hardware, requirements, self.time_budget)
+                proved = Simulator.of(deployed)
         is_brief = is_learned and self.time_budget is None
-        guarantees = establish(proved, problem, value, requirements, self.time_budget, stage, lyapunov, is_brief)
+        guarantees = establish(proved, problem, value, requirements, self.time_budget, stage, lyapunov, is_brief, proof)
         with stage("testing the controller"):
             required = requirements.unit_box(ideal.plant)
             performance = performance or measure(ideal, problem, np.random.default_rng([self.seed, 1]), required)

@@ -53,11 +53,13 @@ def establish(
     stage: Stages,
     lyapunov: sp.Expr | None = None,
     is_brief: bool = False,
+    proof: Settling | None = None,
 ) -> Guarantees:
     """`value` approximates the optimal value. It and `lyapunov`, both inner, are offered to the search for a region.
 
     Level sets speak of ideal state feedback. So that none is read as a claim about firmware, hardware gets none.
-    If `is_brief`, the search for the widest box stops soon after it has a useful one.
+    If `is_brief`, the search for the widest box stops soon after it has a useful one. A `proof` of the requirements
+    for this loop, as from designing its firmware, is replayed and not made again.
     """
     loop = simulator.loop
     evidence = _Evidence(simulator, requirements, time_budget, is_brief)
@@ -67,7 +69,7 @@ def establish(
         with stage("proving the region"):
             region = evidence.region([function for function in (lyapunov, value) if function is not None])
     with stage("following the starts"):
-        settling, paths = evidence.settling(region)
+        settling, paths = evidence.settling(region, proof)
     if problem and not loop.hardware:
         with stage("bounding the suboptimality"):
             gap = evidence.suboptimality(problem, value)
@@ -122,7 +124,7 @@ class _Evidence:
             self.claims.append(Claim("region.global", "proved"))
         return region
 
-    def settling(self, region: Region) -> tuple[Settling | None, Paths | None]:
+    def settling(self, region: Region, proof: Settling | None) -> tuple[Settling | None, Paths | None]:
         """A witness is looked for first: that takes a moment, and a proof of something false its whole budget."""
         loop, plant = self.loop, self.loop.plant
         wanted = self.requirements.distances(plant)
@@ -143,7 +145,7 @@ class _Evidence:
             self._unproved(claim, witness)
             witness = None
         else:
-            found, paths = self._followed(claim, region, is_late=bool(witness))
+            found, paths = self._followed(claim, region, proof, is_late=bool(witness))
         if wanted:
             self._accuracy(found, wanted, witness or None)
         if found and not self.box and found.share is not None:
@@ -152,13 +154,22 @@ class _Evidence:
         self.claims = self.claims[place:] + self.claims[:place]  # what engineers ask comes first
         return found, paths
 
-    def _followed(self, claim: Claim, region: Region, is_late: bool) -> tuple[Settling | None, Paths | None]:
+    def _followed(
+        self, claim: Claim, region: Region, proof: Settling | None, is_late: bool
+    ) -> tuple[Settling | None, Paths | None]:
         """Where the required accuracy is out of reach, the starts alone are proved, to show what can be had."""
         plant = self.loop.plant
         starts_alone = Requirements(starts=self.requirements.starts)
         known = region if region.level else None
-        prove = partial(prove_settling, self.loop, region=known, time_budget=self.time_budget, is_brief=self.is_brief)
-        found = prove(starts_alone if is_late else self.requirements)
+        prove = partial(
+            prove_settling,
+            self.loop,
+            region=known,
+            time_budget=self.time_budget,
+            is_brief=self.is_brief,
+            compiled=(self.simulator.rig, self.simulator.law),
+        )
+        found = proof or prove(starts_alone if is_late else self.requirements)
         if not (found.proved or found.out_of_work or is_late) and self.requirements.distances(plant):
             found = prove(starts_alone)
         if found.starts is None:
