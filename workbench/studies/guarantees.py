@@ -62,6 +62,7 @@ def establish(
     for this loop, as from designing its firmware, is replayed and not made again.
     """
     loop = simulator.loop
+    assert proof is None or proof.loop == loop
     evidence = _Evidence(simulator, requirements, time_budget, is_brief)
     region = _no_region(loop, "With hardware, the settling claim takes the place of a region.")
     gap = None
