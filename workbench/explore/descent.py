@@ -12,10 +12,8 @@ from workbench.explore.regressor import Regressor, Spectrum
 
 Terms = Sequence[tuple[float, Measure]]
 
-# Of the aim in one descent. Three times the most would make a signal about 2% richer.
-_MOST_EVALUATIONS = 50
-_FEWEST_EVALUATIONS = 16
-_WORK = 12_000_000  # evaluations times steps times the square of the states and inputs together, at most
+_FEWEST_EVALUATIONS = 16  # of the aim in one descent, which L-BFGS needs to learn its curvature
+_LARGE = 120_000  # steps times the square of the states and inputs together: a larger problem gets fewer evaluations
 _CONVERGED = 1e-6  # a relative fall of the aim that is not worth another step
 _ESCAPED = 1e3  # the aim of a run that escapes, which is beyond any other's
 _MOMENTUM = 0.7  # it averages about three gradients, as the weakest direction changes from step to step
@@ -36,10 +34,10 @@ def poverty(grid: GridModel, regressor: Regressor, path: Path) -> tuple[float, S
     return float(value), grid.slopes(regressor, path, np.repeat(by_rows, grid.per_window, axis=0))
 
 
-def affordable_evaluations(grid: GridModel, steps: int) -> int:
+def affordable_evaluations(grid: GridModel, steps: int, most: int) -> int:
     """Of the aim, in one descent."""
-    each = steps * (grid.loop.states + grid.loop.inputs) ** 2
-    return int(np.clip(_WORK / each, _FEWEST_EVALUATIONS, _MOST_EVALUATIONS))
+    size = steps * (grid.loop.states + grid.loop.inputs) ** 2
+    return int(np.clip(most * _LARGE / size, _FEWEST_EVALUATIONS, most))
 
 
 def _evaluated(grid: GridModel, terms: Terms, levels: np.ndarray) -> tuple[float, np.ndarray]:

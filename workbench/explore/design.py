@@ -37,15 +37,17 @@ class _Schedule:
     descend: Callable[[Constraints, Terms, np.ndarray, float, int], tuple[float, np.ndarray]]
     settings: tuple[float, ...]
     remixes: int = 0
-    effort: float = 1.0  # a factor on the evaluations in each
+    evaluations: int = 50  # of the aim in each, at most. Three times as many would make a signal 2% richer
 
 
-# Strides in peaks: first long enough to flip a level, and then to settle.
-_BANG_BANG = _Schedule(projected, (3.0, 1.0), remixes=3)
+# Strides in peaks, which must be long enough to flip a level. The last must also flip those that the error wants.
+_BANG_BANG = _Schedule(projected, (1.0, 3.0), remixes=4)
 # Soft limits first, so that the search can cross them to a better pattern. The last leaves about 1% to be cut off.
 _FOR_RICHNESS = _Schedule(penalised, (5.0, 25.0, 150.0, 1500.0))
 # Far beyond the limits a plant curves in other ways, so this stays nearer. Cancelling a bias takes more steps.
-_FOR_THE_ERROR = _Schedule(penalised, (25.0, 150.0, 500.0, 1500.0), effort=2.0)
+_FOR_THE_ERROR = _Schedule(penalised, (25.0, 150.0, 500.0, 1500.0), evaluations=100)
+# Where the noise is a guess, it is enough to be rid of the bias.
+_FOR_THE_BIAS = _Schedule(penalised, (150.0, 1500.0))
 
 
 @dataclass(frozen=True)
@@ -231,10 +233,11 @@ class Designer:
         """Descend from a usual signal and from a mix of random segments, and give each later stage from the better."""
         constraints = self._constraints
         schedule = self._schedule()
-        evaluations = int(schedule.effort * affordable_evaluations(self._grid, self._steps))
+        evaluations = affordable_evaluations(self._grid, self._steps, schedule.evaluations)
         mixer = Mixer(constraints, self._aim.regressor, self._steps, self._rng)
         first, *later = schedule.settings
-        terms = self._terms(usual)
+        # The error costs most to evaluate. Where it only steers, the pattern is found without it.
+        terms = self._terms(usual, self._error_weight if self._error_weight > 1 / 2 else 0.0)
         starts = (usual, mixer.random(float(np.sqrt(np.mean(usual**2)))))
         found = [schedule.descend(constraints, terms, start, first, evaluations) for start in starts]
         for _ in range(schedule.remixes):
@@ -243,7 +246,7 @@ class Designer:
         _, levels = min(found, key=lambda pair: pair[0])
         paths = []
         for setting in later:
-            _, levels = schedule.descend(constraints, self._terms(levels), levels, setting, evaluations)
+            _, levels = schedule.descend(constraints, self._terms(levels, self._error_weight), levels, setting, evaluations)
             paths.append(constraints.fitted(levels, 1.0))
         return paths
 
@@ -251,16 +254,16 @@ class Designer:
         """The richest signal under a peak alone jumps between extremes. The one with the least error need not."""
         limits = self._limits
         if self._error_weight > 1 / 2:
-            return _FOR_THE_ERROR
+            return _FOR_THE_ERROR if self._error_weight == self._aim.error_weights[0] else _FOR_THE_BIAS
         return _FOR_RICHNESS if limits.room or limits.rate or limits.bandwidth else _BANG_BANG
 
-    def _terms(self, near: np.ndarray) -> Terms:
+    def _terms(self, near: np.ndarray, error_weight: float) -> Terms:
         """The aim's measures with their weights. The estimator is the one that a log of these levels would get."""
         terms: list[tuple[float, Measure]] = []
-        if self._error_weight < 1:
-            terms.append((1 - self._error_weight, partial(poverty, self._grid, self._aim.regressor)))
-        if self._aim.errors and self._error_weight and not (path := self._grid.run(near)).escaped:
-            terms.append((self._error_weight, self._aim.errors.near(self._grid, path)))
+        if error_weight < 1:
+            terms.append((1 - error_weight, partial(poverty, self._grid, self._aim.regressor)))
+        if self._aim.errors and error_weight and not (path := self._grid.run(near)).escaped:
+            terms.append((error_weight, self._aim.errors.near(self._grid, path)))
         return terms
 
     def _played(self, block: np.ndarray) -> tuple[Signal, float]:

@@ -55,20 +55,19 @@ class GainModel:
     curvature: Curvature
 
     def screen(self, grid: GridModel, path: Path) -> Prediction:
-        """A mean over the learner's choices. It ranks signals, and is often too low."""
-        log = _Equations(self, grid, path)
-        choices = Counter(choice for choice, _ in log.choices(_SCREENING_DRAWS)) or Counter([Choice()])
-        return _prediction(sum(count * log.squares(choice) for choice, count in choices.items()) / choices.total())
+        """It ranks signals, and is often too low.
+
+        Noise that is a share of the motion lets a smaller signal avoid the curvature, so no columns are then tried.
+        """
+        return _Equations(self, grid, path).mean_error(_SCREENING_DRAWS if self.sensors.levels is not None else 0)
 
     def predict(self, grid: GridModel, path: Path) -> Prediction:
-        """Also with what `screen` leaves out: the same noise both sways the choice and moves the gain."""
-        if not self.sensors.is_declared:  # the noise itself is then a guess
-            return self.screen(grid, path)
+        """From whole draws, since the same noise both sways the learner's choice and moves the gain."""
         log = _Equations(self, grid, path)
+        if not self.sensors.is_declared:  # the noise itself is then a guess
+            return log.mean_error(_SCREENING_DRAWS)
         errors = np.array([log.fit(choice).error(self.readout, target) for choice, target in log.choices(_DRAWS)])
-        if not len(errors):
-            return _prediction(log.squares(Choice()))
-        return _prediction(_by_half(errors.var(0), errors.mean(0) ** 2))
+        return _prediction(_by_half(errors.var(0), errors.mean(0) ** 2)) if len(errors) else log.mean_error(0)
 
     @property
     def readout(self) -> np.ndarray:
@@ -168,7 +167,7 @@ class _Equations:
         """The learner's choice and the right side, for draws of this multiple of the noise. None if no defect shows."""
         plain = self.fit(Choice())
         misfit = plain.whitened(self.defect[:, None]) / loudness
-        if not np.sum((misfit - plain.frame @ (plain.frame.T @ misfit)) ** 2) > _UNSEEN:
+        if not (draws and np.sum((misfit - plain.frame @ (plain.frame.T @ misfit)) ** 2) > _UNSEEN):
             return
         curvature = self.model.curvature
         candidates = curvature.candidates(self.triangles, *self._points)
@@ -177,6 +176,11 @@ class _Equations:
         for _ in range(draws):
             target = self.defect + loudness * self.noise.drawn(rng)
             yield selection.choose(self.triangles @ target), target
+
+    def mean_error(self, draws: int) -> Prediction:
+        """Over the choices for some draws, each as if it had been made without the noise that it is then used on."""
+        counts = Counter(choice for choice, _ in self.choices(draws)) or Counter([Choice()])
+        return _prediction(np.average([self.squares(choice) for choice in counts], 0, list(counts.values())))
 
     def squares(self, choice: Choice) -> np.ndarray:
         """A row for the gain and one for the cost, each with the variance and the squared bias."""
