@@ -246,7 +246,9 @@ class Designer:
         _, levels = min(found, key=lambda pair: pair[0])
         paths = []
         for setting in later:
-            _, levels = schedule.descend(constraints, self._terms(levels, self._error_weight), levels, setting, evaluations)
+            _, levels = schedule.descend(
+                constraints, self._terms(levels, self._error_weight), levels, setting, evaluations
+            )
             paths.append(constraints.fitted(levels, 1.0))
         return paths
 
