@@ -9,6 +9,7 @@ from hypothesis import strategies as st
 
 from workbench import InputError
 from workbench.experiment.table import read_table
+from workbench.experiment.table.reader import Range
 
 CLEAN = "t,theta,u\n0,1.5,-2\n0.5,1250.25,3\n1,-0.125,4\n"
 TIMES, VALUES = [0, 0.5, 1], [[1.5, -2], [1250.25, 3], [-0.125, 4]]
@@ -155,10 +156,26 @@ def test_units_and_factors(tmp_path, heading, column, factor):
     assert table.values == pytest.approx(np.array(VALUES) * [factor, 1])
 
 
-@pytest.mark.parametrize(("unit", "bounds"), [("mm", (-2000, 2000)), ("%", (0, 1)), ("degC", (270, 300))])
+@pytest.mark.parametrize(
+    ("unit", "bounds"), [("mm", (-2000, 2000)), ("%", (0, 1)), ("degC", (270, 300)), ("cm", (2, 400, 200))]
+)
 def test_a_unit_that_the_range_contradicts_is_refused(tmp_path, unit, bounds):
     with pytest.raises(InputError, match="the declared range"):
-        read(tmp_path, f"t,u [{unit}]\n0,20\n1,25\n2,90\n", ["u"], ranges={"u": bounds})
+        read(tmp_path, f"t,u [{unit}]\n0,20\n1,25\n2,90\n", ["u"], ranges={"u": Range(*bounds)})
+
+
+@pytest.mark.parametrize(
+    ("unit", "expected", "values"),
+    [
+        ("cm", Range(0, 100, 30), [20, 25, 90]),
+        ("cm", Range(0, 1, 0.3), [0.2, 0.25, 0.9]),
+        ("%", Range(0, 1, 0.3), [0.2, 0.25, 0.9]),
+        ("degC", Range(270, 400, 300), [293.15, 298.15, 363.15]),
+    ],
+)
+def test_the_resting_value_tells_the_model_s_unit(tmp_path, unit, expected, values):
+    table = read(tmp_path, f"t,u [{unit}]\n0,20\n1,25\n2,90\n", ["u"], ranges={"u": expected})
+    assert table.values[:, 0] == pytest.approx(values) and unit in table.notes[0]
 
 
 @pytest.mark.parametrize("word", ["NA", "-nan", "#N/A", "null"])
