@@ -176,3 +176,14 @@ def test_any_name_and_any_function_reads_back():
 def test_other_text_is_refused_and_never_run(written):
     with pytest.raises(wb.InputError, match="not an expression"):
         wb.read_expression(written)
+
+
+@pytest.mark.parametrize("power", [(x + 1) ** x, (1.8 * x) ** (1 / 1.4), (12 * x) ** -0.6123457])
+def test_a_power_with_a_long_exponent(power):
+    """At rest these are roots of a degree of millions or more, which sympy would write out as integers."""
+    rest = 0.623456
+    held = float(sp.lambdify(x, power)(rest))
+    plant = wb.Plant({x: u - power}, [u], domain={x: (0.3, 1)}, equilibrium={x: rest, u: round(held, 5)})
+    assert plant.unit.u_rest == pytest.approx([held], rel=1e-14)
+    assert plant.unit.linearisation.a[0, 0] == pytest.approx(-sp.lambdify(x, power.diff(x))(rest))
+    assert wb.simulate(plant, initial_states=[rest], times=[0, 1]).states[0, 1] == pytest.approx(rest, abs=1e-12)

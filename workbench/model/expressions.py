@@ -19,6 +19,8 @@ t = sp.Symbol("t", real=True)
 # An expression with more operations than this, written out, is neither simplified nor printed in one piece.
 LONG = 5000
 FEW_TERMS = 300  # as many as sympy multiplies out in a fraction of a second
+_PLAIN_ROOT = 100  # sympy's own way to take a root of a number is quick up to this degree
+_TRIAL_DIVISORS = 2**15  # as far as sympy looks for the prime factors under a root
 
 FUNCTIONS = (
     *(sp.sin, sp.cos, sp.tan, sp.asin, sp.acos, sp.atan, sp.atan2, sp.sinc),
@@ -69,6 +71,8 @@ def substitute_all(expressions: Iterable[sp.Basic], mapping: Mapping[Any, Any]) 
             return node.func(*arguments, evaluate=False)
         if node.is_Pow and not node.exp.is_Number:
             _check_exponent(arguments[1], "The model")
+        if node.is_Pow and arguments[1].is_Rational and arguments[1].q > _PLAIN_ROOT:
+            return _high_root(*arguments)
         if node.is_Function and _length(arguments[0], lengths) > LONG and not arguments[0].is_number:
             return node.func(*arguments, evaluate=False)
         return node.func(*arguments)
@@ -80,6 +84,18 @@ def substitute_all(expressions: Iterable[sp.Basic], mapping: Mapping[Any, Any]) 
         return done[node]
 
     return [visit(expression) for expression in expressions]
+
+
+def _high_root(base: sp.Expr, exponent: sp.Rational) -> sp.Expr:
+    """base**exponent, with the base's coefficient raised prime by prime.
+
+    sympy writes 12**(p/q) as the q-th root of 4**p 3**p, and for an exponent such as 1/1.4 that has 10**15 digits.
+    """
+    coefficient, rest = base.as_coeff_Mul(rational=True)
+    if not coefficient:
+        return base**exponent
+    primes = sp.factorrat(abs(coefficient), limit=_TRIAL_DIVISORS)
+    return sp.Mul((sp.sign(coefficient) * rest) ** exponent, *(sp.Pow(p, k * exponent) for p, k in primes.items()))
 
 
 def parts(*expressions: sp.Basic) -> list[sp.Basic]:
