@@ -63,3 +63,12 @@ def test_long_equations_in_functions_of_time_stay_readable():
     dynamics = shown.partition("\n\n")[0]
     assert "f[1] = w1\n" in dynamics and "g[4, 2] = " in dynamics and "(t)" not in dynamics
     assert max(map(len, dynamics.splitlines())) < 120
+
+
+def test_the_slopes_of_the_value_take_no_name_of_the_model():
+    volts = sp.Symbol("V_x")
+    found = wb.derive(wb.Problem(wb.Plant({x: volts}, [volts], domain={x: (-1, 1)}), x**2 + volts**2))
+    slope = sp.Symbol("V°_x", real=True)
+    assert found.hjb == x**2 + volts**2 + slope * volts
+    assert found.greedy_policy == {volts: -slope / 2}
+    assert "V°_x is the slope" in repr(found)

@@ -24,7 +24,8 @@ def derivation_page(result: Derivation) -> Page:
         *adjustment_blocks(plant, result.problem),
     ]
     names = "ABQRNPK" if result.N.any() else "ABQRPK"
-    x, u = plant.x, plant.u
+    x = plant.x
+    u = plant.u
     axes = {"A": (x, x), "B": (x, u), "Q": (x, x), "R": (u, u), "N": (x, u), "P": (x, x), "K": (u, x)}
     matrices = [Table.of_matrix(unused_name(name, plant), getattr(result, name), *axes[name]) for name in names]
     sections = [
@@ -51,11 +52,11 @@ def _bases(result: Derivation) -> Section:
 
 def _equation(result: Derivation) -> Section:
     h = unused_name("H", result.problem.plant)
-    v = unused_name("V", result.problem.plant)
+    v = result.value_name
     blocks: list[Block] = [f"0 = min over u of {h}, with u within its limits.", Equations([(h, shown(result.hjb))])]
     if result.greedy_policy:
         blocks += [
-            f"V_x is the slope of the value {v} in x. Away from the limits, {h} is least at:",
+            f"{v}_x is the slope of the value {v} in x. Away from the limits, {h} is least at:",
             Equations([(u, shown(law)) for u, law in result.greedy_policy.items()]),
         ]
     return Section("HJB equation", blocks)
@@ -65,12 +66,12 @@ def _references(result: Derivation) -> list[Section]:
     problem = result.problem
     sections = []
     if result.check is not None:
-        rows = [(unused_name("V", problem.plant), problem.exact_value), *(result.exact_policy or {}).items()]
+        rows = [(result.value_name, problem.exact_value), *(result.exact_policy or {}).items()]
         sections.append(
             Section("Exact solution", [Equations(rows), f"{result.check.status.capitalize()}: {result.check.reason}"])
         )
     if series := result.series:
-        solution = Equations([(unused_name("V", problem.plant), series.value), *series.policy.items()])
+        solution = Equations([(result.value_name, series.value), *series.policy.items()])
         sections.append(Section(f"Series solution to degree {series.degree}", [solution, "It holds only near rest."]))
     if result.trajectories:
         costs = [

@@ -1,20 +1,22 @@
 """Everything that follows from a model by algebra, in the user's symbols and units."""
 
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import sympy as sp
 
 from workbench.errors import whole
-from workbench.experiment.optimise import Trajectory, optimise_trajectories
-from workbench.model import Problem
+from workbench.model import Plant, Problem
 from workbench.model.expressions import gradient
 from workbench.studies.arguments import require_problem
 from workbench.symbolic.bases import MAX_DEGREE, BasisFamily
 from workbench.symbolic.hjb import SolutionCheck, check_solution, has_minimiser, improved_policy
 from workbench.symbolic.lqr import lqr
 from workbench.symbolic.series import Series, series_solution
+
+if TYPE_CHECKING:
+    from workbench.experiment.optimise import Trajectory
 
 _FEW_STATES = 4  # above this, a basis of degree 4 is too long to read
 
@@ -31,6 +33,7 @@ class Derivation:
         value_basis, gradients: the basis and its Jacobian. `degree` is None if the basis is the problem's own.
         policy_basis: input -> the basis of that input's entry of R (u - u_rest).
         hjb: the expression that the HJB equation sets to zero, and `greedy_policy` its minimiser, if explicit.
+        value_name: V, with a ring if the model has that name or one such as V_x, which `hjb` uses for the slope in x.
         exact_policy, check: for a declared exact value.
         series, trajectories: the reference solutions that were asked for.
     """
@@ -53,11 +56,12 @@ class Derivation:
     gradients: sp.Matrix
     policy_basis: dict[Any, list[sp.Expr]]
     hjb: sp.Expr
+    value_name: str
     greedy_policy: dict[Any, sp.Expr]
     exact_policy: dict[Any, sp.Expr] | None
     check: SolutionCheck | None
     series: Series | None
-    trajectories: list[Trajectory]
+    trajectories: "list[Trajectory]"
 
 
 def derive(
@@ -72,7 +76,7 @@ def derive(
     """
     require_problem(problem, "derive")
     plant = problem.plant
-    scale = problem.plant.unit.scale
+    scale = plant.unit.scale
     family = BasisFamily(problem)
     if degree is not None:
         whole(degree, "degree", 2, MAX_DEGREE)
@@ -80,7 +84,8 @@ def derive(
     linear = plant.unit.linearisation
     regulator = lqr(problem)
     present = plant.present
-    hjb, greedy = _equation(problem)
+    value_name = _value_name(plant)
+    hjb, greedy = _equation(problem, value_name)
     check = None if problem.exact_value is None else check_solution(problem)
     return Derivation(
         name=name,
@@ -103,23 +108,37 @@ def derive(
             u: [present(e) for e, k in zip(bases.actor, bases.owner) if k == j] for j, u in enumerate(plant.inputs)
         },
         hjb=present(hjb),
+        value_name=value_name,
         greedy_policy=plant.present_policy(greedy),
         exact_policy=improved_policy(problem, problem.exact_value)
         if check and not plant.dt and has_minimiser(problem, problem.exact_value)
         else None,
         check=check,
         series=None if series is None else series_solution(problem, series),
-        trajectories=[] if starts is None else optimise_trajectories(problem, starts),
+        trajectories=[] if starts is None else _trajectories(problem, starts),
     )
 
 
-def _equation(problem: Problem) -> tuple[sp.Expr, tuple[sp.Expr, ...]]:
+def _trajectories(problem: Problem, starts: Any) -> "list[Trajectory]":
+    from workbench.experiment.optimise import optimise_trajectories  # loading it takes a third of the command's time
+
+    return optimise_trajectories(problem, starts)
+
+
+def _value_name(plant: Plant) -> str:
+    name = "V"
+    while not plant.names.symbols.keys().isdisjoint([name, *(f"{name}_{x}" for x in plant.x)]):
+        name += "°"
+    return name
+
+
+def _equation(problem: Problem, value_name: str) -> tuple[sp.Expr, tuple[sp.Expr, ...]]:
     """The Hamiltonian, with V_x for each slope of V, and its minimiser where that is explicit."""
     plant = problem.plant
     if plant.dt:
-        value = sp.Function("V")
+        value = sp.Function(value_name)
         return problem.written_cost + value(*plant.rates, evaluate=False) - value(*plant.x), ()
-    slopes = sp.Matrix([sp.Symbol(f"V_{x}", real=True) for x in plant.x])
+    slopes = sp.Matrix([sp.Symbol(f"{value_name}_{x}", real=True) for x in plant.x])
     explicit = plant.is_affine and problem.input_cost.has_minimiser
     greedy = problem.input_cost.free_minimiser(plant.g.T @ slopes) if explicit else ()
     return problem.written_cost + sp.Add(*map(sp.Mul, slopes, plant.rates)), tuple(greedy)

@@ -11,6 +11,8 @@ from workbench.model import ClosedLoop, Plant
 from workbench.model.hardware import Hardware, check_hardware
 from workbench.model.limits import check_size
 
+_FINEST = 1e-15  # tolerance: a few roundings of a double
+
 
 def simulate(
     plant: Plant,
@@ -45,8 +47,8 @@ def simulate(
     starts = read_states(plant, initial_states, "initial_states")
     grid = read_times(plant, times)
     check_size(starts.size * len(grid), MAX_VALUES, "numbers in the result", "Ask for fewer starts or times at once.")
-    if not 1e-15 <= positive(tolerance, "tolerance") < 1:
-        raise InputError(f"tolerance must be from 1e-15 up to 1, and it is {tolerance}.")
+    if not _FINEST <= positive(tolerance, "tolerance") < 1:
+        raise InputError(f"tolerance must be from {_FINEST} up to 1, and it is {tolerance}.")
     escape = positive(escape, "escape")
     signals = {"setpoints": setpoints, "sensor_errors": sensor_errors, "disturbances": disturbances}
 
