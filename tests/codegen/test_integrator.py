@@ -182,3 +182,15 @@ def test_ctrl_c_stops_work_that_would_take_hours():
     finally:
         timer.join()
         signal.signal(signal.SIGINT, before)
+
+
+@pytest.mark.parametrize("tolerance", [1e-7, 1e-8, 1e-12])
+def test_waves_whose_frequency_is_held(tolerance):
+    """The tolerances give odd and even orders, and each run has its own frequency."""
+    model = system(lambda t, x, y, w: [ca.cos(w * t + 1), ca.exp(-w * t) + ca.sinh(t / 2)], 2, held=1)
+    w, times = np.arange(1.0, 10)[:, None], np.linspace(0, 3, 7)
+    integrator = Integrator(model)
+    flow = run(integrator, np.zeros((9, 2)), times, w[:, None], tolerance=tolerance)
+    exact = [(np.sin(w * times + 1) - np.sin(1)) / w, -np.expm1(-w * times) / w + 2 * np.cosh(times / 2) - 2]
+    assert flow.states == pytest.approx(np.stack(exact, axis=2), abs=10 * tolerance)
+    assert not used(integrator)

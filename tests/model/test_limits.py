@@ -5,7 +5,7 @@ import pytest
 import sympy as sp
 
 import workbench as wb
-from workbench.model.evaluate import vectorised
+from workbench.model.evaluate import Vectorised
 from workbench.model.text import shared_text
 from workbench.symbolic.lqr import lqr
 
@@ -36,7 +36,7 @@ def test_shared_parts_count_once_and_the_text_names_them(monkeypatch):
     written = shared_text(plant.rates[0])
     assert len(written) < 2000
     expected = reduce(lambda value, _: math.sin(value) + math.atan(value), range(20), 1e-6) + 0.5
-    assert vectorised([x, u], [wb.read_expression(written)])([1e-6, 0.5]) == pytest.approx(expected)
+    assert Vectorised([x, u], [wb.read_expression(written)])([1e-6, 0.5]) == pytest.approx(expected)
     monkeypatch.setattr("workbench.model.expressions.MAX_OPERATIONS", 59)
     with pytest.raises(wb.InputError, match="60 operations"):
         wb.Plant({x: rate}, domain={x: (-1, 1)})

@@ -130,7 +130,8 @@ class Runtime:
         sent = ca.SX.sym("sent", len(firmware.sent) * len(firmware.output))
         y = ca.SX.sym("y", len(self.measured))
         setpoints = ca.SX.sym("setpoints", len(self.tracked))
-        start_weights, weights = start.function.sx_in(1), self.equations.function.sx_in(1)
+        start_weights = start.function.sx_in(1)
+        weights = self.equations.function.sx_in(1)
 
         current = memory
         if firmware.memory:
@@ -147,7 +148,8 @@ class Runtime:
         controlling = ca.logic_and(inside, _finite(results))
         fallback = np.append(self.resting_input, np.zeros(memory.numel()))
         chosen = ca.vertsplit(ca.if_else(controlling, results, fallback))
-        u, following = chosen[: len(firmware.output)], chosen[len(firmware.output) :]
+        u = chosen[: len(firmware.output)]
+        following = chosen[len(firmware.output) :]
         queue = ca.vertsplit(_column(_column(*u) - self.resting_input, sent))[: sent.numel()]
         return Law.build(
             _column(stopped, memory, sent, y, setpoints),
@@ -158,7 +160,8 @@ class Runtime:
 
     def _allowed(self, setpoints: ca.SX) -> tuple[ca.SX, ca.SX]:
         """The set points brought into their ranges, and whether they were there already."""
-        allowed, tests = [], []
+        allowed = []
+        tests = []
         for k, ((low, high), default) in enumerate(zip(self.setpoint_ranges, self.default_setpoints)):
             wanted = setpoints[k]
             allowed.append(ca.if_else(_finite(wanted), ca.fmax(low, ca.fmin(high, wanted)), default))

@@ -17,11 +17,12 @@ from workbench.codegen.kernel import SHARED, Kernel
 from workbench.model.expressions import substitute
 
 _MULTIPLIED_POWER = 256  # up to here repeated squaring is quicker than pow, and has a series at zero
+_SINC_SERIES = 0.1  # below this, the first term that the series leaves out is under 1e-21
 
 
 def _sinc(x: ca.SX) -> ca.SX:
     """sin(x) / x, and near zero its series to degree 10, which is then exact to rounding and has derivatives."""
-    small = ca.fabs(x) < 0.1
+    small = ca.fabs(x) < _SINC_SERIES
     series = reduce(lambda tail, k: 1 - tail * x**2 / (k * (k + 1)), (10, 8, 6, 4, 2), ca.SX(1))
     safe = ca.if_else(small, 1, x)
     return ca.if_else(small, series, ca.sin(safe) / safe)

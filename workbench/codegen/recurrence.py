@@ -18,7 +18,9 @@ class Recurrence:
         self._native = native.build(self._loop)
 
     def _loop(self, source: Source) -> str:
-        carry, row, output = self._carry, self._row, self._output
+        carry = self._carry
+        row = self._row
+        output = self._output
         return native.blocks(
             f"V in[{carry + row}], out[{carry + output}];",
             f"for (int i=0;i<{carry};i++) in[i]=ALL(0.0);",

@@ -9,7 +9,7 @@ from workbench.codegen import native
 from workbench.codegen.emit import SHARED, Source
 from workbench.codegen.kernel import Kernel
 from workbench.codegen.schemes import Scheme, System
-from workbench.codegen.stepper import CONTROL_NAMES, CONTROLS, PREAMBLE, SMALL_STATE, Batch, Status, load_held, record
+from workbench.codegen.stepper import CONTROL_NAMES, CONTROLS, PREAMBLE, SMALL_STATE, Batch, Status, load_held
 from workbench.codegen.switches import encounter
 
 # The usual step control: aim a little short of the longest step that the error allows, and change by bounded factors.
@@ -53,7 +53,8 @@ class Scan:
         return self._native is not None
 
     def _loop(self, source: Source) -> str:
-        carry = self._size + CONTROLS
+        size = self._size
+        carry = size + CONTROLS
         return PREAMBLE + native.blocks(
             f"V in[{carry + 1 + self._held}], out[{carry + 1}];",
             native.gather("in", "carries", carry),
@@ -61,7 +62,8 @@ class Scan:
             f"if (!k || held_by_time) {load_held(f'in+{carry + 1}', self._held, 'k')}",
             f"do {{ if (*halt) return; {source.define(self._step)}(in,out,shared);",
             f"for (int i=0;i<{carry};i++) in[i]=out[i]; }} while (ANY(out[{carry}]!=0.0));",
-            record("in", self._size, "k"),
+            f"V shown[{size}]; for (int i=0;i<{size};i++) shown[i]=offset[i]+scale[i]*in[i];",
+            native.scatter("shown", f"records+k*{size}", size, f"outputs*{size}"),
             "}",
             native.scatter("in", "carries", carry),
         )

@@ -20,6 +20,7 @@ SURFACES: dict[int, Callable[..., ca.SX]] = {
 _THIRD_ORDER_SHARE = 0.01  # of Hairer's blend of the two error estimates
 _PATH_STAGES = (4, 8)  # at 0.28 and 0.65 of the step: well apart, and at no simple fraction that could alias
 _SUBSTEPS = np.arange(2, 9)  # of each row of the extrapolation
+_PATH_SUBSTEPS = (2, 5)  # of the row of seven, which are about where `_PATH_STAGES` are
 
 
 @dataclass(frozen=True)
@@ -137,8 +138,9 @@ def implicit(system: System, h: ca.SX) -> Trial:
         return sum(float(weight) * moves[-1] for weight, moves in zip(weights, rows[first:]))
 
     move = limit(0)
-    moves = rows[-2]  # of seven substeps
-    path = tuple((k / 7, system.x + moves[k] + k / 7 * (move - moves[-1])) for k in (2, 5))
+    moves = rows[-2]
+    shares = {k: k / float(_SUBSTEPS[-2]) for k in _PATH_SUBSTEPS}
+    path = tuple((share, system.x + moves[k] + share * (move - moves[-1])) for k, share in shares.items())
     return Trial(system.x + move, system.size(move - limit(1)), path)
 
 

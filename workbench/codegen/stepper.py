@@ -87,11 +87,3 @@ class Stepper(Protocol):
 def load_held(target: str, size: int, index: str) -> str:
     """C that reads the inputs that are held on the way to an output time."""
     return native.gather(target, f"helds+({index})*held_by_time", size, "held_by_lane")
-
-
-def record(states: str, size: int, index: str) -> str:
-    """C that writes every lane's state at an output time."""
-    return (
-        f"{{ V shown[{size}]; for (int i=0;i<{size};i++) shown[i]=offset[i]+scale[i]*{states}[i];\n"
-        f"{native.scatter('shown', f'records+({index})*{size}', size, f'outputs*{size}')} }}"
-    )

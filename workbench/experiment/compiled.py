@@ -1,16 +1,30 @@
 """The equations behind a rig, and an integrator of them for each form of policy and signal."""
 
-from functools import cached_property
-from typing import Any
+from collections.abc import Callable, Hashable
+from dataclasses import dataclass, field
+from functools import cached_property, lru_cache
 
 import casadi as ca
 import numpy as np
 
-from workbench.codegen import Graph, Integrator, Law
+from workbench.codegen import Graph, Integrator, Law, toolchain
 from workbench.codegen.schemes import System
 from workbench.experiment.motion import formulas, motion
 from workbench.model import Plant, Problem
 from workbench.model.evaluate import Vectorised
+
+
+@dataclass(frozen=True)
+class _Recipe:
+    """How to build an integrator. Recipes with the same key give the same one."""
+
+    key: Hashable
+    build: Callable[[], Integrator] = field(compare=False)
+
+
+@lru_cache(maxsize=128)
+def _integrator(recipe: _Recipe) -> Integrator:
+    return recipe.build()
 
 
 class CompiledPlant:
@@ -35,11 +49,7 @@ class CompiledPlant:
         self._parameters = list(plant.parameters)
         self._limited = np.flatnonzero(np.isfinite(unit.input_low) | np.isfinite(unit.input_high))
         self._dt = plant.dt
-        self._integrators: dict[tuple[str, str, bool], Integrator] = {}
-
-    def __getstate__(self) -> dict[str, Any]:
-        """Machine code belongs to one process, so a copy builds its own, as a rule from the cache."""
-        return {**vars(self), "_integrators": {}}
+        self._form = (self._equations.serialize(), tuple(self._limited), plant.dt)
 
     @cached_property
     def quick_constants(self) -> Vectorised:
@@ -47,11 +57,11 @@ class CompiledPlant:
         return Vectorised(self._parameters, self.constants)
 
     def integrator(self, policy: Law, signal: Law, noisy: bool) -> Integrator:
-        """The integrator for laws of these forms, built once."""
-        key = policy.form, signal.form, noisy
-        if key not in self._integrators:
-            self._integrators[key] = Integrator(self._system(policy.function, signal.function, noisy), self._dt)
-        return self._integrators[key]
+        """The integrator for laws of these forms. Plants that differ only in their constants share it."""
+        key = self._form, policy.form, signal.form, noisy, toolchain.compiler()
+        return _integrator(
+            _Recipe(key, lambda: Integrator(self._system(policy.function, signal.function, noisy), self._dt))
+        )
 
     def _system(self, policy: ca.Function, signal: ca.Function, noisy: bool) -> System:
         z, push, constants = self._equations.sx_in()
@@ -63,7 +73,7 @@ class CompiledPlant:
         signal_weights = ca.SX.sym("signal", signal.numel_in(1))
         v = policy(z + noise if noisy else z, policy_weights) + signal(time, signal_weights) + push
         for k in self._limited:  # not fmin and fmax, which would turn a policy's NaN into a limit
-            low, high = limits[k, 0], limits[k, 1]
+            low, high = limits[k, :].elements()
             v[k] = ca.if_else(v[k] < low, low, ca.if_else(v[k] > high, high, v[k]))
         rate = self._equations(z, v, constants)
         if self._dt:

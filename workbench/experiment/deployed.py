@@ -18,7 +18,7 @@ ESCAPE = 100.0  # domains from rest: long before this the firmware has fallen ba
 SAME_TIME = 1e-9  # of a period
 _STEP_ERROR = 1e-8  # of the domain, in one step
 _ROUGH_STEP_ERROR = 1e-4  # where the rates jump, so that halving the step only halves the error
-_MOST_SUBSTEPS = 256
+_MOST_SUBSTEPS = 256  # each is a call in the graph of a period, which takes seconds to compile by then
 _STEP_TIMES_RATE = 1.0  # the order-8 scheme has an error of about 1e-8 of a mode with this product
 
 

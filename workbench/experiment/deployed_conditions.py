@@ -35,7 +35,8 @@ class SquareWaves:
     @classmethod
     def drawn(cls, ranges: np.ndarray, runs: int, periods: int, rng: np.random.Generator) -> "SquareWaves":
         """Between the ends of each range. Some run meets each resonance, as the lengths spread over all time scales."""
-        low, high = ranges[:, 0], ranges[:, 1]
+        low = ranges[:, 0]
+        high = ranges[:, 1]
         shape = (runs, len(ranges))
         starts_high = rng.random(size=shape) < 0.5
         half_waves = np.exp(rng.uniform(0, np.log(max(periods, 1)), shape)).round().astype(int)
@@ -125,9 +126,9 @@ def hardware_of(loop: ClosedLoop) -> CheckedHardware:
     """The loop's hardware. A discrete or sampled plant with none is measured exactly at each step, with no delay."""
     if loop.hardware:
         return loop.hardware
-    if not loop.plant.dt:
+    if loop.period is None:
         raise ValueError("A continuous loop with no hardware has no period.")
-    return CheckedHardware.ideal(loop.plant, loop.plant.dt)
+    return CheckedHardware.ideal(loop.plant, loop.period)
 
 
 def range_table(ranges: Mapping[sp.Symbol, tuple[sp.Expr, sp.Expr]]) -> np.ndarray:

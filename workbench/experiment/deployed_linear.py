@@ -19,8 +19,9 @@ from workbench.model.time_base import Discrete, flow_and_integral
 
 _NUDGE = 1e-9  # of the domain: slopes are averaged from either side of rest, where a policy may have a kink
 _BELOW_SLOWEST = 0.03  # a response is flat, or a straight line, this far below its slowest pole
+_NARROWEST_BAND = 100  # the ratio of the last frequency to the first: a plot has two decades at least
 _BLOCK = 256  # periods of an impulse response that are summed at once
-_MOST_BLOCKS = 400
+_MOST_BLOCKS = 400  # 100,000 periods, which bounds the work on a loop that hardly decays
 _DIED_OUT = 1e-3  # of the sum so far
 
 
@@ -42,7 +43,7 @@ def selection(plant: Plant, states: Sequence[sp.Symbol]) -> np.ndarray:
 
 
 def transition(a: np.ndarray, dt: float | None, seconds: float) -> tuple[np.ndarray, np.ndarray]:
-    """(F, G) such that z' = a z + c takes z to F z + G c in this time, for a constant c With `dt`, in one step."""
+    """(F, G) such that z' = a z + c takes z to F z + G c in this time, for a constant c. With `dt`, in one step."""
     return (a, np.eye(len(a))) if dt else flow_and_integral(a, seconds)
 
 
@@ -112,22 +113,22 @@ class LinearLoop:
         """The loop's firmware as it is, on hardware that may have other timing than it was designed for."""
         plant = loop.plant.source or loop.plant
         linear = plant.unit.linearisation
-        held = HeldModel.of(linear.a, linear.b, plant.dt, hardware)
+        model = HeldModel.of(linear.a, linear.b, plant.dt, hardware)
         n, m = linear.b.shape
-        sensing = selection(plant, list(hardware.sensors)) @ np.eye(n, len(held.a))
+        sensing = selection(plant, list(hardware.sensors)) @ np.eye(n, len(model.a))
         slopes = _firmware_slopes(loop)
         own = len(slopes) - m
-        c, d = slopes[:m, :own], slopes[:m, own:]
-        a, b = slopes[m:, :own], slopes[m:, own:]
-        pushes = held.push @ parameter_slopes(plant, tuple(hardware.disturbances))
+        c, d = np.hsplit(slopes[:m], [own])
+        a, b = np.hsplit(slopes[m:], [own])
+        pushes = model.push @ parameter_slopes(plant, tuple(hardware.disturbances))
         return cls(
             Discrete(float(hardware.period)),
-            np.block([[held.a, np.zeros((len(held.a), own))], [b @ sensing, a]]),
-            np.vstack([held.b, np.zeros((own, m))]),
+            np.block([[model.a, np.zeros((len(model.a), own))], [b @ sensing, a]]),
+            np.vstack([model.b, np.zeros((own, m))]),
             np.hstack([d @ sensing, c]),
-            np.vstack([np.zeros((len(held.a), len(sensing))), b]),
+            np.vstack([np.zeros((len(model.a), len(sensing))), b]),
             d,
-            np.pad(pushes, ((0, len(held.a) + own - n), (0, 0))),
+            np.pad(pushes, ((0, len(model.a) + own - n), (0, 0))),
         )
 
     @property
@@ -153,7 +154,7 @@ class LinearLoop:
     def frequencies(self, count: int) -> np.ndarray:
         """From well below the slowest closed-loop pole up to the Nyquist frequency."""
         nyquist = np.pi / self.time.dt
-        return np.geomspace(min(_BELOW_SLOWEST / self.slowest_time, nyquist / 100), nyquist, count)
+        return np.geomspace(min(_BELOW_SLOWEST / self.slowest_time, nyquist / _NARROWEST_BAND), nyquist, count)
 
     def peak_response(self, sensor_errors: np.ndarray, disturbances: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The most that errors and disturbances of these sizes can move S and v: sums of |impulse responses|."""
@@ -178,7 +179,8 @@ class LinearLoop:
 @lru_cache(maxsize=8)
 def _firmware_slopes(loop: ClosedLoop) -> np.ndarray:
     """The Jacobian of (v, next memory, next queue) in (memory, queue, measurements), at rest."""
-    runtime, unit = runtime_of(loop), loop.plant.unit
+    runtime = runtime_of(loop)
+    unit = loop.plant.unit
     firmware = runtime.firmware
     sensing = selection(loop.plant, runtime.measured)
     own = np.append(np.zeros(len(firmware.memory)), runtime.resting_queue)

@@ -102,7 +102,8 @@ def _advanced(
     alive = np.isfinite(states).all(2)
     later = np.full(states.shape, np.nan)
     if alive.any():
-        starts, ends = unit.points(states[alive]), np.array([0.0, 1.0])
+        starts = unit.points(states[alive])
+        ends = np.array([0.0, 1.0])
         flow = integrator.run(starts, ends, weights, held[alive][:, None], tolerance=TOLERANCE, escape=np.inf)
         later[alive] = unit.states(flow.states[:, -1])
     return later

@@ -13,7 +13,7 @@ from workbench.model import Plant
 from workbench.model.expressions import substitute_all
 from workbench.numerics.boxes import spread
 
-_MOST_SUBSTEPS = 128
+_MOST_SUBSTEPS = 128  # each is a call in the graph of a step, which learners differentiate
 # The error of one sample, in domains: that aimed at, and that put up with where a kink keeps it from falling fast.
 _ACCURATE = 1e-10
 _ROUGH = 1e-5

@@ -13,13 +13,14 @@ from workbench.codegen.integrator import MAX_STEPS
 from workbench.experiment.compiled import CompiledPlant
 from workbench.experiment.signal import Signal
 from workbench.model import Plant, Problem
+from workbench.model.time_base import SAME_STEP
 
-TOLERANCE = 1e-10
-ESCAPE = 1e6
+TOLERANCE = 1e-10  # of one step, which keeps a stable run within about 1e-9 of its domain
+ESCAPE = 1e6  # domains from rest: no model means anything there, and its powers are still far from overflowing
+_COST_TOLERANCE = 1e-7  # for runs that only compare costs, which differ by far more
 _PATIENCE = 200_000  # steps for a run to rest. A smooth loop needs hundreds, and only one that chatters needs more
 _RESTING = 1e-4  # of the first distance from rest. What remains of a quadratic cost is then 1e-8 of the total
 _STRAYING = 4  # domains from rest, beyond which a run is not followed
-_SAME_STEP = 1e-6  # of a step: a switch that rounding puts this far after a step's start belongs to that step
 
 
 @dataclass(frozen=True)
@@ -40,6 +41,7 @@ class Rig:
     def __init__(self, model: Plant | Problem, parameters: Mapping[sp.Symbol, sp.Expr] | None = None) -> None:
         plant = model.plant if isinstance(model, Problem) else model
         self.dt = plant.dt
+        self.time = plant.time
         self.states = len(plant.x)
         self.inputs = len(plant.u)
         self.input_low = plant.unit.input_low
@@ -71,7 +73,7 @@ class Rig:
 
     def on_grid(self, times: np.ndarray) -> np.ndarray:
         """The times, or for a discrete plant the nearest whole steps."""
-        return np.unique(np.round(times / self.dt)) * self.dt if self.dt else times
+        return np.unique(self.time.whole_steps(times))
 
     def is_compiled(self, policy: Law) -> bool:
         """Whether experiments under this policy run as machine code."""
@@ -126,17 +128,21 @@ class Rig:
         if not len(signal.switches):
             return times, pushes
         breaks = signal.breaks(times[0], times[-1])
-        if self.dt:  # a switch takes effect with the next step to begin
-            steps = np.ceil((breaks - times[0]) / self.dt - _SAME_STEP)
-            breaks = np.minimum(times[0] + self.dt * steps, times[-1])
+        # A switch takes effect with the next step to begin.
+        breaks = np.minimum(times[0] + self.time.whole_steps(breaks - times[0], up=True), times[-1])
         grid = np.union1d(times, breaks)
         pushes = np.broadcast_to(pushes, np.broadcast_shapes(pushes.shape, (1, len(times), self.inputs)))
         earlier = np.append(grid[0], grid[:-1])
-        within = earlier + _SAME_STEP * self.dt if self.dt else (earlier + grid) / 2
+        within = earlier + SAME_STEP * self.dt if self.dt else (earlier + grid) / 2
         return grid, pushes[:, np.searchsorted(times, grid)] + signal.level(within)
 
     def run_to_rest(
-        self, policy: Law, starts: np.ndarray, times: np.ndarray, tolerance: float = 1e-7, escape: float | None = None
+        self,
+        policy: Law,
+        starts: np.ndarray,
+        times: np.ndarray,
+        tolerance: float = _COST_TOLERANCE,
+        escape: float | None = None,
     ) -> Flow:
         """Run each start until it is 10,000 times nearer to rest.
 
@@ -146,7 +152,7 @@ class Rig:
         escape = escape or _STRAYING * np.sqrt(self.states)
         return self.run(policy, starts, times, tolerance=tolerance, escape=escape, rest=rest, max_steps=self.patience)
 
-    def settle(self, policy: Law, starts: np.ndarray, horizon: float, tolerance: float = 1e-7) -> Outcome:
+    def settle(self, policy: Law, starts: np.ndarray, horizon: float, tolerance: float = _COST_TOLERANCE) -> Outcome:
         """The cost of running each start to rest."""
         flow = self.run_to_rest(policy, starts, np.array([0, horizon]), tolerance)
         totals = flow.final[:, -1]  # NaN after an input whose cost is infinite

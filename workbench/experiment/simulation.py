@@ -19,7 +19,7 @@ from workbench.model import Plant
 from workbench.model.limits import check_size
 from workbench.model.names import listing
 
-MAX_VALUES = 500_000_000
+MAX_VALUES = 500_000_000  # 4 GB of doubles
 _T = TypeVar("_T")
 _STATUS_NAMES = np.array([status.name.lower() for status in Status])
 
@@ -109,9 +109,8 @@ def read_times(plant: Plant, times: Any) -> np.ndarray:
     grid = finite(times, "times")
     if grid.ndim != 1 or (np.diff(grid) <= 0).any():
         raise InputError("times must be a list that rises strictly, such as numpy.linspace(0, 10, 101).")
+    if not plant.time.is_step(grid - grid[0]).all():
+        raise InputError(f"The plant is discrete, so times must be whole steps of dt = {plant.dt:g} apart.")
     if plant.dt:
-        steps = (grid - grid[0]) / plant.dt
-        if abs(steps - steps.round()).max() > 1e-6:
-            raise InputError(f"The plant is discrete, so times must be whole steps of dt = {plant.dt:g} apart.")
-        check_size(round(steps[-1]), MAX_VALUES, "steps to take", "Simulate a shorter time.")
+        check_size(round((grid[-1] - grid[0]) / plant.dt), MAX_VALUES, "steps to take", "Simulate a shorter time.")
     return grid

@@ -8,7 +8,7 @@ import sympy as sp
 
 from workbench.errors import InputError
 from workbench.model.adjustments import ALLOWANCE, Adjustment, moves, typing_error
-from workbench.model.evaluate import Precise, vectorised
+from workbench.model.evaluate import Precise, Vectorised
 from workbench.model.expressions import decimal, dependents, substitute
 from workbench.model.input_cost import InputCost
 from workbench.model.plant import Plant
@@ -17,7 +17,11 @@ from workbench.model.text import assignment, text
 from workbench.numerics.boxes import spread
 
 _ROUNDING = 1e-12  # of the size of what is compared
-_SAMPLES = 3000
+_SAMPLES = 3000  # at which the cost must not be negative: milliseconds, even for a long formula
+_SIZE_SAMPLES = 300  # its size only scales tolerances, so a rough one will do
+# Higher powers can hide a negative square, so the samples are repeated nearer to rest and along the weakest direction.
+_NEAR = 1 / 4
+_RAY = np.geomspace(1e-3, 1, 20)
 _AXIS = np.linspace(0, 1, 9)  # where each state's own share of the cost is sampled, from edge to edge of its range
 # What is left at the centre and removed, as shares of the cost along one state's own axis.
 _MOST_OFFSET = 1e-6
@@ -61,7 +65,7 @@ def split_cost(plant: Plant, cost: sp.Expr) -> SplitCost:
 
 
 def _size(plant: Plant, state_cost: sp.Expr) -> float:
-    return float(abs(vectorised(plant.x, [state_cost])(plant.unit.samples(_SAMPLES // 10))).max())
+    return float(abs(Vectorised(plant.x, [state_cost])(plant.unit.samples(_SIZE_SAMPLES))).max())
 
 
 def _check_input_weight(plant: Plant, r: np.ndarray) -> None:
@@ -121,14 +125,15 @@ def _along_axes(plant: Plant, state_cost: sp.Expr) -> np.ndarray:
     low, high = np.array(plant.domain, float).T
     alone = np.eye(len(low), dtype=bool)
     points = np.where(alone, low + _AXIS[:, None, None] * (high - low), plant.unit.x_rest)
-    return np.asarray(abs(vectorised(plant.x, [state_cost])(points)[..., 0]).max(0))
+    return np.asarray(abs(Vectorised(plant.x, [state_cost])(points)[..., 0]).max(0))
 
 
 def _centre(plant: Plant, cost: sp.Expr, function: Precise) -> Point:
     """Where the cost is least, if that is within reach of the equilibrium. States that are not stay at rest."""
     states = len(plant.x)
     rest = plant.x_rest + plant.u_rest
-    typed_states, typed_inputs = plant.typed_rest[:states], plant.typed_rest[states:]
+    typed_states = plant.typed_rest[:states]
+    typed_inputs = plant.typed_rest[states:]
     for x, u in product((plant.x_rest, typed_states), (plant.u_rest, typed_inputs)):
         if not function.jacobian(x + u).any():
             return x + u
@@ -162,11 +167,11 @@ def _check_nonnegative(plant: Plant, state_cost: sp.Expr, input_cost: InputCost,
     coupling = np.linalg.solve(input_cost.r, input_cost.n.T)
     weakest = np.linalg.eigh(form[:states, :states] - input_cost.n @ coupling)[1][:, 0]
     z = spread(unit.low, unit.high, _SAMPLES)
-    z = np.vstack([z, z / 4, np.outer(np.geomspace(1e-3, 1, 20), weakest / unit.reach(weakest))])
+    z = np.vstack([z, _NEAR * z, np.outer(_RAY, weakest / unit.reach(weakest))])
     v = np.zeros((len(z), len(plant.u)))
     if input_cost.has_cross_terms:
         v = input_cost.feedback_at(z, v)
-    state_part = vectorised(plant.x, [state_cost])(unit.states(z))[:, 0]
+    state_part = Vectorised(plant.x, [state_cost])(unit.states(z))[:, 0]
     values = state_part + np.minimum(input_cost(z, v), 0)
     if values.min() < -_ROUNDING * abs(state_part).max() or _least_eigenvalue(form) < -_ROUNDING:
         worst = values.argmin()

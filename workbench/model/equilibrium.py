@@ -17,7 +17,10 @@ Step = Callable[[np.ndarray, np.ndarray], np.ndarray]  # from the Jacobian and t
 _EPSILON = np.finfo(float).eps
 _RANK = 1e-13  # a singular value below this share of the largest is rounding
 _NEWTON_STEPS = 100  # at a triple root each step gains only a third
-_HALVINGS = 12
+_HALVINGS = 12  # a step that must be 4000 times shorter leads to no root
+_FINEST = _EPSILON / 16  # of a coordinate's size: near zero doubles are finer, but such a move changes no sum
+_SOLVED = 8 * _EPSILON  # what rounding leaves of a scaled rate that the step cancels
+_SOLVER_ROUNDING = 64 * _EPSILON  # of a least-squares solution's largest entry
 _ROOMY = 10  # typing errors by which a state may move, so that the other states keep their typed values
 _MOST_ROUNDING = 1e-6  # of a state's half-range: what a point may be off by because no double lies nearer
 
@@ -101,10 +104,10 @@ class Drift:
             rows = abs(jacobian) @ sizes
             rows[rows == 0] = _EPSILON**4  # a rate that nothing moves must be zero to far more than double precision
             jacobian /= rows[:, None]
-            resolution = np.minimum(2 * _EPSILON * abs(values) + _EPSILON * sizes / 16, _MOST_ROUNDING * sizes)
+            resolution = np.minimum(2 * _EPSILON * abs(values) + _FINEST * sizes, _MOST_ROUNDING * sizes)
             move = step(jacobian, drift / rows)
             if (abs(move) <= resolution).all():
-                return point if (abs(drift / rows - jacobian @ move) <= 8 * _EPSILON).all() else None
+                return point if (abs(drift / rows - jacobian @ move) <= _SOLVED).all() else None
             length = np.linalg.norm(_resolved(move, resolution) / sizes)
             for share in 0.5 ** np.arange(_HALVINGS):
                 moved = values - share * _resolved(move, resolution)
@@ -123,7 +126,7 @@ class Drift:
 def _resolved(move: np.ndarray, resolution: np.ndarray) -> np.ndarray:
     """The move without the parts that are below the resolution, or are rounding beside the others."""
     shares = abs(move) / resolution
-    return np.where(shares > max(1, 64 * _EPSILON * shares.max()), move, 0)
+    return np.where(shares > max(1, _SOLVER_ROUNDING * shares.max()), move, 0)
 
 
 def _least_move(sizes: np.ndarray) -> Step:

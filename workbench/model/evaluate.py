@@ -22,6 +22,7 @@ _STEP = "1e-30"  # far below the narrowest domain
 # A derivative outside this range may be the step's doing: a trace of higher-order terms, or a quotient across a jump.
 _PLAUSIBLE = (1e-24, 1e24)
 _NOTHING = 1e-45  # below what any choice of units gives
+_SAME = 1e-9  # halving the step changes what it put there by a factor, and a true derivative only by rounding
 _NUMPY = ({"erf": np.vectorize(mpmath.fp.erf, otypes=[float])}, np)
 
 
@@ -87,7 +88,7 @@ def _precise(number: Any) -> Any:
 
 
 class Vectorised:
-    """A numpy function from points of shape (..., symbols) to values of shape (..., expressions)."""
+    """A numpy function from points of shape (..., symbols) to values of shape (..., expressions). It can be pickled."""
 
     def __init__(self, symbols: Sequence[sp.Symbol], expressions: Sequence[sp.Basic]) -> None:
         self._declared = (tuple(symbols), tuple(expressions))
@@ -113,11 +114,6 @@ class Vectorised:
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Vectorised, self._declared
-
-
-def vectorised(symbols: Sequence[sp.Symbol], expressions: Sequence[sp.Basic]) -> Vectorised:
-    """Expressions as a numpy function, which can be pickled."""
-    return Vectorised(symbols, expressions)
 
 
 class Precise:
@@ -201,5 +197,8 @@ def _limit(differences: Callable[[Any], Any]) -> np.ndarray:
         kept = (abs(values) >= tiny) & (abs(values) < huge)
         if (~kept & (abs(values) > _NOTHING)).any():
             again = np.array(differences(mpmath.mpf(_STEP) / 2), object).astype(float)
-            kept |= np.isfinite(values) & np.isclose(values, again, rtol=1e-9, atol=0)
+            kept |= np.isfinite(values) & np.isclose(values, again, rtol=_SAME, atol=0)
     return np.where(kept, values, np.where(abs(values) < tiny, 0.0, np.nan))
+
+
+vectorised = Vectorised

@@ -11,12 +11,12 @@ import numpy as np
 import sympy as sp
 
 from workbench.errors import InputError
-from workbench.model.evaluate import vectorised
+from workbench.model.evaluate import Vectorised
 from workbench.model.expressions import dependents, parts
 from workbench.model.text import assignment, text
 from workbench.numerics.boxes import spread
 
-_SAMPLES = 1500
+_SAMPLES = 1500  # enough that a few lie on the slope that leads down to a pole
 # The search follows the best few samples with random moves, whose radius shrinks to the rounding of the box.
 _FOLLOWED = 4
 _MOVES = 48
@@ -51,7 +51,7 @@ def check_finite(
     varying = dependents(expressions.values(), list(box))
 
     def function(expression: sp.Basic) -> Function:
-        evaluate = vectorised([*box, *parameters], [expression])
+        evaluate = Vectorised([*box, *parameters], [expression])
         return lambda x: evaluate(np.append(x, np.broadcast_to(values, (*x.shape[:-1], len(values))), -1))[..., 0]
 
     def refuse(what: str, term: sp.Expr, point: np.ndarray) -> InputError:

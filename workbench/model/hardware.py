@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
@@ -116,14 +117,14 @@ def _read_timing(hardware: Hardware, plant: Plant) -> tuple[sp.Expr, sp.Expr]:
     delay = exact_number(hardware.delay, "The hardware's delay")
     periods = float(delay / period)
     remedy = "Give the delay in seconds, or run the controller less often."
-    check_size(round(min(periods, 1e18)), MAX_DELAY_PERIODS, "periods in the delay", remedy)
+    check_size(round(min(periods, sys.maxsize)), MAX_DELAY_PERIODS, "periods in the delay", remedy)
     is_whole = abs(periods - round(periods)) <= _SAME_TIME
     if plant.dt and abs(float(period) / plant.dt - 1) > _SAME_TIME:
         raise InputError(
             f"The plant steps every {plant.dt:g} s, and the hardware's period is {float(period):g} s. "
             "Make them equal, or declare the plant in continuous time."
         )
-    if plant.dt and not (is_whole or plant.source):
+    if not (is_whole or plant.continuous):
         raise InputError(
             f"The plant is discrete, so it does not say what a delay of {periods:.3g} steps does. "
             "Round the delay to whole steps, or declare the plant in continuous time."

@@ -32,7 +32,12 @@ _HAIR = sp.Rational(1, 10**9)
 _BARRIER_ROOM = sp.Rational(1, 100)  # the share of a limit that a formula keeps clear of, if the cost is infinite there
 _FAR = 10  # an input without limits is sampled this many times as far as it takes to match the largest state cost
 _SAMPLES = 1000
-_ROUNDING = 1e-7
+_ROUNDING = 1e-7  # of the cost at a chord's ends: more than is lost a hair from a limit
+_SHORT_CHORD = 0.9  # from v to this share of it, which finds a dent that long chords span
+# A cost is a barrier if it still changes by this share between a hair from its limit and this much of a hair.
+_LEVELLED = 1e-3
+_NEARER = sp.Rational(1, 1000)
+_MATCHED = np.linspace(0.05, 0.95, 7)  # shares of an input's range at which a known form must fit, clear of both ends
 
 
 class InputCost:
@@ -108,8 +113,8 @@ class InputCost:
             ends = [-sp.oo, sp.oo]
             for side, limit in enumerate(limits):
                 if limit.is_finite:
-                    near, nearer = (limit + share * (rest - limit) for share in (_HAIR, _HAIR / 1000))
-                    if not np.isclose(cost(u, near), cost(u, nearer), rtol=1e-3, atol=0):
+                    near, nearer = (limit + share * (rest - limit) for share in (_HAIR, _NEARER * _HAIR))
+                    if not np.isclose(cost(u, near), cost(u, nearer), rtol=_LEVELLED, atol=0):
                         self.is_barrier = True
                     elif np.isnan(cost(u, limit + _HAIR * (limit - rest))):
                         ends[side] = near
@@ -120,7 +125,7 @@ class InputCost:
         """Refuse a cost that has no value, or lies above a chord in v, at these samples of (z, v)."""
         z, v = np.hsplit(points, [len(self._x)])
         v = v * (1 - float(_BARRIER_ROOM) * self.is_barrier)
-        for other in (v[::-1], 0.9 * v, v * 0):  # long chords, short ones, and those through rest
+        for other in (v[::-1], _SHORT_CHORD * v, v * 0):  # long chords, short ones, and those through rest
             with np.errstate(all="ignore"):
                 ends = np.stack([self(z, v), self(z, other)])
                 bulge = self(z, (v + other) / 2) - ends.mean(0) > _ROUNDING * abs(ends).mean(0)
@@ -141,12 +146,11 @@ class InputCost:
     def _find_inverses(self, slopes: sp.Matrix, low: np.ndarray, high: np.ndarray) -> list[sp.Lambda] | None:
         """For each input the inverse of its own part of dW/du, if W is a sum of known costs of one input each."""
         inverses = []
-        shares = np.linspace(0.05, 0.95, 7)
         for k, (u, rest) in enumerate(zip(self._u, self._u_rest)):
             own = slopes[k] - self._idle_slope[k]
             if own.free_symbols != {u} or own.has(sp.sign, sp.Abs, sp.Min, sp.Max, sp.Piecewise, sp.Heaviside):
                 return None
-            inverse = inverse_slope(own, u, rest, float(rest) + np.append(low[k] * shares, high[k] * shares))
+            inverse = inverse_slope(own, u, rest, float(rest) + np.append(low[k] * _MATCHED, high[k] * _MATCHED))
             if inverse is None:
                 return None
             inverses.append(inverse)

@@ -2,6 +2,7 @@
 
 from workbench.errors import InputError
 
+# Past these, proofs and dense regressions take hours, and exact powers of numbers fill the memory.
 MAX_STATES = 16
 MAX_INPUTS = 16
 MAX_BASIS = 1000

@@ -33,19 +33,11 @@ def linear_plant(
             raise InputError(
                 "linear_plant needs A and B, or a StateSpace. Convert a transfer function with control.ss."
             )
-        if a.dt is True and options.get("dt") is None:
-            raise InputError("The StateSpace is discrete and has no sample time. Give one with dt=...")
-        if a.dt and a.dt is not True and options.get("dt") not in (None, a.dt):
-            raise InputError(f"The StateSpace steps every {a.dt:g} s, and dt is {options['dt']}. Leave dt out.")
-        if not a.dt and options.get("dt") is not None:
-            raise InputError(
-                "The StateSpace is continuous, and with dt its matrices would be read as a step. "
-                f"To sample it, write wb.sample(wb.linear_plant(system, ...), {options['dt']})."
-            )
-        options["dt"] = options.get("dt") or a.dt or None
+        options["dt"] = _step_of(a.dt, options.get("dt"))
         states = states or getattr(a, "state_labels", None)
         inputs = inputs or getattr(a, "input_labels", None)
-        a, b = a.A, a.B
+        b = a.B
+        a = a.A
     n = len(np.atleast_1d(np.array(a, object)))
     shape = np.array(b, object).shape
     check_size(n, MAX_STATES, "states", "Reduce the model, or design for its parts separately.")
@@ -54,6 +46,22 @@ def linear_plant(
     u = _symbols(inputs, "inputs", "u", m)
     rates = exact_matrix(a, "A", n, n) @ sp.Matrix(x) + exact_matrix(b, "B", n, m) @ sp.Matrix(m, 1, u)
     return Plant(dict(zip(x, rates)), u, domain=_box(domain, x), **options)
+
+
+def _step_of(own: float | bool | None, given: float | None) -> float | None:
+    """The plant's dt, from a StateSpace's `own`, which is True if it is discrete with no sample time."""
+    if own is True:
+        if given is None:
+            raise InputError("The StateSpace is discrete and has no sample time. Give one with dt=...")
+        return given
+    if given is None or given == own:
+        return own or None
+    if own:
+        raise InputError(f"The StateSpace steps every {own:g} s, and dt is {given}. Leave dt out.")
+    raise InputError(
+        "The StateSpace is continuous, and with dt its matrices would be read as a step. "
+        f"To sample it, write wb.sample(wb.linear_plant(system, ...), {given})."
+    )
 
 
 def quadratic_cost(plant: Plant, q: Any = None, r: Any = None) -> sp.Expr:

@@ -11,7 +11,7 @@ import sympy as sp
 from workbench.errors import InputError
 from workbench.model.adjustments import ALLOWANCE, Adjustment, Kind, moves, typing_error
 from workbench.model.equilibrium import Drift
-from workbench.model.evaluate import Precise, vectorised
+from workbench.model.evaluate import Precise, Vectorised
 from workbench.model.expressions import substitute_all
 from workbench.model.names import listing
 
@@ -19,9 +19,9 @@ if TYPE_CHECKING:
     from workbench.model.plant import Plant
 
 _NEGLIGIBLE = 1e-4  # of the policy's range over the domain, as for a constant that was typed as zero
-_ROUNDING = 4 * np.finfo(float).eps
-_SAMPLES = 50
-_CORNERS = 16
+_ROUNDING = 4 * np.finfo(float).eps  # a shift this small cannot move the point of rest
+_SAMPLES = 50  # the range only scales a tolerance, so a rough one will do
+_CORNERS = 16  # all those of four ranges. Each takes a search for the point of rest
 
 
 def read_policy(plant: Plant, policy: Any, what: str) -> list[sp.Expr]:
@@ -62,7 +62,7 @@ def centre_policy(
 def _slack(plant: Plant, law: sp.Expr, rest: sp.Expr) -> float:
     """How far the law may be off at the equilibrium, if the numbers in it were typed to four digits."""
     slopes = np.nan_to_num(Precise(plant.x, [law]).jacobian(plant.x_rest)[0])
-    size = np.nanmax(abs(vectorised(plant.x, [law - rest])(plant.unit.samples(_SAMPLES))))
+    size = np.nanmax(abs(Vectorised(plant.x, [law - rest])(plant.unit.samples(_SAMPLES))))
     error = typing_error([*plant.x_rest, rest], plant.half_widths)
     return float(np.append(abs(slopes), 1) @ error + _NEGLIGIBLE * size)
 

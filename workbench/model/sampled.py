@@ -1,7 +1,5 @@
 """A continuous plant whose input is held from one sample to the next."""
 
-import copy
-
 import numpy as np
 import sympy as sp
 
@@ -62,7 +60,7 @@ def step_model(plant: Plant) -> Plant:
     """The discrete plant that follows a sampled plant's step model exactly. Any plant with a formula is its own."""
     if not plant.approximate:
         return plant
-    model = copy.copy(plant)
-    model.__class__ = Plant
-    model.source = None
+    model = Plant(**plant.arguments())
+    model.typed_rest = plant.typed_rest
+    model.constant_parameters = plant.constant_parameters
     return model

@@ -10,6 +10,7 @@ from workbench.model.expressions import exact_number
 from workbench.model.names import listing, name_of
 from workbench.model.plant import Plant
 from workbench.model.problem import Problem
+from workbench.model.time_base import time_base
 
 NEEDS_LOG = "The problem has no equations. Learn from a log with `workbench verify --data`, or declare a wb.Plant."
 
@@ -46,7 +47,7 @@ class UnmodelledProblem:
         )
         rest = [exact_number(given.get(name_of(x), 0), f"The resting value of {x}") for x in domain]
         plant = Plant(
-            {x: value if dt else value - x for x, value in zip(domain, rest)},
+            {x: time_base(dt).still(x) + value - x for x, value in zip(domain, rest)},
             inputs,
             domain=domain,
             dt=dt,

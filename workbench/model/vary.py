@@ -40,8 +40,8 @@ def varied(
             kept.append(state)
     changes = {"parameters": values, "parameter_ranges": ranges, "equilibrium": dict(zip(symbols, rest))}
     plant = Plant(**old.arguments(dynamics=dict(zip(old.states, rates)), **changes))
-    if problem.plant.source and problem.plant.dt:
-        plant = sample(plant, problem.plant.dt)
+    if problem.plant.source:
+        plant = sample(plant, problem.plant.time.tick)
     back = {symbol: symbol - now + before for symbol, now, before in zip(symbols, rest, old_rest)}
 
     def moved(expressions: Sequence[sp.Expr] | None) -> list[sp.Expr] | None:

@@ -11,15 +11,21 @@ import sympy as sp
 
 from workbench.errors import InputError
 from workbench.model import Problem
-from workbench.model.evaluate import vectorised
+from workbench.model.evaluate import Vectorised
 from workbench.model.expressions import FEW_TERMS, dependents, expanded_terms, parts, substitute
 from workbench.model.limits import MAX_BASIS, check_size
 from workbench.model.text import text
 from workbench.numerics.monomials import monomials
 from workbench.symbolic.symmetry import sign_symmetries
 
-MAX_DEGREE = 24
+MAX_DEGREE = 24  # higher monomials cannot be told apart in doubles
 LINEAR = 1  # in place of a degree: a quadratic value, and an actor that is linear whatever g is
+# A shape is even or odd if it is so at this many samples, to this share. No smooth function does that by chance.
+_PARITY_SAMPLES = 20
+_SAME_PARITY = 1e-10
+# Functions are told apart on several times as many samples, so that none looks dependent for want of points.
+_SAMPLES_EACH = 3
+_SPARE_SAMPLES = 50
 _AUTOMATIC_SIZE = 460  # the largest value basis that is tried unasked
 # Monomials before the symmetries thin them out, above which they are not even listed: unasked, and when asked for.
 _AUTOMATIC_MONOMIALS = 20_000
@@ -155,12 +161,12 @@ class BasisFamily:
         used = np.array([x in set(parts(shape)) for x in plant.x])
         powers = np.zeros((math.comb(used.sum() + order, order), len(used)), int)
         powers[:, used] = monomials(int(used.sum()), order).exponents
-        evaluate = vectorised(plant.x, [plant.nominal(shape)])
-        points = self._samples(20)
+        evaluate = Vectorised(plant.x, [plant.nominal(shape)])
+        points = self._samples(_PARITY_SAMPLES)
         for flips in self.symmetries:
             mirrored = np.where(flips, 2 * plant.unit.x_rest - points, points)
             for parity, sign in enumerate((1, -1)):
-                if np.allclose(evaluate(mirrored), sign * evaluate(points), rtol=1e-10, atol=0):
+                if np.allclose(evaluate(mirrored), sign * evaluate(points), rtol=_SAME_PARITY, atol=0):
                     powers = powers[powers @ flips % 2 == parity]
         return list(map(self._monomial, powers))
 
@@ -177,8 +183,8 @@ class BasisFamily:
         if all(set(function.as_powers_dict()) <= set(self._offsets) for function in functions):
             return tuple(functions)
         check_size(len(functions), _MOST_ACTOR_CANDIDATES, "actor weights", "Lower the degree, or give a policy_basis.")
-        values = vectorised(self._plant.x, functions)(self._samples(3 * len(functions) + 50))
-        triangle = np.linalg.qr(values / np.maximum(np.linalg.norm(values, axis=0), 1e-300), mode="r")
+        values = Vectorised(self._plant.x, functions)(self._samples(_SAMPLES_EACH * len(functions) + _SPARE_SAMPLES))
+        triangle = np.linalg.qr(values / np.maximum(np.linalg.norm(values, axis=0), np.finfo(float).tiny), mode="r")
         return tuple(function for function, new in zip(functions, abs(np.diagonal(triangle))) if new > _INDEPENDENT)
 
 

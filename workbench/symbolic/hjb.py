@@ -14,7 +14,7 @@ import sympy as sp
 
 from workbench.errors import InputError, positive
 from workbench.model import Problem
-from workbench.model.evaluate import Precise, vectorised
+from workbench.model.evaluate import Precise, Vectorised
 from workbench.model.expressions import gradient, is_polynomial, substitute, substitute_all
 from workbench.model.modes import pole_text
 from workbench.model.text import assignment
@@ -22,7 +22,7 @@ from workbench.numerics.boxes import spread
 from workbench.symbolic.identity import is_zero
 
 _KINKS = (sp.Abs, sp.sign, sp.Min, sp.Max, sp.Piecewise)
-_SAMPLES = 1000
+_SAMPLES = 1000  # a wrong formula is wrong almost everywhere, so these are for the pieces of a Piecewise
 _SEARCHED_SAMPLES = 30  # each costs a search over the inputs
 _NEAR = 1 / 5  # the samples are repeated at this share of the domain, where higher powers hide less
 # The search for the best input tries random moves, whose radius shrinks to the square root of the rounding.
@@ -143,9 +143,9 @@ def check_solution(problem: Problem, value: Any = None, *, tolerance: float = 1e
     points = spread(unit.low, unit.high, _SAMPLES if explicit else _SEARCHED_SAMPLES)
     points = unit.states(np.vstack([points, _NEAR * points]))
     terms = equation_terms(problem, inner, minimiser(problem, inner)) if explicit else []
-    sampled = vectorised(plant.x, terms)(points) if explicit else _searched(problem, inner, points)
+    sampled = Vectorised(plant.x, terms)(points) if explicit else _searched(problem, inner, points)
     errors = np.nan_to_num(abs(sampled.sum(1)))
-    values = vectorised(plant.x, [inner])(points)[:, 0]
+    values = Vectorised(plant.x, [inner])(points)[:, 0]
     residual = float(errors.max() / (np.nanmax(abs(sampled)) or 1))
 
     def refuted(fault: str, point: np.ndarray) -> SolutionCheck:
@@ -170,7 +170,7 @@ def _searched(problem: Problem, value: sp.Expr, points: np.ndarray) -> np.ndarra
     """The terms of the equation where the minimiser has no closed form, by a shrinking search at each state."""
     plant = problem.plant
     rng = np.random.default_rng(0)
-    terms = vectorised(plant.x + plant.u, equation_terms(problem, value, plant.u))
+    terms = Vectorised(plant.x + plant.u, equation_terms(problem, value, plant.u))
     low, high = np.array(plant.input_limits, float).T
     best = np.tile(plant.unit.u_rest, (len(points), 1))
     affordable = abs(terms(np.hstack([points, best]))).sum(1)  # no dearer input can beat the resting one

@@ -6,6 +6,7 @@ from math import comb
 from typing import Any
 
 import numpy as np
+import scipy.sparse
 import sympy as sp
 
 from workbench.errors import InputError, whole
@@ -16,6 +17,7 @@ from workbench.model.text import text
 from workbench.symbolic.lqr import lqr
 from workbench.symbolic.taylor import NotSmooth, Taylor
 
+# Beyond these, the table of products and the linear systems take minutes and gigabytes.
 MAX_DEGREE = 30
 MAX_TERMS = 5000
 
@@ -43,7 +45,7 @@ def series_solution(problem: Problem, degree: int = 4) -> Series:
     if not isinstance(problem, Problem):
         raise InputError(f"series_solution needs a Problem, and got a {type(problem).__name__}.")
     plant = problem.plant
-    unit = problem.plant.unit
+    unit = plant.unit
     degree = whole(degree, "degree", 2, MAX_DEGREE)
     check_size(comb(len(unit.z) + degree, degree), MAX_TERMS, "terms in the series", "Lower the degree.")
     taylor = Taylor(unit.z, degree)
@@ -90,9 +92,10 @@ def _coefficients(problem: Problem, taylor: Taylor) -> tuple[np.ndarray, np.ndar
         gains = gains.reshape(len(unit.v), len(unit.z), -1) / unit.scale[:, None]
         top = taylor.degrees == degree
         moved = taylor.after(rates) if plant.dt else taylor.along(rates)
-        block = moved[top][:, top] - np.eye(top.sum()) if plant.dt else moved[top][:, top].toarray()
+        block = plant.time.motion_matrix(scipy.sparse.csr_array(moved[top][:, top]).toarray())
         value[top] = np.linalg.solve(block, -(cost[0] + moved @ value)[top])
-        slopes = np.array([moved @ (d @ value) if plant.dt else d @ value for d in taylor.slopes])
+        gradient = np.array([d @ value for d in taylor.slopes])
+        slopes = plant.time.arrival(gradient, gradient @ moved.T)
         input_slopes = cost_slopes + np.array([taylor.dot(column, slopes) for column in gains])
         feedback = feedback - np.linalg.solve(2 * curvature, input_slopes) * (taylor.degrees == degree - 1)
     return value, feedback

@@ -9,12 +9,12 @@ import numpy as np
 from scipy.sparse.csgraph import connected_components
 
 from workbench.model import ClosedLoop, Problem
-from workbench.model.evaluate import vectorised
+from workbench.model.evaluate import Vectorised
 from workbench.model.expressions import substitute_all
 from workbench.numerics.boxes import spread
 
 _MOST_GROUPS = 10  # beyond this, only single groups and all of them together are tried
-_SAMPLES = 100
+_SAMPLES = 100  # a false symmetry fails almost everywhere, so these are for the pieces of a Piecewise
 _ROUNDING = 1e-11  # of the largest sampled value of a rate or of the cost
 _NO_LINK = 1e-13  # an entry of the linearisation in unit coordinates that only rounding put there
 
@@ -26,7 +26,7 @@ def sign_symmetries(problem: Problem) -> np.ndarray:
     states = len(unit.z)
     signs = _candidates(problem)
     signs = signs[((signs[:, states:] > 0) | np.isclose(unit.input_low, -unit.input_high)).all(1)]
-    evaluate = vectorised(unit.z + unit.v, [*substitute_all(unit.rates, plant.parameters), unit.to_unit(problem.cost)])
+    evaluate = Vectorised(unit.z + unit.v, [*substitute_all(unit.rates, plant.parameters), unit.to_unit(problem.cost)])
     strokes = np.minimum(np.minimum(unit.input_high, -unit.input_low), 1)
     edge = np.append(np.maximum(unit.high, -unit.low), strokes)
     points = spread(-edge, edge, 2 * _SAMPLES)[_SAMPLES:]  # the later ones are on no face, where a jump could lie
