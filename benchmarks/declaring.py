@@ -77,7 +77,7 @@ problem = posed(*chain({links}))
     if usage.status:
         raise SystemExit(usage.output)
     print(
-        f"\n`verify` with {links} links: {usage.wall:.0f} s, which is {usage.wall / imports.wall:.0f} times the imports."
+        f"\n`verify` with {links} links: {usage.wall:.0f} s, or {usage.wall / imports.wall:.0f} times the imports."
         f" In CPU time {usage.cpu:.0f} s and {usage.cpu / imports.cpu:.0f} times. {usage.megabytes:.0f} MB."
     )
 
