@@ -35,7 +35,26 @@ _SAME_POLICY = (
 )
 _COMPARED_POINTS = 100
 _INSIDE = 1 - 1e-12  # so that rounding cannot take the scaled signal past the amplitude
+_LEVELS = 997  # of the usual signal: a prime, so that its repeats do not fall in step with the recordings
+_SHORTEST_HOLD = 2  # windows
+_LONGEST_HOLD = 60  # windows: a longer one would leave a recording with too few pushes
+_SLOW_HOLD = 0.02  # of the horizon, which makes two of the slowest time constants
+_LEAST_PUSH = 0.6  # of the amplitude. Pushes of one size would leave a discrete plant's curvature in the input open
 _LOOKS = 200  # at the state, in one stretch of holding
+
+
+def far_reaching_signal(task: Task, window: float, rng: np.random.Generator) -> Signal:
+    """For a supervised run whose signal was left open. Only its shape counts, as it is rescaled.
+
+    The proved amplitude is safe for the worst signal, so a quick one would keep the run near rest, where there is
+    nothing to learn beyond LQR. So its pushes are nearly full, and their lengths span the loop's time scales.
+    """
+    longest = np.clip(_SLOW_HOLD * task.scales.horizon / window, 2 * _SHORTEST_HOLD, _LONGEST_HOLD)
+    holds = np.exp(rng.uniform(np.log(_SHORTEST_HOLD), np.log(longest), _LEVELS)).round()
+    ends = window * np.cumsum(holds)
+    shape = (_LEVELS, len(task.r))
+    levels = rng.choice([-1, 1], shape) * rng.uniform(_LEAST_PUSH, 1, shape)
+    return Signal.held(np.append(0, ends[:-1]), levels, period=float(ends[-1]))
 
 
 def certifier(plant: Plant, start: np.ndarray) -> Certifier:
