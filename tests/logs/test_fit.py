@@ -89,6 +89,39 @@ def test_error_bars_cover_the_truth_also_under_friction_that_the_model_lacks(fri
     assert least < np.sqrt(np.mean(found**2)) < most  # an exact 95% bar gives 0.51
 
 
+def hanging(rows, seed, halves, noise, friction=0.0):
+    """The fit of a damped pendulum with a sensor on its angle, whose inputs act some half rows late."""
+    c = sp.Symbol("c")
+    plant = wb.Plant(
+        {x: v, v: b * u - a * sp.sin(x) - c * v},
+        [u],
+        domain={x: (-2, 2), v: (-8, 8)},
+        parameters={a: 11, b: 3.4, c: 0.6},
+    )
+
+    def rates(x, u):
+        return x[1], 3 * u - 12 * math.sin(x[0]) - 0.8 * x[1] - friction * math.tanh(x[1] / 0.02)
+
+    log = rig_log(rates, lambda x: 0, binary(rows, 1, 30, seed), 0.01, [noise, 0], halves, 2, seed)
+    return fitted(wb.Problem(plant, x**2 + u**2), {"t": log[:, 0], "x": log[:, 1], "u": log[:, 3]})
+
+
+def test_error_bars_cover_a_damping_term_that_mimics_slight_friction():
+    assert max(misses(hanging(1500, seed, 5, 2e-3, friction=0.1), [12, 3, 0.8]).max() for seed in range(4)) < 1
+
+
+def test_error_bars_cover_the_truth_where_friction_feigns_a_faster_controller():
+    fit = fitted(SHEET, encoder(pendulum_log(2, friction=0.05, substeps=2, seed=19)))
+    assert fit.continuous_feedback and misses(fit, [12, 3]).max() < 1 and abs(fit.delay.value - 0.01) < fit.delay.error
+
+
+@pytest.mark.parametrize("seed", [0, 1])
+def test_an_exact_log_with_a_delay_between_rows(seed):
+    fit = hanging(1500, seed, 5, 0)
+    assert [each.fitted for each in fit.parameters] == pytest.approx([12, 3, 0.8], rel=1e-5)
+    assert abs(fit.delay.value - 0.025) < fit.delay.error < 1e-4
+
+
 def test_heavy_friction_widens_a_range_and_pins_nothing():
     for seed in range(4):
         fit = fitted(SHEET, encoder(pendulum_log(friction=0.5, seed=seed, substeps=2)))
@@ -130,15 +163,8 @@ def test_the_unit_of_a_state_that_is_not_measured_is_not_fitted():
 
 
 def test_noise_does_not_hide_what_one_sensor_determines():
-    c = sp.Symbol("c")
-    rates = {x: v, v: b * u - a * sp.sin(x) - c * v}
-    plant = wb.Plant(rates, [u], domain={x: (-2, 2), v: (-8, 8)}, parameters={a: 11, b: 3.4, c: 0.6})
-    log = rig_log(
-        lambda x, u: [x[1], 3 * u - 12 * math.sin(x[0]) - 0.8 * x[1]], lambda x: 0, binary(3000, 1, 30), 0.01, [0, 0]
-    )
     for seed in range(8):
-        angles = log[:, 1] + 2e-3 * np.random.default_rng(seed).normal(size=len(log))
-        fit = fitted(wb.Problem(plant, x**2 + u**2), {"t": log[:, 0], "x": angles, "u": log[:, 3]})
+        fit = hanging(3000, seed, 0, 2e-3)
         assert [each.fitted for each in fit.parameters] == pytest.approx([12, 3, 0.8], rel=2e-3)
 
 

@@ -61,7 +61,7 @@ class Log:
         """The time of each sample, with the gaps closed up."""
         return np.append(0, np.cumsum(self.lengths[:-1]))
 
-    @property
+    @cached_property
     def ages(self) -> np.ndarray:
         """How long before each sample its unbroken stretch began."""
         begins = np.append(True, self.lengths[:-1] == 0)
@@ -91,6 +91,16 @@ class Log:
         times, integrals = self._impulses
         impulses = [np.interp(begins + lengths, times, each) - np.interp(begins, times, each) for each in integrals]
         return np.asarray(np.transpose(impulses) / np.where(lengths > 0, lengths, np.inf)[:, None])
+
+    def input_moments(self, begins: np.ndarray, lengths: np.ndarray) -> np.ndarray:
+        """The integral of (1/2 - s) v over the shares s of each span, for the first switch that lies within it.
+
+        An input that comes early in a step has longer to act than its mean has. This is by how much.
+        """
+        rows = np.minimum(np.searchsorted(self.clock, begins, "right"), len(self.clock) - 1)
+        share = np.clip((self.clock[rows] - begins) / (lengths + 1e-300), 0, 1)
+        falls = self.inputs[np.maximum(rows - 1, 0)] - self.inputs[rows]
+        return np.asarray(falls * (share * (1 - share) / 2)[..., None])
 
     def delayed(self, delay: float) -> Log:
         """With the inputs that acted, if each did so this long after its row. Steps are dropped where none is known."""

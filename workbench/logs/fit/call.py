@@ -37,6 +37,7 @@ _MOST_SUBSTEPS = 32
 _SLOWNESSES = (1, 1e3, 1e6, 1e10)  # a filter's bandwidth falls only as the fourth root, for a mechanical plant
 _CLOSE = 0.05  # of the motion: a fit that leaves less is not worth doing again
 _PEAK = 4.0  # standard deviations that normal noise passes once in 16,000 readings
+_FINEST_DELAY = 1e-3  # of a row, for the error of integrating across a switch of the inputs
 _DIGITS = 2  # of an error bar
 
 
@@ -56,18 +57,22 @@ def fit_log(plant: Plant, log: Log, parameters: tuple[sp.Symbol, ...]) -> Parame
     with np.errstate(all="ignore"):
         horizon = _horizon(plant, log, width)
         search = _best_start(search, horizon)
+        linearised = search.linearised(tuning)
         tested = replace(search)
-        tested.refit(tuning)
+        tested.refit(tuning, linearised)
         tests = [simulate(tested, chosen, horizon) for chosen in (tuning, _most_excited(log, unseen, _TESTED_ROWS))]
-        loose = zip(parameters, unknowns.declared.tolist(), *(each.tolist() for each in search.unconstrained()))
+        values, bars = linearised.bars(search.candidates)
         most_rows = _MOST_SLOPES // (search.substeps * len(log.measured) * (model.size + 1))
-        free, covariance = search.refit(_most_excited(log, everything, most_rows))
+        chosen = _most_excited(log, everything, most_rows)
+        free, covariance = search.refit(chosen, search.linearised(chosen))
+        covariance += np.diag((free * search.doubt) ** 2)
     vague = tuple(
-        Estimate(p.name, *figures) for (p, *figures), fitted in zip(loose, free) if figures[-1] and not fitted
+        Estimate(p.name, float(unknowns.declared[k]), float(values[k]), float(bars[k]))
+        for k, p in enumerate(parameters)
+        if search.candidates[k] and not free[k]
     )
-    return replace(
-        _result(plant, search, free, covariance, horizon, tests), vague=vague, continuous_feedback=search.log is not log
-    )
+    result = _result(plant, search, free, covariance, horizon, tests)
+    return replace(result, vague=vague, continuous_feedback=search.log is not log)
 
 
 def information(plant: Plant, log: Log, noise: Mapping[str, float], fit: Any = True) -> tuple[list[str], np.ndarray]:
@@ -105,7 +110,8 @@ def _best_start(blank: Search, horizon: int) -> Search:
         search.start()
 
     def vagueness(search: Search) -> float:
-        bars = np.where(search.candidates, search.unconstrained()[1], blank.unknowns.prior)
+        fitted = search.linearised(search.tuning).bars(search.candidates)[1]
+        bars = np.where(search.candidates, fitted, blank.unknowns.prior)
         return float(np.log(bars[: max(blank.unknowns.delay_index, 1)]).sum())
 
     return min(fits, key=vagueness)
@@ -173,7 +179,8 @@ def _result(
     log = search.log
     count = unknowns.delay_index
     bars = np.sqrt(covariance.diagonal())
-    delay = Delay(search.delay, float(bars[count])).rounded(log.period, whole=bool(plant.dt and not plant.source))
+    delay = Delay(search.delay, float(bars[count]) + _FINEST_DELAY * log.period)
+    delay = delay.rounded(log.period, whole=plant.continuous is None)
     # The others follow the delay to its whole number of rows, which it most likely is, and their bars grow by as much.
     shifts = covariance[count] * (delay.value - search.delay) / (covariance[count, count] + 1e-300)
     values = np.clip(search.values + shifts, unknowns.low, unknowns.high)

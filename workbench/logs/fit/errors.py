@@ -15,13 +15,13 @@ from workbench.logs.fit.unknowns import Unknowns
 
 HUBER = 3.0  # standard deviations, beyond which an error counts only linearly
 _BLOCKS = 32
-_ABSORBED = 1.3  # with it, the bars cover the truth under dry friction that does not stop the motion
+_ABSORBED = 2.0  # with it, the bars cover the truth under dry friction, which a damping term mimics this well
 _MEMORIES = (1, 4, 16)  # rows over which the past is averaged, as a model's error shows in the filter with some lag
 _TESTED_ROWS = 8000  # in which that error is looked for
 _ROWS_PER_FEATURE = 5
 _CHANCE = 4.0  # standard deviations of what the past explains by chance
 _MISTUNED = 1.3  # and times as much, since the filter's gains are only near the best
-_ROUNDING = 1e-6  # of an unknown's size: the least bar, for the error of integrating between rows
+_ROUNDING = 1e-5  # of an unknown's size: the least bar, for the error of integrating between rows
 VAGUE = 0.5  # of a parameter: with a wider bar the log does not determine it
 _CLEAR_LOAD = 1.5  # bars: one of many loads would often pass a single bar by chance
 _SLIGHT_LOAD = 2e-3  # of its size
@@ -65,15 +65,25 @@ class Linearised:
         variance = max(move @ total @ move / self._count, 0)
         blockwise = inverse @ (scores.T @ scores * _BLOCKS / (_BLOCKS - 1) + prior) @ inverse
         scatter = blockwise * _widening(blockwise, variance * inverse)
-        chance = _MISTUNED * len(self._predictable) + _CHANCE * np.sqrt(2 * len(self._predictable))
-        systematic = max(np.sum((self._predictable @ move) ** 2) - chance * variance, 0) / self._tested_share
         covariance = np.zeros((len(free), len(free)))
         covariance[np.ix_(index, index)] = (
             scipy.special.stdtrit(_BLOCKS - 1, 0.975) ** 2 * scatter
-            + absorbed**2 * systematic * inverse
+            + absorbed**2 * self._systematic(move, variance) * inverse
             + np.diag((_ROUNDING * unknowns.sizes[index]) ** 2)
         )
         return self._values + move[:-1], covariance
+
+    def _systematic(self, move: np.ndarray, variance: float) -> float:
+        """The sum of the squared errors that the past predicts beyond chance, or zero unless that is clear."""
+        features = len(self._predictable)
+        predicted = np.sum((self._predictable @ move) ** 2)
+        is_clear = predicted > variance * (_MISTUNED * features + _CHANCE * np.sqrt(2 * features))
+        return float(is_clear * (predicted - variance * features) / self._tested_share)
+
+    def bars(self, free: np.ndarray, absorbed: float = _ABSORBED) -> tuple[np.ndarray, np.ndarray]:
+        """The same values, and the half-widths of their error bars."""
+        values, covariance = self.solve(free, absorbed)
+        return values, np.sqrt(covariance.diagonal())
 
     def determined(self, candidates: np.ndarray) -> np.ndarray:
         """The unknowns to fit. The others are taken out one at a time, last first, as each may hide an earlier one."""
@@ -81,11 +91,10 @@ class Linearised:
         free = candidates.copy()
         kind = np.sign(np.arange(len(free)) - unknowns.delay_index)
         while True:
-            values, covariance = self.solve(free)
-            bars = np.sqrt(covariance.diagonal())
+            values, bars = self.bars(free)
             moved = abs(values - unknowns.declared)
             # A bar that is wide only for what the model lacks stays a range: pinning it would hide that doubt.
-            scatter = np.sqrt(self.solve(free, absorbed=0)[1].diagonal())
+            scatter = self.bars(free, absorbed=0)[1]
             vague = (scatter > VAGUE * np.maximum(abs(values), abs(unknowns.declared))) & (moved <= bars)
             slight = moved <= np.maximum(_CLEAR_LOAD * bars, _SLIGHT_LOAD * unknowns.sizes)
             doubtful = np.flatnonzero(free & np.where(kind < 0, vague, slight & (kind > 0)))

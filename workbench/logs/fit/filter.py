@@ -92,7 +92,7 @@ class Filter:
             "length": 1,
             "exposure": 1,
             "readings": len(self._measured),
-            "inputs": self._m,
+            "inputs": 2 * self._m,  # their moments, and then their means
         }
         return [ca.SX.sym(name, size) for name, size in sizes.items()]
 
@@ -104,14 +104,16 @@ class Filter:
     def _advance(self, state: ca.SX, inputs: ca.SX, length: ca.SX, values: ca.SX, slots: ca.SX) -> list[ca.SX]:
         """The next state, its slopes in the state, and those in the values and then the inputs.
 
-        A continuous step is Runge-Kutta's. Its slopes only steer the search, so second order is enough for them.
+        A continuous step is Runge-Kutta's under the mean inputs, plus h^2 A B times their moments. Its slopes only
+        steer the search, so second order is enough for them.
         """
         parameters, _, input_loads, rate_loads = ca.vertsplit(
             values, np.cumsum([0, self.delay_index, 1, self._m, self._n]).tolist()
         )
+        moments, inputs = ca.vertsplit(inputs, self._m)
         point = ca.SX.sym("point", self._n)
         rates = self._law.function(ca.vertcat(point, inputs + input_loads, parameters), slots) + rate_loads
-        slopes = ca.jacobian(rates, ca.vertcat(point, values, inputs))
+        slopes = ca.jacobian(rates, ca.vertcat(point, values, moments, inputs))
         if self._discrete:
             following, slopes = ca.substitute([rates, slopes], [point], [state])
             return [following, slopes[:, : self._n], slopes[:, self._n :]]
@@ -121,7 +123,9 @@ class Filter:
         k3 = ca.substitute(rates, point, state + h / 2 * k2)
         k4 = ca.substitute(rates, point, state + h * k3)
         moved = h * (slopes + h / 2 * slopes[:, : self._n] @ slopes)
-        following = state + h / 6 * (k1 + 2 * (k2 + k3) + k4)
+        by_moments = h**2 * slopes[:, : self._n] @ slopes[:, -self._m :]
+        moved[:, -2 * self._m : -self._m] = by_moments
+        following = state + h / 6 * (k1 + 2 * (k2 + k3) + k4) + by_moments @ moments
         return [following, ca.SX.eye(self._n) + moved[:, : self._n], moved[:, self._n :]]
 
     def _kalman_step(self) -> ca.Function:
@@ -168,7 +172,7 @@ class Filter:
         n = self._n
         count = len(self._measured)
         row = restart, _, length, _, readings, inputs = self._row_symbols()
-        given = input_slopes, weights, gains = [ca.SX.sym("given", size) for size in (self._m, count, n * count)]
+        given = input_slopes, weights, gains = [ca.SX.sym("given", size) for size in (2 * self._m, count, n * count)]
         shared = values, slots = [ca.SX.sym("shared", size) for size in (self.size, len(self._law.weights))]
         carry = [ca.SX.sym("state", n), ca.SX.sym("slopes", n, self.size)]
         state = self._restarted(restart, carry[0], readings)

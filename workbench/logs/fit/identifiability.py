@@ -11,6 +11,7 @@ from workbench.logs.fit.steps import Steps
 _ROUNDING = 1e-5  # of an unknown's effect: less than this apart from the earlier ones' effects is none
 _ABOVE_NOISE = 3.0  # times the information that noise alone feigns
 _NUDGE = 1e-4  # of a parameter, for central differences
+_NUDGE_IN_NOISE = 0.1  # at most, or on an exact log the nudge would itself make the errors wild
 _FAINT = 0.01  # of the noise is simulated, and its effect scaled up, since all of it could make an error wild
 _SETTLING = 20  # rows after a restart in which predictions still depend on the filter's first guess
 
@@ -40,14 +41,16 @@ def identifiable(
     """
     rows = steps.seen & (steps.ages >= min(_SETTLING, np.median(steps.ages)))
     weights = model.run(steps, values, variances).variances[rows] ** -0.5
-    nudges = _NUDGE * np.eye(len(values))[chosen] * np.where(values, abs(values), 1)
+    precision = np.sqrt(variances.sensors / variances.spread[steps.log.measured]).min()
+    size = min(_NUDGE, _NUDGE_IN_NOISE * precision)
+    nudges = size * np.eye(len(values))[chosen] * np.where(values, abs(values), 1)
 
     def slopes(on: Steps) -> np.ndarray:
         """For a relative change of each parameter."""
         ups, downs = (
             [model.run(on, values + sign * nudge, variances).errors[rows] for nudge in nudges] for sign in (1, -1)
         )
-        return np.asarray(((np.array(ups) - np.array(downs)) * weights).reshape(len(nudges), -1).T / (2 * _NUDGE))
+        return np.asarray(((np.array(ups) - np.array(downs)) * weights).reshape(len(nudges), -1).T / (2 * size))
 
     plain = slopes(steps)
     dither = np.sqrt(variances.sensors) * np.random.default_rng(0).normal(size=steps.readings.shape)

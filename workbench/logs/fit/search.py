@@ -24,6 +24,8 @@ _MOST_DOUBT = 0.1  # of a state's variance: with more noise than this, the filte
 _FAR_OFF = 0.5  # of a parameter's size
 _CLEARLY_BETTER = 25  # a fall of the squared errors by five standard errors
 _NEAR = 3e-3  # of its size: after a shorter Gauss-Newton step, an unknown is off by only about the square of that
+_LEAST_KNOWN = 0.25  # of the samples: where a delay leaves fewer, a guess at the early inputs does less harm
+_BEYOND_RIVAL = 1.5  # times the way to a rival fit, which has an error of its own
 _NEAR_DELAY = 0.05  # of a step
 
 
@@ -44,6 +46,8 @@ class Search:
     variances: Variances
     slowness: float = 1.0
     candidates: np.ndarray = field(default_factory=lambda: np.zeros(0, bool))  # the unknowns that can be told apart
+    doubt: np.ndarray | float = 0.0  # a shift of the values, which their error bars must span
+    _last: tuple[Steps, np.ndarray] | None = None
 
     @property
     def delay(self) -> float:
@@ -53,7 +57,13 @@ class Search:
     def steps(self, chosen: np.ndarray) -> Steps:
         """These samples, without those so soon after a gap that the delayed input is not known."""
         known = chosen & (self.log.ages >= self.delay - self.log.period / 4)
-        return Steps.of(self.log, known if known.sum() > chosen.sum() / 4 else chosen, self.substeps)
+        return self._laid_out(known if known.sum() > _LEAST_KNOWN * chosen.sum() else chosen)
+
+    def _laid_out(self, chosen: np.ndarray) -> Steps:
+        """The last are kept with their tables, since most calls ask for the same again."""
+        if not (self._last and self._last[0].log is self.log and np.array_equal(self._last[1], chosen)):
+            self._last = Steps.of(self.log, chosen, self.substeps), chosen
+        return self._last[0]
 
     def start(self) -> None:
         """From the declared values to a fit of all candidates on the `tuning` samples, at the best of all delays."""
@@ -92,9 +102,8 @@ class Search:
             if self._descend(self.steps(chosen), free) < _SETTLED:
                 return
 
-    def refit(self, chosen: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    def refit(self, chosen: np.ndarray, linearised: Linearised) -> tuple[np.ndarray, np.ndarray]:
         """Fit only what these samples determine. It gives that choice, and the covariance from `Linearised.solve`."""
-        linearised = self.linearised(chosen)
         free = linearised.determined(self.candidates)
         values, covariance = linearised.solve(free)
         values = np.clip(values, self.unknowns.low, self.unknowns.high)
@@ -111,11 +120,6 @@ class Search:
     def _moved(self, values: np.ndarray) -> float:
         """The largest distance of a parameter or a load from these values, in units of its size."""
         return float(np.delete(abs(values - self.values) / self.unknowns.sizes, self.unknowns.delay_index).max())
-
-    def unconstrained(self) -> tuple[np.ndarray, np.ndarray]:
-        """The values and bars on the `tuning` samples with every candidate free."""
-        values, covariance = self.linearised(self.tuning).solve(self.candidates)
-        return values, np.sqrt(covariance.diagonal())
 
     def linearised(self, chosen: np.ndarray) -> Linearised:
         """The fit to these samples, about the present values."""
@@ -188,7 +192,7 @@ class Search:
         """Descent alone would miss a delay that is longer than the inputs take to change."""
         index = self.unknowns.delay_index
         delays = np.append(self.delay, _candidate_delays(self.log, self.unknowns.high[index]))
-        steps = Steps.of(self.log, self.tuning, self.substeps)
+        steps = self._laid_out(self.tuning)
         filtered = self._filtered(steps)
         is_delay = np.arange(len(free)) == index
         errors = np.array(
@@ -202,7 +206,10 @@ class Search:
         self.values = np.where(is_delay, min(best, self.unknowns.high[index]), self.values)
 
     def _try_continuous_feedback(self, free: np.ndarray) -> None:
-        """Take the inputs to move steadily between their jumps, if the equations then fit clearly better."""
+        """Take the inputs to move steadily between their jumps, if the equations then fit clearly better.
+
+        Under feedback that also mimics a part of any slow disturbance, so the fit with held inputs stays in `doubt`.
+        """
         if self.log.discrete or self.slowness > 1:
             return
         index = self.unknowns.delay_index
@@ -212,10 +219,12 @@ class Search:
         as_held = self._least_errors(steps, self.values, filtered, free)
         values = self.values.copy()
         values[index] = max(values[index], 0)
-        if self._least_errors(replace(steps, log=steady), values, filtered, free) < as_held - _CLEARLY_BETTER:
+        gain = as_held - self._least_errors(replace(steps, log=steady), values, filtered, free)
+        if gain > _CLEARLY_BETTER:
             self.log = steady
             self.values = values
             self.converge(self.tuning, free)
+            self.doubt = _BEYOND_RIVAL * (self.values - values)
 
 
 def _candidate_delays(log: Log, longest: float) -> np.ndarray:

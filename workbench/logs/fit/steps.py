@@ -11,7 +11,7 @@ from workbench.logs.log import Log
 
 _LANE_ROWS = 500  # at least, since the filter starts afresh in each lane and loses a little by it
 _MOST_LANES = 16  # two of the widest vectors
-_NUDGE = 1e-3  # of a step, for the slope in the delay. The mean input is piecewise linear in it, so this is exact
+_NUDGE = 1e-3  # of a step, for the slopes in the delay
 
 
 @dataclass(frozen=True, eq=False)
@@ -63,12 +63,19 @@ class Steps:
 
     def inputs(self, delay: float) -> np.ndarray:
         """The mean of those that act in each step."""
-        return self.log.mean_inputs(self.begins.ravel() - delay, self.lengths.ravel()).reshape(*self.samples.shape, -1)
+        return self.table(delay)[..., -self.log.inputs.shape[1] :]
+
+    def _acting(self, delay: float) -> np.ndarray:
+        """The inputs' moments in each step, and then their means."""
+        begins = self.begins - delay
+        means = self.log.mean_inputs(begins.ravel(), self.lengths.ravel()).reshape(*begins.shape, -1)
+        return np.dstack([self.log.input_moments(begins, self.lengths), means])
 
     def input_slopes(self, delay: float) -> np.ndarray:
-        """The slope of `inputs` as the delay grows."""
+        """The slopes of those as the delay grows."""
         nudge = _NUDGE * self.log.period
-        return np.asarray((self.inputs(delay + nudge) - self.table(delay)[..., -self.log.inputs.shape[1] :]) / nudge)
+        later = self._acting(delay + nudge)
+        return np.asarray((later - self.table(delay)[..., -later.shape[-1] :]) / nudge)
 
     @cached_property
     def _undelayed(self) -> np.ndarray:
@@ -78,7 +85,7 @@ class Steps:
         """All that the filter needs of each step. The last is kept, as most runs differ only in other things."""
         if delay not in self._tables:
             self._tables.clear()
-            self._tables[delay] = np.dstack([self._undelayed, self.inputs(delay)])
+            self._tables[delay] = np.dstack([self._undelayed, self._acting(delay)])
         return self._tables[delay]
 
     def blinded(self, blind: np.ndarray) -> Steps:
