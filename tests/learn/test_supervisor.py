@@ -100,3 +100,9 @@ def test_an_unstable_start_needs_the_supervisor_turned_off():
 @pytest.mark.parametrize("name", ["lee_example_1", "lee_example_2_case_1", "lee_example_2_case_2"])
 def test_the_papers_runs_have_no_supervisor(name):
     assert not model(name).learner(None).supervised
+
+
+def test_a_supervised_run_goes_far_enough_to_beat_lqr_on_the_cart_pole():
+    learning = learn(model("cart_pole").problem, wb.IntegralQ1(initial_state=[0.1, 0, 0.05, 0], degree=6))
+    assert learning.converged and not learning.kept_start and all(d.applied for d in learning.chosen.decisions)
+    assert learning.comparison.no_worse and learning.comparison.score.ratio < 1

@@ -83,15 +83,18 @@ class Safeguard:
         return self.fitted(policy) if comparison.lost else (policy, comparison)
 
     def fitted(self, policy: Function, box: Box | None = None) -> tuple[Function, Comparison]:
-        """The policy with a hand-over outside the box of its data, the domain and its judged runs.
+        """The policy with a hand-over outside the box of its data, the domain and its judged runs, or nearer."""
+        paths = self._paths(policy, self.judge.starts)
+        points = np.vstack([self._task.low, self._task.high, *(box or ()), paths])
+        return self.within(policy, Trusted(points.min(0), points.max(0)))
+
+    def within(self, policy: Function, trusted: Trusted) -> tuple[Function, Comparison]:
+        """The policy with a hand-over outside this box.
 
         While it is worse, it is trusted only in ever smaller sets. That never goes so far as to harm the required
         starts, so the comparison can still show it to be worse elsewhere.
         """
         progress.report("comparing the controller with the starting policy")
-        paths = self._paths(policy, self.judge.starts)
-        points = np.vstack([self._task.low, self._task.high, *(box or ()), paths])
-        trusted = Trusted(points.min(0), points.max(0))
         blend = Blend(self._task, policy)
         kept, widest = self._tried(blend, trusted)
         best = widest

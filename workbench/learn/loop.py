@@ -9,6 +9,7 @@ import numpy as np
 
 from workbench import deadline, progress
 from workbench.codegen import Law
+from workbench.learn.blend import Trusted
 from workbench.learn.functions import Features, Function
 from workbench.learn.judge import Score
 from workbench.learn.recorders import Decision, Stretch
@@ -68,6 +69,7 @@ class Attempt:
         radius: how far the data were pulled toward rest, where 1 is not at all.
         trace, decisions: of an online run, the trajectory and what its supervisor did.
         score: how its last policy did in closed loop, if it was tried.
+        trusted: where its policy acted alone for that score, if it needed a hand-over.
         evidence: whatever else the source of data found out about it.
     """
 
@@ -80,6 +82,7 @@ class Attempt:
     trace: tuple[Stretch, ...] = ()
     decisions: tuple[Decision, ...] = ()
     score: Score | None = None
+    trusted: Trusted | None = None
     evidence: Any = None
 
     @property

@@ -82,6 +82,8 @@ def _safeguarded(attempt: Attempt, par: Score, guard: Safeguard) -> Selection | 
         return None
     if attempt.exact:
         controller, comparison = guard.exact(policy, _score(attempt))
+    elif attempt.trusted:
+        controller, comparison = guard.within(policy, attempt.trusted)
     else:
         data = attempt.last.points
         controller, comparison = guard.fitted(_plainest(attempt, guard.judge), (data.min(0), data.max(0)))

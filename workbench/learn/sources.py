@@ -18,7 +18,7 @@ from workbench.learn.loop import Attempt
 from workbench.learn.recorders import Continuing, Recorder, Restarts, usual_signal
 from workbench.learn.sites import Sites, draw, find_sites
 from workbench.learn.source import Source
-from workbench.learn.supervisor import Supervised, certifier
+from workbench.learn.supervisor import Supervised, certifier, far_reaching_signal
 from workbench.learn.task import Task, instability
 from workbench.learn.trial import Trial
 from workbench.model import Problem
@@ -40,6 +40,7 @@ _CHEAP_BASIS = 100  # value weights, up to which that hope is worth a degree
 _WORK = 4e9  # iterations times the cube of the number of weights: about five seconds
 _WORK_FOR_SECOND_BASIS = 5 * _WORK  # as the first gives little more than LQR
 _USUAL_ITERATIONS = 10
+_EXTRAPOLATIONS = (1, 2, 3)  # times the box of a run's data: an accurate fit holds some way beyond it
 _COVERED = (1e-3, 0.5)  # the radius of data that did not speak for the domain: never none, and never all of it
 _ONLINE_WINDOW = 0.5  # in units of the quickest time constant
 
@@ -166,15 +167,21 @@ class OnlineSource(RigSource):
         if attempt.failure or not (self.judge and attempt.score) or attempt.score.no_worse:
             return attempt
         data = attempt.last.points
-        trusted = Trusted(np.minimum(data.min(0), 0), np.maximum(data.max(0), 0))
-        score = self.judge.score(Blend(self.task, attempt.last.policy).on(trusted))
+        blend = Blend(self.task, attempt.last.policy)
+        par = self.judge.par
+        low = np.minimum(data.min(0), 0)
+        high = np.maximum(data.max(0), 0)
+        boxes = [Trusted(factor * low, factor * high) for factor in _EXTRAPOLATIONS]
+        scored = [(self.judge.score(blend.on(box)), box) for box in boxes]
+        score, trusted = max(scored, key=lambda pair: (pair[0].no_worse, pair[0].saving_over(par)))
         if score.saving_over(attempt.score) <= 0:
             return attempt
-        covered = min((trusted.high / self.task.high).min(), (trusted.low / self.task.low).min())
-        return replace(attempt, score=score, radius=float(np.clip(covered, *_COVERED)))
+        covered = min((high / self.task.high).min(), (low / self.task.low).min())
+        return replace(attempt, score=score, radius=float(np.clip(covered, *_COVERED)), trusted=trusted)
 
     def recorder(self) -> Continuing:
         """A new run from the initial state."""
-        signal = self._signal or usual_signal(self.task, self._window, self.rng)
+        usual = far_reaching_signal if self.learner.supervised else usual_signal
+        signal = self._signal or usual(self.task, self._window, self.rng)
         run = self.task, self._state, signal, self._window, self.learner.windows
         return Supervised(*run, self._certify) if self.learner.supervised else Continuing(*run)
