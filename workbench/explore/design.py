@@ -174,6 +174,11 @@ class Designer:
         """How far a multiple of a design takes each state and each input toward its limit, on the nominal loop."""
         return self._constraints.reaches(factor * design.standing.levels)
 
+    def played_as(self, design: Design, signal: Signal, ideal: Signal) -> Design:
+        """With another signal in place of its own, which acts on the real loop as `ideal` does on the nominal one."""
+        levels = self._grid.sampled(ideal, self._steps).mean(1)
+        return replace(design, signal=signal, standing=self._standing("designed", self._grid.run(levels)))
+
     def rescaled(self, design: Design, factor: float) -> Design:
         """Every signal times a factor, as the room turned out to be smaller than on the nominal loop."""
         if factor == 1:

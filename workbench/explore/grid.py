@@ -7,11 +7,12 @@ import numpy as np
 import scipy.linalg
 
 from workbench.codegen import Law
-from workbench.experiment import Rig
+from workbench.experiment import Rig, Signal
 from workbench.explore.loop import ProbedLoop
 from workbench.explore.regressor import Regressor
 
 _TOLERANCE = 1e-9  # of the integration: far below any gain that a line search could see
+_SAMPLES_A_STEP = 8  # enough to tell whether a level stands for its step
 _ESCAPE = 4.0  # times the unit box's diagonal, where a run is given up
 
 
@@ -85,6 +86,10 @@ class GridModel:
     def refined(self, factor: int) -> "GridModel":
         """With this many times as many steps."""
         return GridModel(self.loop, self._rig, self.policy, self.start, self.window, factor * self.per_window)
+
+    def sampled(self, signal: Signal, steps: int) -> np.ndarray:
+        """Its values throughout each step, of shape (steps, samples, inputs)."""
+        return signal(self.step * (np.arange(steps)[:, None] + np.arange(0.5, _SAMPLES_A_STEP) / _SAMPLES_A_STEP))
 
     def run(self, levels: np.ndarray) -> Path:
         """Under levels of shape (steps, inputs)."""

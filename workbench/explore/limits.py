@@ -46,6 +46,10 @@ class Limits:
         highest = _BAND_EDGE * (self.bandwidth or np.inf) * 2 * step * steps
         return np.arange(steps) < max(1, highest)
 
+    def is_in_band(self, levels: np.ndarray, step: float) -> bool:
+        """Whether these levels keep to any bandwidth."""
+        return not self.bandwidth or bandwidth_of(levels, step) <= self.bandwidth
+
     def enforced(self, levels: np.ndarray, step: float) -> np.ndarray:
         """Clipped to the peak and then slewed to the rate, from zero at the start and back to zero at the end."""
         levels = _clipped(levels, _INSIDE * self.peak)

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from workbench.assess.probing.containment import Containment, doubt_claim
+from workbench.assess.probing.equivalent import for_ideal_loop
 from workbench.assess.probing.experiment import Experiment
 from workbench.assess.probing.noise import FitEffect, NoiseEffect, predict, predict_fit, simulated
 from workbench.assess.probing.richness import Recording, record, richness_claims
@@ -86,12 +87,13 @@ def assess(experiment: Experiment, signal: Signal, containment: Containment, sta
     noise = fit = None
     with stage("checking what the signal determines"), np.errstate(all="ignore"):
         conditions = excitation(signal, experiment.duration, experiment.window, experiment.period)
-        recording = record(experiment, signal)
+        ideal = for_ideal_loop(experiment, signal)
+        recording = record(experiment, ideal)
         if recording and experiment.fitted:
-            fit = predict_fit(experiment, signal)
+            fit = predict_fit(experiment, ideal)
         elif recording and not recording.rank.undetermined:
-            noise = predict(experiment, signal)
+            noise = predict(experiment, ideal)
     if noise and experiment.options.noise is not None:
         with stage("learning from noisy logs"):
-            noise = simulated(experiment, signal, noise)
+            noise = simulated(experiment, ideal, noise)
     return Assessment(experiment, signal, containment, conditions, recording, noise, fit)

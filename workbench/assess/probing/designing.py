@@ -1,10 +1,11 @@
 """Choose a design's limits and its aim, and bring it within what is proved for the loop as it will run."""
 
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from workbench.assess.probing.containment import Containment, contain, factor_for_room, proved_multiple
+from workbench.assess.probing.equivalent import for_hardware, for_ideal_loop
 from workbench.assess.probing.experiment import Experiment
 from workbench.assess.probing.runs import simulate
 from workbench.claims import Claim
@@ -34,33 +35,54 @@ def design_limits(experiment: Experiment, safe: SafeSet, amplitude: float | None
     return Limits(safe.amplitude, rate, bandwidth) if safe.amplitude else None
 
 
+@dataclass(frozen=True)
+class _Candidate:
+    """A design, and the multiple of it that the real loop has room for."""
+
+    designer: Designer
+    design: Design
+    factor: float
+
+    @classmethod
+    def of(cls, experiment: Experiment, designer: Designer, design: Design) -> "_Candidate":
+        room = design.limits.room
+        return cls(designer, design, factor_for_room(experiment, design.signal, room) if room else 1.0)
+
+    def shortfall(self) -> float:
+        return self.designer.shortfall(self.designer.rescaled(self.design, self.factor).standing)
+
+
 def design_within(experiment: Experiment, safe: SafeSet, limits: Limits, stage: Stages) -> tuple[Design, Containment]:
     """The design, and what is proved of it."""
     with stage("designing the signal"), np.errstate(all="ignore"):
-        designer, design, factor = _attempt(experiment, limits)
-        if limits.room and factor < _WORTH_REDESIGNING:
-            tighter = _tighter(experiment, design.signal.scaled(factor), designer.reaches(design, factor), limits.room)
-            _, second, its_factor = _attempt(experiment, replace(limits, tighter=tighter))
-            shortfalls = [
-                designer.shortfall(designer.rescaled(*each).standing)
-                for each in ((design, factor), (second, its_factor))
-            ]
-            if shortfalls[1] < shortfalls[0]:
-                design, factor = second, its_factor
+        best = _candidate(experiment, limits)
+        if limits.room and best.factor < _WORTH_REDESIGNING:
+            nominal = best.designer.reaches(best.design, best.factor)
+            tighter = _tighter(experiment, best.design.signal.scaled(best.factor), nominal, limits.room)
+            best = min(best, _candidate(experiment, replace(limits, tighter=tighter)), key=_Candidate.shortfall)
     with stage("proving the signal safe"), np.errstate(all="ignore"):
         if not limits.room:
-            return design, contain(experiment, safe, design.signal)
-        factor, containment = proved_multiple(experiment, safe, design.signal, factor)
-        return designer.rescaled(design, factor), containment
+            return best.design, contain(experiment, safe, best.design.signal)
+        factor, containment = proved_multiple(experiment, safe, best.design.signal, best.factor)
+        return best.designer.rescaled(best.design, factor), containment
 
 
-def _attempt(experiment: Experiment, limits: Limits) -> tuple[Designer, Design, float]:
-    """A design on the nominal loop, and the multiple of it that the real one has room for."""
+def _candidate(experiment: Experiment, limits: Limits) -> _Candidate:
+    """Designed on the ideal loop. For hardware it is translated, unless the limits on the signal then cost too much."""
     weights = _FOR_A_FIT if experiment.fitted else _WITH_SENSORS if experiment.sensors.is_declared else _WITHOUT_SENSORS
     aim = Aim(experiment.regressor, experiment.errors, weights)
     designer = Designer(experiment.grid, aim, limits, experiment.windows, experiment.period, experiment.options.seed)
     design = designer.design()
-    return designer, design, factor_for_room(experiment, design.signal, limits.room) if limits.room else 1.0
+    if not experiment.deployed.hardware:
+        return _Candidate.of(experiment, designer, design)
+    translated = for_hardware(experiment, design.signal)
+    signals = [design.signal, Signal.held(translated.switches, limits.enforced(translated.levels, design.row_step))]
+    designs = [
+        designer.played_as(design, signal, for_ideal_loop(experiment, signal))
+        for signal in signals
+        if signal is design.signal or limits.is_in_band(signal.levels, design.row_step)
+    ]
+    return min((_Candidate.of(experiment, designer, each) for each in designs), key=_Candidate.shortfall)
 
 
 def _tighter(experiment: Experiment, signal: Signal, nominal: np.ndarray, room: float) -> tuple[float, ...]:

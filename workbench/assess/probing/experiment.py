@@ -119,7 +119,9 @@ class Experiment:
     def errors(self) -> GainModel | ParameterModel | None:
         """What predicts the error that a log would leave, if one could give a gain or the fitted parameters."""
         if self.fitted:
-            return ParameterModel.of(self.problem.plant, self.fitted, self.task.start.law, self.sensors)
+            return ParameterModel.of(
+                self.problem.plant, self.fitted, self.task.start.law, self.sensors, self.task.scales.push
+            )
         is_logged = self.sensors.is_declared or self.regressor.size >= self.features.size  # a log needs all weights
         if not (is_logged and self.sensors.measured.all()):
             return None

@@ -30,7 +30,6 @@ _REPEATS = (4, 16, 64)  # of a log, for which the bias is predicted again, as a 
 _MOST_SAMPLES = 1_000_000
 _MOST_STEPS = 20_000  # of the grid that a prediction is made on
 _CARRIED = 0.9  # of the signal's energy, which that grid's levels must hold
-_SAMPLES_A_STEP = 8
 _AGREEMENT = 1.5
 _HOPELESS = 0.1  # a gain or a parameter that is this far off is not worth the experiment
 _MOSTLY = 3  # times the scatter: an error this large is nearly all bias
@@ -155,7 +154,7 @@ def _fine_path(experiment: Experiment, signal: Signal) -> tuple[GridModel, Path]
     grid = experiment.grid
     while True:
         steps = experiment.windows * grid.per_window
-        samples = signal(grid.step * (np.arange(steps)[:, None] + np.arange(0.5, _SAMPLES_A_STEP) / _SAMPLES_A_STEP))
+        samples = grid.sampled(signal, steps)
         levels = samples.mean(1)
         if (levels**2).mean() >= _CARRIED * (samples**2).mean() or steps > _MOST_STEPS:
             return grid, grid.run(levels)
