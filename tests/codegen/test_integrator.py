@@ -11,7 +11,8 @@ from scipy.integrate import solve_ivp
 
 from workbench.codegen import Integrator, Status, schemes, threads
 from workbench.codegen.schemes import System
-from workbench.codegen.series import _DERIVATIVES
+from workbench.codegen.series import _DERIVATIVES, Series
+from workbench.codegen.stepper import BUDGET, Batch
 from workbench.codegen.taylor import Taylor
 
 NONE = np.zeros(0)
@@ -185,12 +186,41 @@ def test_ctrl_c_stops_work_that_would_take_hours():
 
 
 @pytest.mark.parametrize("tolerance", [1e-7, 1e-8, 1e-12])
-def test_waves_whose_frequency_is_held(tolerance):
+def test_waves_with_fixed_and_held_frequencies(tolerance):
     """The tolerances give odd and even orders, and each run has its own frequency."""
-    model = system(lambda t, x, y, w: [ca.cos(w * t + 1), ca.exp(-w * t) + ca.sinh(t / 2)], 2, held=1)
+    model = system(lambda t, x, y, w: [ca.cos(w * t + 1), ca.exp(-w * t) + ca.sinh(t / 2) + ca.cos(3 * t)], 2, held=1)
     w, times = np.arange(1.0, 10)[:, None], np.linspace(0, 3, 7)
     integrator = Integrator(model)
     flow = run(integrator, np.zeros((9, 2)), times, w[:, None], tolerance=tolerance)
     exact = [(np.sin(w * times + 1) - np.sin(1)) / w, -np.expm1(-w * times) / w + 2 * np.cosh(times / 2) - 2]
+    exact[1] += np.sin(3 * times) / 3
     assert flow.states == pytest.approx(np.stack(exact, axis=2), abs=10 * tolerance)
     assert not used(integrator)
+
+
+def test_quotients_need_no_inverse():
+    model = system(lambda t, x, y: [-y * (1 / (2 + x**2)), x * (1 / (2 + x**2))], 2)
+    assert len(Series(model).sums) == 3
+    flow = run(Integrator(model), [[1, 0.5]], np.arange(5))
+    assert flow.states[0] == pytest.approx(reference(model, [1, 0.5], np.arange(5)), abs=1e-9)
+
+
+def test_an_integral_is_as_accurate_as_the_tolerance():
+    model = system(lambda t, x, total: [-x, x**2 / (1 + x**2)], 2, checked=1)
+    assert run(Integrator(model), [[3]], [0, 20]).final[0, 1] == pytest.approx(np.log(10) / 2, rel=2e-10)
+
+
+def test_a_sliding_mode_is_given_up_early(monkeypatch):
+    """The series hands it over at once, and it gets no more steps once they take it no further."""
+    steps, advance = [], Batch.run
+
+    def counted(batch, *arguments):
+        budget = batch.carry[0, BUDGET]
+        records = advance(batch, *arguments)
+        steps.append(budget - batch.carry[0, BUDGET])
+        return records
+
+    monkeypatch.setattr(Batch, "run", counted)
+    flow = run(Integrator(system(lambda t, x: [0.3 - ca.sign(x)])), [[1]], [0, 5], max_steps=250_000)
+    assert (flow.status[0], flow.stop[0]) == (Status.STALLED, pytest.approx(1 / 0.7))
+    assert steps[0] < 100 and sum(steps) < 10_000

@@ -135,7 +135,10 @@ class Graph:
         if len(factors) == 1:
             return self.convert(factors[0])
         if factors not in self._products:
-            self._products[factors] = self._product(factors[:-1]) * self.convert(factors[-1])
+            # One more factor on a product that is there already, if there is one.
+            splits = [(factors[:k] + factors[k + 1 :], factors[k]) for k in reversed(range(len(factors)))]
+            others, last = next((split for split in splits if split[0] in self._products), splits[0])
+            self._products[factors] = self._product(others) * self.convert(last)
         return self._products[factors]
 
     def _power(self, base: sp.Expr, exponent: sp.Expr) -> ca.SX:

@@ -3,11 +3,11 @@
 Write y[k] for the k-th coefficient of a node y of the graph, and <a, b> for the sum of a[j] b[k-j] over 0 < j < k.
 
     y = a b     y[k] = a[0] b[k] + a[k] b[0] + <a, b>
-    y = 1/a     y[k] = -y[0] (y[0] a[k] + <y, a>)
+    y = a / b   y[k] = (a[k] - y[0] b[k] - <y, b>) / b[0]
     y = f(a)    y[k] = d[0] a[k] + <j a[j], d> / k,  where d = f'(a) is one more node
 
 The sums need only lower orders, so they all run side by side in one loop, and what is left is linear. A sine or an
-exponential of a straight line in time needs no sum: it is a `Wave`.
+exponential of a straight line in time needs no sum: it is a `Wave`, if the line is the same in every run.
 
 At a kink or a jump, the series is that of the branch in use at its start. It holds until one of the `surfaces` is zero.
 """
@@ -16,11 +16,11 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass
 
 import casadi as ca
 
 from workbench.codegen.emit import instructions
+from workbench.codegen.nodes import ZERO, Node, Wave
 from workbench.codegen.schemes import System
 
 
@@ -28,42 +28,6 @@ class NotSmooth(Exception):
     """The system has an operation with no recurrence."""
 
 
-@dataclass(eq=False)
-class Node:
-    """`value` is y[0], and `term` is y[k]. `slope` is y[1] if y is a straight line in time, and zero if constant.
-
-    `multiple` is (c, x) if y is c times the state x, plus a constant. Sums then read x, and y need not be stored.
-    """
-
-    value: ca.SX
-    term: ca.SX
-    slope: ca.SX | None = None
-    multiple: tuple[ca.SX, Node] | None = None
-
-    @classmethod
-    def constant(cls, value: ca.SX | float) -> Node:
-        return cls(ca.SX(value), _ZERO, _ZERO)
-
-    @property
-    def is_constant(self) -> bool:
-        return self.slope is _ZERO
-
-
-@dataclass(frozen=True)
-class Wave:
-    """y = f(a), where f'' = sign f and a is a straight line. The symbols `power` and `start` have the product y[k].
-
-    `power` is sign^floor(k/2) slope^k / k!, and `start` is `starts[k mod 2]`, which are f(a[0]) and f'(a[0]).
-    """
-
-    power: ca.SX
-    start: ca.SX
-    sign: int
-    slope: ca.SX
-    starts: tuple[ca.SX, ca.SX]
-
-
-_ZERO = ca.SX(0)
 _WAVE_SIGNS = {"sin": -1, "cos": -1, "exp": 1, "sinh": 1, "cosh": 1}
 
 
@@ -88,11 +52,23 @@ class Series:
         self.waves: list[Wave] = []
         self.watched: list[Node] = []
         self.surfaces: list[Node] = []
+        self._held = system.held
         self._known: dict[tuple[object, Node], Node] = {}
         self.states = [Node(x, ca.SX.sym("term")) for x in system.x.elements()]
         for x in self.states:
             x.multiple = (ca.SX(1), x)
         self.rates = self._trace(system)
+        self._drop_unused_sums()
+
+    def _drop_unused_sums(self) -> None:
+        """Such as that of an inverse which serves only in quotients."""
+        unused = {hash(entry[0]): entry for entry in self.sums}
+        nodes = [*self.rates, *self.surfaces, *self.watched]
+        while nodes:
+            symbols = ca.symvar(ca.vertcat(*(node.term for node in nodes)))
+            used = [unused.pop(hash(symbol)) for symbol in symbols if hash(symbol) in unused]
+            nodes = [node for _, a, b, _ in used for node in (a, b)]
+        self.sums = [entry for entry in self.sums if hash(entry[0]) not in unused]
 
     def _trace(self, system: System) -> list[Node]:
         function = ca.Function(
@@ -134,15 +110,25 @@ class Series:
             return Node(a.value * b.value, a.value * b.term, slope, _scaled(b, a.value))
         if a is b:
             return Node(a.value * a.value, self._sum(a, a) + 2 * self._first(a) * a.term)
+        if a.divisor or b.divisor:
+            return self._quotient(b, a) if a.divisor else self._quotient(a, b)
         return Node(a.value * b.value, self._sum(a, b) + self._first(a) * b.term + self._first(b) * a.term)
 
     def invert(self, a: Node) -> Node:
         """1/a."""
         if a.is_constant:
             return Node.constant(1 / a.value)
-        y = Node(1 / a.value, _ZERO)
+        y = Node(1 / a.value, ZERO, divisor=a)
         first = self._first(y)
         y.term = -first * (self._sum(y, a) + first * a.term)
+        return y
+
+    def _quotient(self, a: Node, inverse: Node) -> Node:
+        assert inverse.divisor
+        y = Node(a.value * inverse.value, ZERO)
+        y.term = self._first(inverse) * (
+            a.term - (self._sum(y, inverse.divisor) + self._first(y) * inverse.divisor.term)
+        )
         return y
 
     def apply(self, name: str, a: Node) -> Node:
@@ -151,10 +137,10 @@ class Series:
             return Node.constant(getattr(ca, name)(a.value))
         if (name, a) in self._known:
             return self._known[name, a]
-        y = self._known[name, a] = Node(getattr(ca, name)(a.value), _ZERO)
+        y = self._known[name, a] = Node(getattr(ca, name)(a.value), ZERO)
         if name in ("exp", "tanh", "erf"):
             self.watched.append(a)
-        if a.slope is not None and name in _WAVE_SIGNS:
+        if a.slope is not None and name in _WAVE_SIGNS and not ca.depends_on(a.slope, self._held):
             starts = (y.value, _slope_at(name, a.value))
             wave = Wave(ca.SX.sym("power"), ca.SX.sym("start"), _WAVE_SIGNS[name], a.slope, starts)
             self.waves.append(wave)
@@ -169,7 +155,7 @@ class Series:
         d = derivative(self, a, y)
         self.firsts.append((lower, d))
         if not a.multiple:  # it must be stored anyway, so it is stored with its weights
-            base = self._known.setdefault((None, a), Node(_ZERO, self.order * a.term))
+            base = self._known.setdefault((None, a), Node(ZERO, self.order * a.term))
         self.sums.append((total, base, d, bool(a.multiple)))
         return y
 
@@ -180,13 +166,13 @@ class Series:
             return Node.constant(value)
         if surface and surface not in self.surfaces:
             self.surfaces.append(surface)
-        return Node(value, _ZERO)
+        return Node(value, ZERO)
 
     def masked(self, condition: Node, a: Node) -> Node:
         """a where the condition holds, and otherwise zero, even if a has no value there."""
         value = ca.if_else(condition.value, a.value, 0)
         if a.is_constant:
-            return Node.constant(value) if condition.is_constant else Node(value, _ZERO)
+            return Node.constant(value) if condition.is_constant else Node(value, ZERO)
         return Node(value, ca.if_else(condition.value if condition.is_constant else self._first(condition), a.term, 0))
 
     def choose(self, condition: Node, a: Node, b: Node) -> Node:

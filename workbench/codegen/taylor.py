@@ -12,8 +12,9 @@ import numpy as np
 
 from workbench.codegen import convolution, crossings, native, stepper
 from workbench.codegen.emit import SHARED, Source
+from workbench.codegen.nodes import Node
 from workbench.codegen.schemes import System
-from workbench.codegen.series import Node, Series
+from workbench.codegen.series import Series
 from workbench.codegen.stepper import CONTROLS, Batch, Status
 
 MAX_SUMS = 80  # each costs about half the order's square, so past this many a Runge-Kutta step is cheaper
@@ -30,6 +31,10 @@ _LEADING_TERMS = 5  # that give a node's size, since a cost may start with the f
 _INTEGRAL_SHARE = 0.03  # of the tolerance, since the errors of an integral add up and never decay
 _WHOLE = np.arange(_MAX_ORDER + 1.0)
 _INVERSE = 1 / np.maximum(_WHOLE, 1)
+# Given more constants than this, the compiler would spread each over a vector once, and spill those to memory. Behind a
+# pointer that it cannot follow they stay single numbers, which is quicker both to run and to compile.
+_HOISTED = 24
+_UNHOISTED = 'const double *opaque=arrays[4]; __asm__ volatile("":"+r"(opaque)); const double *const shared=opaque;'
 
 # (a/b)^(1/2k), from 0 to 6% too small: a double's bits, read as an integer, are nearly its logarithm.
 _MACROS = """
@@ -58,9 +63,10 @@ class Taylor:
         self._system = system
         self._series = series
         self._size = system.x.numel()
-        stored = [*series.states, *series.watched, *series.surfaces]
+        stored = [*series.states, *series.surfaces]
         stored += [node for _, a, b, _ in series.sums for node in (a, b)]
-        self._expanded = set(stored)  # the others are needed only at order 0
+        self._expanded = set(stored)  # the others are needed only at the first orders
+        stored += series.watched
         stored += [node for _, node in series.firsts]
         self._column = {node: k for k, node in enumerate(dict.fromkeys(stored))}
         self._inner: list[Node] = list(self._column)[self._size :]
@@ -99,7 +105,6 @@ class Taylor:
             crossings.PREAMBLE if self._surfaces else "",
             "for (long long part=0;part<counts[6];part++) { const V goal=ALL(times[ends[part]]);",
             stepper.load_held("held", len(self._held), "ends[part]"),
-            self._wave_powers(source),
             "M busy={0}; V h={0}, allowed={0};",
             "for (;;) { if (*halt) return;",
             self._begin(source),
@@ -117,9 +122,10 @@ class Taylor:
                 *(f"#define {name} carry[{carry + getattr(stepper, name)}]" for name in stepper.CONTROL_NAMES),
                 "const long long order=counts[5], *const ends=(long long*)arrays[8];",
                 "const double *const whole=arrays[9], *const inverse=arrays[10];",
-                f"V powers[{_MAX_ORDER + 1}][{waves}], starts[2][{waves}];",
+                f"double powers[{_MAX_ORDER + 1}][{waves}]; V starts[2][{waves}];",
                 f"V c[{_MAX_ORDER + 1}][{len(self._column) | 1}], carry[{carry}], held[{len(self._held) + 1}];",
                 f"V slope[{size}]={{0}}; double spare[{size}];",
+                self._wave_powers(source),
                 body,
             ]
         )
@@ -137,15 +143,16 @@ class Taylor:
         return [(self._system.t, "TIME"), *((x.value, f"c[0][{i}]") for i, x in enumerate(self._series.states))]
 
     def _wave_powers(self, source: Source) -> str:
-        """Tabulate each wave's `power`, which changes only with the held inputs."""
+        """Tabulate each wave's `power`, which is the same at every step."""
         waves = self._series.waves
         if not waves:
             return ""
-        factors = [(wave.sign * wave.slope, f"powers[0][{i}]") for i, wave in enumerate(waves)]
-        factors += [(wave.slope, f"powers[1][{i}]") for i, wave in enumerate(waves)]
+        # Each order multiplies by the slope over k, and each even one by the sign too. `starts` is free until a step.
+        factors = [(wave.sign * wave.slope, f"starts[0][{i}]") for i, wave in enumerate(waves)]
+        factors += [(wave.slope, f"starts[1][{i}]") for i, wave in enumerate(waves)]
         return f"""{self._block(source, [], factors)}
-            for (long long k=2;k<order;k++) for (int i=0;i<{len(waves)};i++)
-                powers[k][i]=powers[k-1][i]*powers[k&1][i]*inverse[k];"""
+            for (int i=0;i<{len(waves)};i++) {{ double power=1;
+                for (long long k=1;k<order;k++) powers[k][i]=power*=starts[k&1][i][0]*inverse[k]; }}"""
 
     def _begin(self, source: Source) -> str:
         """Evaluate the equations, check the last step against them, and stop if no run has further to go."""
@@ -171,11 +178,15 @@ class Taylor:
         inputs += [(symbol, f"c[0][{column[node]}]") for symbol, node in series.firsts]
         inputs += [(symbol, f"s{i}") for i, (symbol, *_) in enumerate(series.sums)]
         for i, wave in enumerate(series.waves):
-            inputs += [(wave.power, f"powers[k][{i}]"), (wave.start, f"starts[k&1][{i}]")]
+            inputs += [(wave.power, f"ALL(powers[k][{i}])"), (wave.start, f"starts[k&1][{i}]")]
         outputs = [(node.term, f"now[{column[node]}]") for node in self._inner if node in self._expanded]
+        # Only two orders of a watched node are read. The rest overwrite one row, which spares the processor's cache.
+        brief = [node for node in series.watched if node not in self._expanded]
+        outputs += [(node.term, f"c[k<3?k:3][{column[node]}]") for node in brief]
         outputs += [(share * rate.term, f"after[{i}]") for i, rate in enumerate(series.rates)]
         return f"""{convolution.declare(sums)}
             for (long long k=1;;k++) {{ V *const now=c[k], *const after=c[k+1];
+                {_UNHOISTED if self._system.shared.numel() > _HOISTED else ""}
                 const V degree=ALL(whole[k]), is_first=TRUTH(degree==1.0), share=ALL(inverse[k+1]);
                 {self._block(source, inputs, outputs)}
                 if (k+1==order) break;
