@@ -17,7 +17,9 @@ from workbench.model.hardware import CheckedHardware, Hardware, check_hardware
 from workbench.model.requirements import Requirements
 
 _MOST_GROWTH = 1e8  # over a period and a delay. Beyond it, the prediction would be all rounding
-# Where the optimal gain misses the requirements, the states are weighted this many times as much, nearest first.
+# Without required starts, designs are tried from the first of these shares of the domain that any of them can hold.
+_USUAL_STARTS = (0.2, 0.04, 0.008)
+# Where the optimal gain leaves a proof no room, the states are weighted this many times as much, nearest first.
 _STATE_WEIGHTS = (4, 1 / 4, 16, 1 / 16)
 # Seconds of counted work to try a proof with the preferred estimator, and with each other one.
 _FIRST_PROOF = 24.0
@@ -75,7 +77,7 @@ def design_firmware(
     requirements = requirements or Requirements()
     candidates = _tuned(loop, problem, hardware, requirements)
     preferred = candidates.loop(candidates.best)
-    if requirements.starts is None or not candidates.score(candidates.best).works:
+    if requirements.starts is None or not candidates.best_score.works:
         return Design(preferred)
     designs, likeliest = _designs(candidates, may_linearise=problem is not None)
     if len(designs) == 1:
@@ -90,20 +92,24 @@ def design_firmware(
 
 
 def _tuned(loop: ClosedLoop, problem: Problem | None, hardware: CheckedHardware, wanted: Requirements) -> Candidates:
-    """Around the gain that is optimal at this period, or else the nearest with which the requirements are met."""
+    """Around the gain that is optimal at this period, or else the nearest that meets the requirements with room to spare."""
     on_hardware = ClosedLoop(loop.plant.source or loop.plant, loop.policy, hardware)
     own = np.nan_to_num(loop.gain)
     period = float(hardware.period)
     gain = retuned_gain(problem, own, period)
-    optimal = Candidates(on_hardware, own if gain is None else gain, wanted)
-    if gain is None or not wanted.asks_settling or optimal.score(optimal.best).works:
+    for share in _USUAL_STARTS:
+        optimal = Candidates(on_hardware, own if gain is None else gain, wanted, share)
+        if wanted.starts is not None or optimal.best_score.keeps_domain:
+            break
+    if gain is None or not wanted.asks_settling or optimal.best_score.has_room:
         return optimal
+    tried = [optimal]
     for weight in _STATE_WEIGHTS:
         if (gain := retuned_gain(problem, own, period, weight)) is not None:
-            reweighted = Candidates(on_hardware, gain, wanted)
-            if reweighted.score(reweighted.best).works:
-                return reweighted
-    return optimal
+            tried.append(Candidates(on_hardware, gain, wanted, share))
+            if tried[-1].best_score.has_room:
+                return tried[-1]
+    return next((candidates for candidates in tried if candidates.best_score.works), optimal)
 
 
 def _designs(candidates: Candidates, may_linearise: bool) -> tuple[list[tuple[ClosedLoop, float]], ClosedLoop]:

@@ -30,7 +30,6 @@ _SMOOTHING_RATES = (1 / 32, 1 / 16, 1 / 8, 1 / 4, 1 / 2, 1, np.inf)
 _PRICE_OF_SPEED = 0.06
 
 # What the design aims for where nothing is required.
-_USUAL_STARTS = 0.2  # of the domain
 _USUAL_SETTLING = 10  # of the slowest time constant, and as much again for an integrator
 _SLOWEST_DECAY = 1e-6  # in one period: stands in for the decay of a loop that has none
 _SHORTEST_LAG = 2  # periods
@@ -46,10 +45,15 @@ class Choice(NamedTuple):
 
 
 class Candidates:
-    """Around the policy of a loop with hardware, corrected to have `gain` at rest."""
+    """Around the policy of a loop with hardware, corrected to have `gain` at rest.
 
-    def __init__(self, loop: ClosedLoop, gain: np.ndarray, wanted: Requirements) -> None:
-        plant, unit, hardware = loop.plant, loop.plant.unit, hardware_of(loop)
+    Without required starts, they are tried from this `share` of the domain.
+    """
+
+    def __init__(self, loop: ClosedLoop, gain: np.ndarray, wanted: Requirements, share: float) -> None:
+        plant = loop.plant
+        unit = plant.unit
+        hardware = hardware_of(loop)
         self._period = float(hardware.period)
         held = HeldModel.of(moving_matrix(plant), unit.linearisation.b, plant.dt, hardware)
         decay = max(1 - abs(np.linalg.eigvals(held.under(gain))).max(), _SLOWEST_DECAY)
@@ -61,7 +65,7 @@ class Candidates:
         lag = abs(to_come[:, : len(plant.x)] @ targets.states).max(initial=0)
         self._tracking_rate = 1 / max(lag, _SHORTEST_LAG, _LAG_OF_SLOWEST_MODE / decay)
 
-        usual_starts = unit.states(_USUAL_STARTS * np.array([unit.low, unit.high])).T
+        usual_starts = unit.states(share * np.array([unit.low, unit.high])).T
         settling_time = _USUAL_SETTLING / slowest_rate * (1 + bool(hardware.setpoints))
         starts = np.array(wanted.box(plant) or usual_starts, float)
         self._trial = Trial.of(loop, starts, wanted.settling_time or settling_time, wanted.distances(plant))
@@ -90,6 +94,10 @@ class Candidates:
             sizes[1:] = len(_INTEGRAL_RATES), len(_SMOOTHING_RATES)
         first = [min(index, size - 1) for index, size in zip(Choice(), sizes)]
         return Choice(*best_choice(sizes, first, lambda choice: self._priced(Choice(*choice))))
+
+    @property
+    def best_score(self) -> Score:
+        return self.score(self.best)
 
     def neighbours(self) -> list[Choice]:
         """The best choice with a slower and with a faster estimator, where those work too."""

@@ -42,6 +42,15 @@ class Score(NamedTuple):
     value: float
     works: bool = False
 
+    @property
+    def keeps_domain(self) -> bool:
+        return self.value < _FAILED
+
+    @property
+    def has_room(self) -> bool:
+        """Whether it works, and by enough that a proof is likely to show it."""
+        return self.works and self.value < _CRAMPED
+
 
 @dataclass(frozen=True, eq=False)
 class Trial:
