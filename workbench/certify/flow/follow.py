@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 
@@ -18,6 +18,7 @@ from workbench.certify.flow.steps import Ready
 _BATCH = 48  # pieces that step together. With more, the arrays fall out of the processor's cache
 _FEW = 16  # while so few pieces run, a step costs no more with twice as many, so a failed piece is cut twice
 _ROWS_A_LAP = 24  # of the bounds over time
+_FEWEST_LAPS = 2  # that a piece takes: one to become an anchor, and one to return
 _MOST_CUTS = 12  # for each share, on average
 # At so many pieces, a speck of one that failed is followed too. If even that fails, no amount of cutting would help.
 _SCOUT_AT = 16
@@ -57,19 +58,24 @@ class Outcome:
     Attributes:
         blame: for each share, how much of the proved pieces' errors is put down to its whole range.
         ends_in_band: whether some piece ended wider than its target, as under a load, or at another rest or cycle.
+        partition: the pieces that are proved. Once the box is, they cover it.
         failure, failed_at, failed_row: why the last piece failed, when, and in which watched quantity.
     """
 
     history: History
     blame: np.ndarray
-    open_pieces: int = 1
-    pieces: int = 1
+    open_pieces: int
+    pieces: int
     is_given_up: bool = False
     ends_in_band: bool = False
+    partition: list[Seed] = field(default_factory=list)
     failure: Fate | None = None
     failed_at: float = 0.0
     failed_row: int = 0
-    proved_share: float = 0.0
+
+    @property
+    def proved_share(self) -> float:
+        return float(sum(seed.radius.prod() for seed in self.partition))
 
     @property
     def is_proved(self) -> bool:
@@ -77,7 +83,10 @@ class Outcome:
 
 
 class Follower:
-    """Proves the first of some boxes that it can, working on all of them at once. Each may take `most_pieces`."""
+    """Proves the first of some boxes that it can, working on all of them at once. Each may take `most_pieces`.
+
+    Each box starts whole, or else cut as the `proved` one was. A wider box would need those cuts anyway.
+    """
 
     def __init__(
         self,
@@ -86,6 +95,7 @@ class Follower:
         goal: Goal,
         most_pieces: float = math.inf,
         interval: float | None = None,
+        proved: Outcome | None = None,
     ) -> None:
         self._stepper = stepper
         self._boxes = boxes
@@ -94,24 +104,33 @@ class Follower:
         interval = interval or stepper.lap / _ROWS_A_LAP
         if not stepper.cycle[-1].stage.is_flow:
             interval = stepper.system.period * max(math.ceil(interval / stepper.system.period - 1e-9), 1)
+        shares = stepper.basis.shares
+        is_cut = proved is not None and proved.is_proved
+        partition = proved.partition if proved and is_cut else [Seed(0, np.zeros(shares), np.ones(shares), 0)]
         self.outcomes = [
-            Outcome(History(len(stepper.system.watched), interval), np.zeros(stepper.basis.shares)) for _ in boxes
+            Outcome(History(len(stepper.system.watched), interval), np.zeros(shares), len(partition), len(partition))
+            for _ in boxes
         ]
-        whole = np.zeros(stepper.basis.shares), np.ones(stepper.basis.shares)
-        self._waiting: list[Seed] = []
-        self._named = len(boxes)
-        self._pieces = started(stepper, boxes, [Seed(box, *whole, 0) for box in range(len(boxes))], 0)
+        seeds = [seed._replace(box=box) for box in range(len(boxes)) for seed in partition]
+        self._pieces = started(stepper, boxes, seeds[-_BATCH:], 0)
+        self._waiting = seeds[:-_BATCH]
+        self._named = len(self._pieces)
+        self._costs = [self._cost(ready) for ready in stepper.cycle]
+        cycles = _FEWEST_LAPS * stepper.lap / stepper.system.period if goal.durations is None else len(goal.durations)
+        self._shortest_life = cycles * sum(self._costs)
+        self._quickest_proof = math.inf
         self._steps: list[Steps] = []
         self._proved: dict[int, int] = {}  # a piece's name -> its box, until its steps are in the history
 
     def run(self, budget: Budget) -> list[Outcome]:
         with np.errstate(all="ignore"):
-            while len(self._pieces) and not budget.spent:
+            while len(self._pieces) and not budget.spent and self._least_work_left() <= budget.left:
                 for stage, ready in enumerate(self._stepper.cycle):
                     index = np.flatnonzero((self._pieces.stage == stage) & (self._pieces.fate == Fate.RUNNING))
                     if len(index):
                         self._step(ready, index)
-                        budget.spend(self._cost(ready, len(index)))
+                        self._pieces.work[index] += self._costs[stage]
+                        budget.spend(_SECONDS_A_STEP[ready.stage.is_flow] + len(index) * self._costs[stage])
                 self._look_for_ends()
                 if self._pieces.fate.any():
                     self._retire()
@@ -120,6 +139,12 @@ class Follower:
                     self._sort_steps()
             self._sort_steps()
         return self.outcomes
+
+    def _least_work_left(self) -> float:
+        """For the box with the fewest open pieces, if all were as quick as any can be. Less is not worth spending."""
+        each = self._quickest_proof if math.isfinite(self._quickest_proof) else self._shortest_life
+        fewest = min(self.outcomes[box].open_pieces for box in set(self._pieces.box))
+        return float(fewest * each - self._pieces.work.sum())
 
     def _step(self, ready: Ready, index: np.ndarray) -> None:
         pieces = self._pieces
@@ -201,7 +226,8 @@ class Follower:
             if pieces.fate[row] == Fate.PROVED:
                 self._proved[pieces.name[row]] = pieces.box[row]
                 outcome.blame += pieces.blame[row] / pieces.radius[row]
-                outcome.proved_share += float(pieces.radius[row].prod())
+                self._quickest_proof = min(self._quickest_proof, pieces.work[row])
+                outcome.partition.append(pieces.seed(row))
             else:
                 self._cut(row, outcome)
         is_proved = [outcome.is_proved for outcome in self.outcomes]
@@ -219,7 +245,7 @@ class Follower:
     def _cut(self, row: int, outcome: Outcome) -> None:
         """Halve a piece along the share that is most to blame for its errors."""
         pieces = self._pieces
-        seed = Seed(pieces.box[row], pieces.centre[row], pieces.radius[row], pieces.cuts[row])
+        seed = pieces.seed(row)
         outcome.failure = Fate(pieces.fate[row])
         outcome.failed_at = float(pieces.time[row])
         shares = len(seed.radius)
@@ -250,16 +276,15 @@ class Follower:
         self._proved.clear()
         self._steps = [steps.where(np.isin(steps.name, self._pieces.name))]
 
-    def _cost(self, ready: Ready, count: int) -> float:
-        """The counted work of a step: the two passes, the polynomials, the products, the exponential and the errors."""
+    def _cost(self, ready: Ready) -> float:
+        """The counted work of a piece's step: the two passes, the polynomials, the products, the exponential and the errors."""
         expansion = ready.expansion
         first, second = expansion.work
         operations = first + second * (3 if ready.stage.is_flow else 1)
         elements = (expansion.forms + 3.0 * expansion.variables) * self._stepper.basis.size
         elements += expansion.outputs * len(expansion.left) * self._stepper.basis.shares / 4
         elements += (40 * expansion.outputs**2 if ready.stage.is_flow else 0) + 8 * self._stepper.system.states**2 + 500
-        each = _SECONDS_AN_OPERATION * operations + _SECONDS_AN_ELEMENT * elements
-        return float(_SECONDS_A_STEP[ready.stage.is_flow] + count * each)
+        return float(_SECONDS_AN_OPERATION * operations + _SECONDS_AN_ELEMENT * elements)
 
 
 def _halves(seed: Seed, side: int) -> list[Seed]:

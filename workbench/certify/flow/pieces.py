@@ -17,6 +17,9 @@ from workbench.certify.flow.steps import Ready, Step, Tolerance, flow, jump
 _FIRST_STEP = 0.02
 _LONGEST_STEP = 0.5
 _SHORTEST_STEP = 1e-9
+# A piece with errors of this share of the domain whose steps are this short is blowing up, ever more slowly to follow.
+_RUNAWAY_ERROR = 0.05
+_CRAWLING_STEP = 1e-4
 _STEP_CHANGE = (0.25, 2.0)  # the most that a step shrinks and grows by
 _TOO_COARSE = 4.0  # a step that costs this many times the accuracy that is wanted is taken again
 # A step may add errors of this share of a set's size in each time constant, or of those that it would add anyway.
@@ -63,6 +66,7 @@ class Pieces:
     Attributes:
         box, centre, radius: which box it is a piece of, and its range of the shares. Halving keeps these exact.
         terms, generators, ellipsoids: its set now.
+        work: the counted work that it has taken.
         stage, cycles, remaining: the stage that is next, the cycles done, and the share of the stage that is left.
         step, velocity: guesses for the next step.
         lap_end, lap_terms, lap_errors: when the lap ends, and the set as it was when the lap began.
@@ -80,6 +84,7 @@ class Pieces:
     generators: np.ndarray
     ellipsoids: np.ndarray
     blame: np.ndarray
+    work: np.ndarray
     time: np.ndarray
     stage: np.ndarray
     cycles: np.ndarray
@@ -102,6 +107,9 @@ class Pieces:
 
     def joined(self, other: Pieces) -> Pieces:
         return Pieces(*(np.concatenate([getattr(self, f.name), getattr(other, f.name)]) for f in fields(self)))
+
+    def seed(self, row: int) -> Seed:
+        return Seed(self.box[row], self.centre[row].copy(), self.radius[row].copy(), self.cuts[row])
 
     def sets(self, basis: Basis, index: np.ndarray) -> Sets:
         return Sets(basis, self.terms[index], Errors(self.generators[index], self.ellipsoids[index]))
@@ -149,6 +157,7 @@ def started(stepper: Stepper, boxes: list[Starts], seeds: list[Seed], first_name
         generators=sets.errors.generators,
         ellipsoids=sets.errors.ellipsoids,
         blame=np.zeros((count, basis.shares)),
+        work=np.zeros(count),
         time=np.zeros(count),
         stage=np.zeros(count, int),
         cycles=np.zeros(count, int),
@@ -214,6 +223,9 @@ def take(stepper: Stepper, ready: Ready, pieces: Pieces, tried: Attempt, shorten
         moved = (step.sets.terms[:, :moving] - pieces.terms[index, :moving]) @ stepper.basis.mean
         pieces.velocity[index[step.valid]] = (moved / seconds[:, None])[step.valid]
         stuck = pieces.step[index] < _SHORTEST_STEP * stepper.lap
+        if (is_crawling := pieces.step[index] < _CRAWLING_STEP * stepper.lap).any():
+            errors = pieces.sets(stepper.basis, index).errors.extents()
+            stuck |= is_crawling & (errors.max(1) > _RUNAWAY_ERROR)
     else:
         stuck = ~taken
     pieces.fate[index[stuck]] = Fate.UNBOUNDED

@@ -49,9 +49,9 @@ class SettlingTask:
         self._goal = Goal(required, should_rest, requirements.settling_time or math.inf)
         self._contracting = contracting_box(loop, stepper, budget) if should_rest else None
 
-    def follower(self, boxes: list[Box], most_pieces: float = math.inf) -> Follower:
+    def follower(self, boxes: list[Box], most_pieces: float = math.inf, proved: Outcome | None = None) -> Follower:
         starts = [Starts(*in_unit(self._plant, box), self._target(box)) for box in boxes]
-        return Follower(self._stepper, starts, self._goal, most_pieces)
+        return Follower(self._stepper, starts, self._goal, most_pieces, proved=proved)
 
     def settling(self, box: Box, outcome: Outcome) -> Settling:
         """The claim for a box, from the earliest time at which the accuracy holds, or else why there is none."""

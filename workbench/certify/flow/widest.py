@@ -47,7 +47,7 @@ def widest_settling(task: SettlingTask, works: float, budget: Budget, is_brief: 
             break
         wider = _widened(sides, best.blame[: len(sides)], _RUNGS[rung])
         candidate = scaled_domain(plant, works * wider)
-        (outcome,) = task.follower([candidate]).run(part)
+        (outcome,) = task.follower([candidate], proved=best).run(part)
         if not outcome.is_proved:
             stopped = task.settling(candidate, outcome)
             break
