@@ -120,6 +120,7 @@ def test_a_learned_policy_gives_way_to_its_gain_only_if_that_alone_is_proved(mon
     monkeypatch.setattr(deploying, "prove_settling", proves_only_linear)
     assert input_at_one(problem) == pytest.approx(-1)
     assert input_at_one(None) == -2
+    assert deploying.design_firmware(loop, problem, wb.Hardware(0.01)).loop.firmware.design["linearised"]
 
 
 def test_the_proof_that_chose_a_design_comes_with_it():
@@ -127,6 +128,8 @@ def test_the_proof_that_chose_a_design_comes_with_it():
     loop = ClosedLoop.declared(INTEGRATOR, {u: -x - x**3})
     design = deploying.design_firmware(loop, problem, wb.Hardware(0.1), wb.Requirements(starts={x: (-0.5, 0.5)}))
     assert design.settling.loop is design.loop and design.settling.starts == {x: (-0.5, 0.5)}
+    design = deploying.design_firmware(loop, problem, wb.Hardware(0.1))
+    assert design.settling.share > 0.5 and not design.loop.firmware.design["linearised"]
 
 
 def test_a_servo_with_dry_friction_is_designed_for_as_it_moves_and_is_proved():

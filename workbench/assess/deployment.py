@@ -40,7 +40,8 @@ class Deployment:
 
     def findings(self) -> dict[str, Any]:
         """`hardware` in result.json."""
-        hardware, firmware = hardware_of(self.loop), self.loop.firmware
+        hardware = hardware_of(self.loop)
+        firmware = self.loop.firmware
         assert firmware
         return {
             "period": float(hardware.period),

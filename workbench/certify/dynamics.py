@@ -23,8 +23,7 @@ _SPEED_QUANTILE = 0.75  # the step is sized for most of the domain, so that one 
 
 
 class Dynamics:
-    """The loop under its state feedback, without any hardware. With
-    `ranged`, each parameter range becomes a variable on [-1, 1].
+    """The loop under its state feedback, without hardware. With `ranged`, each range becomes a variable on [-1, 1].
 
     For a plant from `sample`, everything here is about its continuous source with the input held, never about the
     formula that stands in for a step elsewhere.

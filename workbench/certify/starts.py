@@ -1,7 +1,10 @@
 """Prove that a box of starting states lies in a proved set."""
 
+import decimal
 from collections.abc import Mapping
 from typing import Any
+
+import sympy as sp
 
 from workbench.certify.budget import Budget
 from workbench.certify.results import Containment, Region, Suboptimality, level_sets
@@ -12,6 +15,7 @@ from workbench.model.names import interval
 from workbench.model.requirements import Box
 
 _DEFAULT_SECONDS = 5.0  # a backstop: most boxes take milliseconds
+_DIGITS = 3  # of a side's length, in the ends of a box that a prover chooses
 
 
 def certify_starts(
@@ -45,3 +49,10 @@ def read_box(plant: Plant, starts: Mapping[Any, Any]) -> Box:
         what = f"The starting range of {x}"
         box.append(interval(given, what) if hasattr(given, "__len__") else (exact_number(given, what),) * 2)
     return tuple(box)
+
+
+def rounded_inward(low: float, high: float) -> tuple[sp.Expr, sp.Expr]:
+    """To a few digits of the range's width, however far from zero it lies."""
+    place = sp.Rational(10) ** (decimal.Decimal(high - low).adjusted() + 1 - _DIGITS)
+    hair = sp.Rational(1, 10**6)  # of a place, so that an end that was round before it became a float stays so
+    return sp.ceiling(sp.Rational(low) / place - hair) * place, sp.floor(sp.Rational(high) / place + hair) * place

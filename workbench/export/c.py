@@ -117,7 +117,8 @@ def _header(loop: ClosedLoop, runtime: Runtime, c: Dialect, entries: Sequence[En
 
 def _timing(loop: ClosedLoop) -> list[str]:
     if hardware := loop.hardware:
-        period, delay = float(hardware.period), float(hardware.delay)
+        period = float(hardware.period)
+        delay = float(hardware.delay)
         return [f"Call it every {period:g} s. Each output must begin to act {delay:g} s after its measurement."]
     return [f"Call it every {loop.plant.dt:g} s."] if loop.plant.dt else []
 

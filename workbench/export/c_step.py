@@ -21,7 +21,8 @@ def start_signature(c: Dialect) -> str:
 
 
 def step_signature(c: Dialect) -> str:
-    y, u = f"const {c.real} y[{c.macro}_SENSORS]", f"{c.real} u[{c.macro}_INPUTS]"
+    y = f"const {c.real} y[{c.macro}_SENSORS]"
+    u = f"{c.real} u[{c.macro}_INPUTS]"
     return f"int {c.prefix}_step({c.prefix}_state *state, {y}, const {c.real} *setpoint, {u})"
 
 
@@ -110,7 +111,8 @@ def _start(runtime: Runtime, c: Dialect) -> str:
 
 
 def _step(runtime: Runtime, c: Dialect) -> str:
-    firmware, inputs = runtime.firmware, f"{c.macro}_INPUTS"
+    firmware = runtime.firmware
+    inputs = f"{c.macro}_INPUTS"
     body = [
         f"{c.real} next[{inputs} + {len(firmware.memory)}] = {{0}};",
         f"int i, status = {c.prefix}_check(y), valid = status == {c.macro}_OK;",
@@ -131,7 +133,8 @@ def _step(runtime: Runtime, c: Dialect) -> str:
 
 
 def _setpoints(c: Dialect) -> list[str]:
-    low, high = f"{c.prefix}_setpoint_low[i]", f"{c.prefix}_setpoint_high[i]"
+    low = f"{c.prefix}_setpoint_low[i]"
+    high = f"{c.prefix}_setpoint_high[i]"
     return [
         f"{c.real} wanted[{c.macro}_SETPOINTS];",
         f"for (i = 0; i < {c.macro}_SETPOINTS; i++) {{",

@@ -130,7 +130,8 @@ class Controller:
 
     def step(self, state: np.ndarray, y: Any, setpoint: Any = None) -> tuple[np.ndarray, np.ndarray]:
         """One period, as `controller_step` in doubles: it updates `state` in place, and gives u and a status."""
-        runtime, inputs = self._runtime, len(self.plant.u)
+        runtime = self._runtime
+        inputs = len(self.plant.u)
         if not (isinstance(state, np.ndarray) and state.dtype == float and state.shape[-1:] == (runtime.state_size,)):
             raise InputError("The first argument of step must be the array that controller.start(y) returned.")
         missing = np.full(len(runtime.tracked), np.nan)
@@ -156,7 +157,8 @@ class Controller:
 
     def to_casadi(self) -> ca.Function:
         """A function from `x` to `u` or, with memory, from `state`, `y` and `setpoint` to `u`, `status` and `next`."""
-        runtime, inputs = self._runtime, len(self.plant.u)
+        runtime = self._runtime
+        inputs = len(self.plant.u)
         if runtime.firmware.is_static:
             x = ca.SX.sym("x", len(self.plant.x))
             return ca.Function(

@@ -7,6 +7,7 @@ import numpy as np
 from workbench import progress
 from workbench.certify.budget import Work
 from workbench.certify.flow import Settling, prove_settling
+from workbench.certify.flow.widest import USEFUL_SHARE
 from workbench.errors import InputError
 from workbench.export.design.candidates import Candidates
 from workbench.export.design.estimator import check_detectable
@@ -55,8 +56,8 @@ def deploy(
     requirements: Requirements | None = None,
     time_budget: float | None = None,
 ) -> ClosedLoop:
-    """The loop of `design_firmware`."""
-    return design_firmware(loop, problem, hardware, requirements, time_budget).loop
+    """The loop of `design_firmware`, without its search for a useful box, which is too slow for a sweep."""
+    return design_firmware(loop, problem, hardware, requirements, time_budget, may_search=False).loop
 
 
 def design_firmware(
@@ -65,6 +66,7 @@ def design_firmware(
     hardware: Hardware | CheckedHardware,
     requirements: Requirements | None = None,
     time_budget: float | None = None,
+    may_search: bool = True,
 ) -> Design:
     """The loop with its hardware, and with the firmware that is designed around its policy.
 
@@ -76,12 +78,28 @@ def design_firmware(
     hardware = check_deployable(loop.plant, hardware)
     requirements = requirements or Requirements()
     candidates = _tuned(loop, problem, hardware, requirements)
-    preferred = candidates.loop(candidates.best)
-    if requirements.starts is None or not candidates.best_score.works:
-        return Design(preferred)
-    designs, likeliest = _designs(candidates, may_linearise=problem is not None)
+    may_linearise = problem is not None and not candidates.is_linear
+    if requirements.starts is None and may_linearise and may_search:
+        return _with_useful_box(candidates, requirements, time_budget)
+    if requirements.starts is not None and candidates.best_score.works:
+        return _first_proved(candidates, may_linearise, requirements, time_budget)
+    return Design(candidates.loop(candidates.best))
+
+
+def _first_proved(
+    candidates: Candidates, may_linearise: bool, requirements: Requirements, time_budget: float | None
+) -> Design:
+    """Or else the likeliest design for a longer proof.
+
+    A policy with no nonlinear terms is far easier to prove, and another estimator sometimes is.
+    """
+    designs = [(candidates.loop(candidates.best), _FIRST_PROOF)]
+    if may_linearise:
+        designs.append((candidates.loop(candidates.best, linear=True), _FIRST_PROOF))
+    likeliest, _ = designs[-1]
+    designs += [(candidates.loop(choice, may_linearise), _LATER_PROOF) for choice in candidates.neighbours()]
     if len(designs) == 1:
-        return Design(preferred)
+        return Design(likeliest)
     # With the user's budget it is still counted work, so that the design does not depend on the machine's load.
     share = min((time_budget or np.inf) / sum(seconds for _, seconds in designs), 1)
     for design, seconds in designs:
@@ -89,6 +107,16 @@ def design_firmware(
         if settling.proved:
             return Design(design, settling)
     return Design(likeliest)
+
+
+def _with_useful_box(candidates: Candidates, requirements: Requirements, time_budget: float | None) -> Design:
+    """The whole policy if a brief search proves a useful box for it, and else its gain at rest."""
+    whole = candidates.loop(candidates.best)
+    seconds = Work(min(time_budget or np.inf, _FIRST_PROOF))
+    settling = prove_settling(whole, requirements, time_budget=seconds, is_brief=True)
+    if (settling.share or 0) < USEFUL_SHARE:
+        return Design(candidates.loop(candidates.best, linear=True))
+    return Design(whole, None if time_budget else settling)  # a user who gave a budget gets a search that uses it
 
 
 def _tuned(loop: ClosedLoop, problem: Problem | None, hardware: CheckedHardware, wanted: Requirements) -> Candidates:
@@ -110,16 +138,3 @@ def _tuned(loop: ClosedLoop, problem: Problem | None, hardware: CheckedHardware,
             if tried[-1].best_score.has_room:
                 return tried[-1]
     return next((candidates for candidates in tried if candidates.best_score.works), optimal)
-
-
-def _designs(candidates: Candidates, may_linearise: bool) -> tuple[list[tuple[ClosedLoop, float]], ClosedLoop]:
-    """In order of preference, each with the work to spend on it, and then the likeliest for a longer proof.
-
-    A policy with no nonlinear terms is far easier to prove, and another estimator sometimes is.
-    """
-    designs = [(candidates.loop(candidates.best), _FIRST_PROOF)]
-    linear = may_linearise and not candidates.is_linear
-    if linear:
-        designs.append((candidates.loop(candidates.best, linear), _FIRST_PROOF))
-    others = [(candidates.loop(choice, linear), _LATER_PROOF) for choice in candidates.neighbours()]
-    return designs + others, designs[-1][0]

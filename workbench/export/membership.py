@@ -30,7 +30,8 @@ def membership(plant: Plant, lyapunov: sp.Expr, level: float) -> ca.Function | N
     The line tells the piece around the equilibrium from any other. The function is bounded along all of it, with the
     rounding of its own terms counted, however they cancel. The result is None if an operation has no bound.
     """
-    unit, x = plant.unit, ca.MX.sym("x", len(plant.x))
+    unit = plant.unit
+    x = ca.MX.sym("x", len(plant.x))
     function = unit.to_unit(lyapunov)
     is_polynomial = function.is_polynomial(*unit.z)
     blur = _EPSILON * abs(unit.x_rest) / unit.scale  # what rounding the equilibrium does to z
@@ -50,7 +51,8 @@ def _polynomial_heights(function: sp.Expr, symbols: tuple[sp.Symbol, ...], blur:
 
     With every coefficient made positive the polynomial has no cancellation, and so measures the size of the terms.
     """
-    z, terms = ca.SX.sym("z", len(symbols)), sp.Poly(function, *symbols).terms()
+    z = ca.SX.sym("z", len(symbols))
+    terms = sp.Poly(function, *symbols).terms()
     degree = max(sum(powers) for powers, _ in terms)
     parts = [sp.Add(*(c * sp.prod(map(pow, symbols, p)) for p, c in terms if sum(p) == k)) for k in range(degree + 1)]
     law = Law.of(symbols, parts)
@@ -77,18 +79,21 @@ def _bernstein(degree: int, stretches: int) -> np.ndarray:
 
 def _interval_heights(function: sp.Expr, symbols: tuple[sp.Symbol, ...], blur: np.ndarray) -> ca.Function:
     """From z to a bound on each short stretch of the line: its first value, plus the most that the slope can add."""
-    z, start = ca.SX.sym("z", len(symbols)), ca.SX.sym("start")
+    z = ca.SX.sym("z", len(symbols))
+    start = ca.SX.sym("start")
     ends = [_padded(z[k] - blur[k], z[k] + blur[k]) for k in range(len(symbols))]
 
     def between(*shares: ca.SX) -> _Ranges:
         return _Ranges({s: _hull(*(end * share for end in pair for share in shares)) for s, pair in zip(symbols, ends)})
 
-    first, along = between(start), between(start, start + 1 / _FINE_STRETCHES)
+    first = between(start)
+    along = between(start, start + 1 / _FINE_STRETCHES)
     slopes = [along(function.diff(symbol)) for symbol in symbols]
     climbs = [_hull(*(a * b for a in slope for b in pair))[1] for slope, pair in zip(slopes, ends)]
     bound = first(function)[1] + ca.fmax(sum(climbs), 0) / _FINE_STRETCHES
     height = ca.if_else(ca.logic_and(first.defined, along.defined), bound, np.inf)
-    point, stretch = ca.MX.sym("z", len(symbols)), ca.Function("stretch", [z, start], [height])
+    point = ca.MX.sym("z", len(symbols))
+    stretch = ca.Function("stretch", [z, start], [height])
     starts = np.arange(_FINE_STRETCHES)[None] / _FINE_STRETCHES
     return ca.Function("heights", [point], [stretch.map(_FINE_STRETCHES)(point, starts)])
 
@@ -106,7 +111,8 @@ class _Ranges:
     """Outward interval arithmetic on sympy expressions. `defined` is 1 unless a bound may be wrong or infinite."""
 
     def __init__(self, known: dict[sp.Expr, Range]) -> None:
-        self._known, self.defined = known, ca.SX(1)
+        self._known = known
+        self.defined = ca.SX(1)
 
     def __call__(self, expression: sp.Expr) -> Range:
         if expression.is_number:

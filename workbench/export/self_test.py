@@ -17,7 +17,8 @@ _DISTANCES = np.repeat([0.003, 0.03, 0.3, 1.0], 4)  # shares of the domain: near
 def _step_vectors(runtime: Runtime) -> tuple[np.ndarray, np.ndarray]:
     """Rows of `Firmware.arguments` that the target can hold exactly, and the status of each."""
     rng = np.random.default_rng(0)
-    plant, firmware = runtime.plant, runtime.firmware
+    plant = runtime.plant
+    firmware = runtime.firmware
 
     def drawn(rest: np.ndarray, ranges: np.ndarray) -> np.ndarray:
         ends = rng.uniform(ranges[:, 0], ranges[:, 1], (len(_DISTANCES), len(ranges)))
@@ -62,7 +63,8 @@ def _table(runtime: Runtime) -> list[tuple[int, np.ndarray, np.ndarray, np.ndarr
 
 def self_test(runtime: Runtime, prefix: str) -> str:
     """The text of PREFIX_test.c."""
-    c, table = Dialect(prefix, runtime.precision), _table(runtime)
+    c = Dialect(prefix, runtime.precision)
+    table = _table(runtime)
     _, arguments, results, _ = table[0]
     fields = f"{c.real} given[{len(arguments)}], expected[{len(results)}], tolerance[{len(results)}];"
     lines = [
@@ -90,7 +92,8 @@ def self_test(runtime: Runtime, prefix: str) -> str:
 
 
 def _runner(runtime: Runtime, c: Dialect, count: int) -> list[str]:
-    inputs, memory = len(runtime.plant.u), len(runtime.firmware.memory)
+    inputs = len(runtime.plant.u)
+    memory = len(runtime.firmware.memory)
     queue = inputs * len(runtime.firmware.sent)
     vector = f"{c.prefix}_vectors[k]"
 

@@ -43,7 +43,8 @@ def hardware_assumptions(loop: ClosedLoop) -> list[str]:
 
 
 def _firmware(loop: ClosedLoop) -> Section:
-    hardware, firmware = hardware_of(loop), loop.firmware
+    hardware = hardware_of(loop)
+    firmware = loop.firmware
     assert firmware
     design = firmware.design
     declared = [
@@ -124,7 +125,8 @@ def _add_inputs(blocks: list[Block], loop: ClosedLoop, response: Response) -> No
 
 def _most_moved(loop: ClosedLoop, response: Response) -> sp.Symbol:
     """Of the states with a set point, which must come back to it, or else of the measured ones, which engineers see."""
-    plant, hardware = loop.plant, hardware_of(loop)
+    plant = loop.plant
+    hardware = hardware_of(loop)
     shares = dict(zip(plant.x, response.peaks.max(0) / plant.unit.scale))
     moved = [x for x in hardware.setpoints if shares[x] >= _MOVED * max(shares.values())]
     return max(moved or hardware.sensors, key=shares.__getitem__)

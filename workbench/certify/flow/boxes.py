@@ -5,10 +5,11 @@ import decimal
 import numpy as np
 import sympy as sp
 
+from workbench.certify.starts import rounded_inward
 from workbench.model import Plant
 from workbench.model.requirements import Box
 
-_DIGITS = 3  # of a side's length, in the ends of a box that the prover chooses
+_DIGITS = 3  # of a bound that is reported
 
 
 def in_unit(plant: Plant, box: Box) -> tuple[np.ndarray, np.ndarray]:
@@ -22,7 +23,7 @@ def scaled_domain(plant: Plant, share: float | np.ndarray) -> Box:
     """The domain shrunk about rest, with its ends rounded inward to a few digits."""
     unit = plant.unit
     ends = unit.states(share * np.array([unit.low, unit.high])).T
-    return tuple(_rounded_inward(low, high) for low, high in ends)
+    return tuple(rounded_inward(low, high) for low, high in ends)
 
 
 def ranges_of(plant: Plant, box: Box) -> dict[sp.Symbol, tuple[float, float]]:
@@ -38,9 +39,3 @@ def width_share(box: Box, other: Box) -> float:
 def rounded_up(value: float) -> float:
     """To three digits, so that a bound stays a bound."""
     return float(decimal.Context(_DIGITS, decimal.ROUND_CEILING).create_decimal(value * (1 + 2.0**-50)))
-
-
-def _rounded_inward(low: float, high: float) -> tuple[sp.Expr, sp.Expr]:
-    place = sp.Rational(10) ** (decimal.Decimal(high - low).adjusted() + 1 - _DIGITS)
-    hair = sp.Rational(1, 10**6)  # of a place, so that an end that was round before it became a float stays so
-    return sp.ceiling(sp.Rational(low) / place - hair) * place, sp.floor(sp.Rational(high) / place + hair) * place

@@ -2,10 +2,10 @@
 
 from dataclasses import replace
 
-from workbench.certify.extent import extent
 from workbench.certify.flow.boxes import ranges_of, rounded_up, width_share
 from workbench.certify.flow.results import Settling
 from workbench.certify.flow.widest import USEFUL_SHARE
+from workbench.certify.inner_box import inner_box
 from workbench.certify.results import Region
 from workbench.certify.starts import prove_starts, read_box
 from workbench.model.requirements import Requirements
@@ -30,10 +30,10 @@ def with_region(settling: Settling, requirements: Requirements, region: Region |
     share = None
     widest = settling.widest
     if box is None:
-        inside = None if settling.proved and not settling.reason else extent(plant, region.lyapunov, region.level)
+        inside = None if settling.proved and not settling.reason else inner_box(plant, region.lyapunov, region.level)
         if inside is None:
             return settling
-        box = read_box(plant, inside.ranges)
+        box = read_box(plant, inside)
         # A proved box works, whatever its samples did in the time that they were given.
         if widest is None or width_share(box, tuple(widest.values())) > 1:
             widest = ranges_of(plant, box)

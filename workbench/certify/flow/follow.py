@@ -277,7 +277,7 @@ class Follower:
         self._steps = [steps.where(np.isin(steps.name, self._pieces.name))]
 
     def _cost(self, ready: Ready) -> float:
-        """The counted work of a piece's step: the two passes, the polynomials, the products, the exponential and the errors."""
+        """The counted work of a piece's step: two passes, polynomials, products, the exponential and the errors."""
         expansion = ready.expansion
         first, second = expansion.work
         operations = first + second * (3 if ready.stage.is_flow else 1)

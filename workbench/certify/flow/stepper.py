@@ -94,15 +94,14 @@ class Stepper:
         growth = self._time.growth(np.linalg.eigvals(cycles))
         rates = -growth.max(1)
         decay = rates[rates >= _SLOWEST * rates[0]].min() if self.is_stable else np.median(abs(growth[0])) or 1.0
-        return float(min(decay, 1 / self.system.period) if self._time.dt else decay)
+        return self._time.capped(decay)
 
     def _lyapunov(self, matrix: np.ndarray, shift: float) -> np.ndarray:
         """P whose form falls at least at twice the shift, with a mean eigenvalue of 1, or else the identity."""
         identity = np.eye(len(matrix))
         if not self.is_stable:
             return identity
-        shifted = matrix * math.exp(shift * self._time.dt) if self._time.dt else matrix + shift * identity
-        metric = self._time.lyapunov(shifted, identity)
+        metric = self._time.lyapunov(self._time.shifted(matrix, shift), identity)
         metric = (metric + metric.T) / (2 * np.trace(metric)) * len(metric)
         return metric if np.isfinite(metric).all() and np.linalg.eigvalsh(metric)[0] > 0 else identity
 

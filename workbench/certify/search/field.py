@@ -91,7 +91,7 @@ class VectorField:
         if not (self.time.is_stable(a) or self.time.is_unstable(a)):
             return 0.0
         growth = 2 * self.time.growth(np.linalg.eigvals(a)).max()  # V is the square of the slowest mode
-        return float(-np.expm1(growth * self.time.dt) if self.time.dt else -growth)
+        return self.time.decay_share(growth)
 
 
 def _clips(dynamics: Dynamics) -> list[np.ndarray]:

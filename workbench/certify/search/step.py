@@ -14,10 +14,9 @@ from workbench.certify.search.shape import Shape
 CLEARANCE = 0.01
 
 _PULL = 1 / 4  # of the stride, by which one step must bring the worst start nearer
-_BINDING = (
-    6,
-    60,
-)  # the limits nearest to binding are kept for the next round: so many for each weight, and so many more
+# The limits nearest to binding are kept for the next round: so many for each weight, and so many more.
+_BINDING_A_WEIGHT = 6
+_BINDING_MORE = 60
 _TO_THE_BARRIER = 0.8  # the share of the way that one step may go, as in an interior-point method
 _DAMPED_RADII = [0.3, 0.7, 0.9, 1.0, 1.0, 1.0, 1.0]  # where a change of V is penalised: mostly on the edge
 _PAST_THE_EDGE = 1.15  # V must go on rising this far out, or the next step would open the set
@@ -76,7 +75,7 @@ def advance(
         if correction is None or not usable[limits.owners >= 0].any():
             return None
         owners = limits.owners[usable][np.argsort(-(values + rows @ (wanted + correction - move)))]
-        binding = np.unique(owners[owners >= 0][: _BINDING[0] * len(move) + _BINDING[1]])
+        binding = np.unique(owners[owners >= 0][: _BINDING_A_WEIGHT * len(move) + _BINDING_MORE])
         move = wanted + correction
         move /= max(1.0, -np.linalg.eigvalsh(slacks @ (axes @ move)).min() / _TO_THE_BARRIER)
         trial = replace(shape, weights=shape.weights + axes @ move)

@@ -97,7 +97,8 @@ class FirmwareBuilder:
         self._input_sizes = 1 / np.where(strengths > 0, strengths, 1)
 
     def build(self) -> Firmware:
-        structure, plant = self._structure, self._plant
+        structure = self._structure
+        plant = self._plant
         sensors = list(self._hardware.sensors)
         scaled = self._in_unit_coordinates(self._y, sensors)
         first = [dict(zip(sensors, scaled)).get(x, sp.S.Zero) for x in plant.x]
@@ -188,7 +189,8 @@ class FirmwareBuilder:
 
     def _near_domain(self, deviation: Column) -> list[sp.Expr]:
         """Limit what a nonlinear policy is asked about. Far outside, it means nothing and its rounding has no bound."""
-        plant, tracked = self._plant, list(self._hardware.setpoints)
+        plant = self._plant
+        tracked = list(self._hardware.setpoints)
         ends = range_table(self._hardware.setpoints).T
         goals = np.array([self._in_unit_coordinates(end, tracked) for end in ends], float)
         shift = abs(self._structure.targets.states) @ abs(goals).max(0)
@@ -205,7 +207,8 @@ class FirmwareBuilder:
 
     def _limits(self, index: int) -> list[sp.Expr]:
         """The input's limits, moved inward to numbers that the C holds exactly, so that no output passes one."""
-        precision, limits = self._hardware.precision, []
+        precision = self._hardware.precision
+        limits = []
         for limit, outward in zip(self._plant.input_limits[index], (-1, 1)):
             if limit.is_finite:
                 held = TYPES[precision](stored(limit, precision))

@@ -94,7 +94,8 @@ def estimator_model(
     plant: Plant, hardware: CheckedHardware, gain: np.ndarray, low: np.ndarray, high: np.ndarray, rate: float
 ) -> EstimatorModel:
     """For a loop under v = -gain z that works from `low` to `high`, and settles at about `rate` per second."""
-    linear, period = plant.unit.linearisation, float(hardware.period)
+    linear = plant.unit.linearisation
+    period = float(hardware.period)
     low = np.minimum(low, _LEAST_SPREAD * plant.unit.low)
     high = np.maximum(high, _LEAST_SPREAD * plant.unit.high)
     loads = _loads_to_estimate(plant, hardware)
@@ -130,7 +131,8 @@ def _model_error(
     A row such as angle' = speed has no error, so the filter trusts it. Half of the correlation between rows is kept:
     with all of it, the filter's poles would settle on the zeros of the plant, however slow those are.
     """
-    unit, linear = plant.unit, plant.unit.linearisation
+    unit = plant.unit
+    linear = plant.unit.linearisation
     rng = np.random.default_rng(0)
     z = rng.uniform(low, high, (_SAMPLES, len(low)))
     v = np.clip(-z @ gain.T, unit.input_low, unit.input_high)

@@ -29,15 +29,19 @@ def retuned_gain(problem: Problem | None, gain: np.ndarray, period: float, weigh
     """
     if problem is None:
         return None
-    plant, cost = problem.plant, problem.input_cost
-    linear, n = plant.unit.linearisation, len(plant.x)
+    plant = problem.plant
+    cost = problem.input_cost
+    linear = plant.unit.linearisation
+    n = len(plant.x)
     weights = np.block([[weight * problem.q, np.sqrt(weight) * cost.n], [np.sqrt(weight) * cost.n.T, cost.r]])
     if not plant.dt:
         weights = _sampled_weights(moving_matrix(plant), linear.b, weights, period)
     flow, integral = transition(moving_matrix(plant), plant.dt, period)
     try:
         _, optimal = solve_riccati(plant.time, linear.a, linear.b, problem.q, cost.r, cost.n)
-        q, r, cross = weights[:n, :n], weights[n:, n:], weights[:n, n:]
+        q = weights[:n, :n]
+        r = weights[n:, n:]
+        cross = weights[:n, n:]
         _, sampled = solve_riccati(Discrete(period), flow, integral @ linear.b, q, r, cross)
     except InputError:
         return None

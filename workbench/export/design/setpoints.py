@@ -46,7 +46,8 @@ def _steady_equations(plant: Plant) -> tuple[np.ndarray, np.ndarray, np.ndarray]
 
 def linear_targets(plant: Plant, hardware: CheckedHardware) -> Targets:
     """Solve a z + b v = 0 and C z = r with the least z. Refuse set points that the inputs cannot hold."""
-    tracked, n = list(hardware.setpoints), len(plant.x)
+    tracked = list(hardware.setpoints)
+    n = len(plant.x)
     jacobian, _, columns = _steady_equations(plant)
     at_rest = scipy.linalg.null_space(jacobian, rcond=_RANK)
     reached = selection(plant, tracked) @ at_rest[:n]
@@ -72,7 +73,8 @@ def steady_states(plant: Plant, hardware: CheckedHardware) -> tuple[np.ndarray, 
     A corner is refused if no such state is found within the domain and the input limits. With no set points there
     are no rows.
     """
-    unit, n = plant.unit, len(plant.x)
+    unit = plant.unit
+    n = len(plant.x)
     tracked = [plant.x.index(x) for x in hardware.setpoints]
     ranges = {**hardware.setpoints, **plant.parameter_ranges}
     if not tracked:

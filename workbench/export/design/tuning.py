@@ -72,7 +72,8 @@ class Trial:
         cls, loop: ClosedLoop, box: np.ndarray, settling_time: float, required: Mapping[sp.Symbol, float]
     ) -> "Trial":
         """From the corners of the box of starts, and from each steady state to the opposite set points."""
-        plant, hardware = loop.plant, hardware_of(loop)
+        plant = loop.plant
+        hardware = hardware_of(loop)
         ranges = {**hardware.setpoints, **plant.parameter_ranges}
         cases, states = steady_states(plant, hardware)
         constants = np.vstack([mostly_corners(range_table(ranges), _RUNS, np.random.default_rng(0)), cases])
@@ -92,7 +93,8 @@ class Trial:
 
         The runs show the nonlinear transients. The linearisation adds the most that errors and disturbances can do.
         """
-        plant, hardware = loop.plant, hardware_of(loop)
+        plant = loop.plant
+        hardware = hardware_of(loop)
         unit = plant.unit
         linear = LinearLoop.of(loop, hardware)
         if not linear.is_stable:
