@@ -115,7 +115,7 @@ def test_a_learned_policy_gives_way_to_its_gain_only_if_that_alone_is_proved(mon
     assert input_at_one(problem) == -2
 
     def proves_only_linear(design, *_, **__):
-        return Settling(design, {} if design.firmware.design["linearised"] else None)
+        return Settling(design, {}, share=1.0) if design.firmware.design["linearised"] else Settling(design)
 
     monkeypatch.setattr(deploying, "prove_settling", proves_only_linear)
     assert input_at_one(problem) == pytest.approx(-1)

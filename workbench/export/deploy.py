@@ -7,6 +7,7 @@ import numpy as np
 from workbench import progress
 from workbench.certify.budget import Work
 from workbench.certify.flow import Settling, prove_settling
+from workbench.certify.flow.settling import SEARCH_SECONDS
 from workbench.certify.flow.widest import USEFUL_SHARE
 from workbench.errors import InputError
 from workbench.export.design.candidates import Candidates
@@ -28,7 +29,7 @@ _LATER_PROOF = 8.0
 
 
 class Design(NamedTuple):
-    """A loop with its firmware, and the proof of the requirements if choosing it took one."""
+    """A loop with its firmware, and what was found of the requirements if choosing it took a whole proof."""
 
     loop: ClosedLoop
     settling: Settling | None = None
@@ -110,13 +111,17 @@ def _first_proved(
 
 
 def _with_useful_box(candidates: Candidates, requirements: Requirements, time_budget: float | None) -> Design:
-    """The whole policy if a brief search proves a useful box for it, and else its gain at rest."""
-    whole = candidates.loop(candidates.best)
-    seconds = Work(min(time_budget or np.inf, _FIRST_PROOF))
-    settling = prove_settling(whole, requirements, time_budget=seconds, is_brief=True)
-    if (settling.share or 0) < USEFUL_SHARE:
-        return Design(candidates.loop(candidates.best, linear=True))
-    return Design(whole, None if time_budget else settling)  # a user who gave a budget gets a search that uses it
+    """The whole policy if a brief search proves a useful box for it, or if its gain at rest does no better."""
+
+    def searched(design: ClosedLoop, seconds: float) -> Settling:
+        work = Work(min(time_budget or np.inf, seconds))
+        return prove_settling(design, requirements, time_budget=work, is_brief=True)
+
+    best = searched(candidates.loop(candidates.best), _FIRST_PROOF)
+    if (best.share or 0) < USEFUL_SHARE:
+        linear = searched(candidates.loop(candidates.best, linear=True), SEARCH_SECONDS)
+        best = max(best, linear, key=lambda settling: settling.share or 0)
+    return Design(best.loop, None if time_budget else best)  # a user who gave a budget gets a search that uses it
 
 
 def _tuned(loop: ClosedLoop, problem: Problem | None, hardware: CheckedHardware, wanted: Requirements) -> Candidates:

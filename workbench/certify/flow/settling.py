@@ -21,7 +21,7 @@ from workbench.model.requirements import Box, Requirements
 
 # Counted work. Required starts decide the verdict, so they get more than a search, which always has something to show.
 _REQUIRED_SECONDS = 120.0
-_SEARCH_SECONDS = 60.0
+SEARCH_SECONDS = 60.0
 # Of the budget. Starts that seem to fail in simulation get this much once more, as a run may only have been slow.
 _FIRST_SHARE = 0.02
 
@@ -42,7 +42,7 @@ def prove_settling(
     """
     requirements = requirements or Requirements()
     box = requirements.box(loop.plant)
-    budget = Budget.of(time_budget, _SEARCH_SECONDS if box is None else _REQUIRED_SECONDS)
+    budget = Budget.of(time_budget, SEARCH_SECONDS if box is None else _REQUIRED_SECONDS)
     with np.errstate(all="ignore"):
         settling = _followed(loop, requirements, box, budget, is_brief, compiled)
     return replace(with_region(settling, requirements, region), seconds=budget.elapsed)
