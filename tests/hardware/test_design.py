@@ -123,6 +123,23 @@ def test_a_learned_policy_gives_way_to_its_gain_only_if_that_alone_is_proved(mon
     assert deploying.design_firmware(loop, problem, wb.Hardware(0.01)).loop.firmware.design["linearised"]
 
 
+def test_a_gain_that_works_but_is_not_proved_gives_way_to_one_with_room(monkeypatch):
+    def proves_only_retuned(design, *_, **__):
+        return Settling(design, {} if design.firmware.design["retuning"] else None)
+
+    monkeypatch.setattr(deploying, "prove_settling", proves_only_retuned)
+    wanted = wb.Requirements(starts={x: (-0.5, 0.5)}, accuracy={x: 0.1}, settling_time=2)
+    loop = deployed_lqr(wb.Problem(INTEGRATOR, x**2 + u**2), wb.Hardware(0.01), wanted)
+    assert wb.Controller.of(loop)([-1]).item() == pytest.approx(2, rel=0.02)
+
+
+def test_a_loop_with_a_small_basin_is_tuned_on_starts_inside_it():
+    """The basin ends near x = 0.05. From outside it every estimator fails alike, and one of 3 s would be taken."""
+    plant = wb.Plant({x: v, v: x + 60 * x**2 + u}, [u], domain=BOX)
+    loop = wb.Controller(plant, {u: -4 * x - 3 * v}, hardware=wb.Hardware(0.05, sensors={x: 1e-4})).loop
+    assert loop.firmware.design["estimator_time"] < 0.5
+
+
 def test_the_proof_that_chose_a_design_comes_with_it():
     problem = wb.Problem(INTEGRATOR, x**2 + u**2)
     loop = ClosedLoop.declared(INTEGRATOR, {u: -x - x**3})

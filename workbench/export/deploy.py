@@ -1,5 +1,7 @@
 """From a state feedback and the hardware to the whole controller, as one closed loop."""
 
+from collections.abc import Iterator
+from itertools import chain
 from typing import NamedTuple
 
 import numpy as np
@@ -21,9 +23,9 @@ from workbench.model.requirements import Requirements
 _MOST_GROWTH = 1e8  # over a period and a delay. Beyond it, the prediction would be all rounding
 # Without required starts, designs are tried from the first of these shares of the domain that any of them can hold.
 _USUAL_STARTS = (0.2, 0.04, 0.008)
-# Where the optimal gain leaves a proof no room, the states are weighted this many times as much, nearest first.
+# Where the optimal gain fails, the states are weighted this many times as much, nearest first.
 _STATE_WEIGHTS = (4, 1 / 4, 16, 1 / 16)
-# Seconds of counted work to try a proof with the preferred estimator, and with each other one.
+# Seconds of counted work to try a proof with the likeliest gain and estimator, and with each other one.
 _FIRST_PROOF = 24.0
 _LATER_PROOF = 8.0
 
@@ -78,27 +80,34 @@ def design_firmware(
     progress.report("designing the firmware")
     hardware = check_deployable(loop.plant, hardware)
     requirements = requirements or Requirements()
-    candidates = _tuned(loop, problem, hardware, requirements)
+    gains = _around_each_gain(loop, problem, hardware, requirements)
+    optimal = next(gains)
+    candidates = next((each for each in chain([optimal], gains) if each.best_score.works), optimal)
     may_linearise = problem is not None and not candidates.is_linear
     if requirements.starts is None and may_linearise and may_search:
         return _with_useful_box(candidates, requirements, time_budget)
-    if requirements.starts is not None and candidates.best_score.works:
-        return _first_proved(candidates, may_linearise, requirements, time_budget)
-    return Design(candidates.loop(candidates.best))
+    if requirements.starts is None or not candidates.best_score.works:
+        return Design(candidates.loop(candidates.best))
+    roomy = next((each for each in chain([candidates], gains) if each.best_score.has_room), candidates)
+    return _first_proved(candidates, roomy, may_linearise, requirements, time_budget)
 
 
 def _first_proved(
-    candidates: Candidates, may_linearise: bool, requirements: Requirements, time_budget: float | None
+    nearest: Candidates, roomy: Candidates, may_linearise: bool, requirements: Requirements, time_budget: float | None
 ) -> Design:
     """Or else the likeliest design for a longer proof.
 
-    A policy with no nonlinear terms is far easier to prove, and another estimator sometimes is.
+    The gain `nearest` to the optimal one gets a short try, if only a `roomy` one leaves a proof much to spare. A policy
+    with no nonlinear terms is far easier to prove, and another estimator sometimes is.
     """
-    designs = [(candidates.loop(candidates.best), _FIRST_PROOF)]
-    if may_linearise:
-        designs.append((candidates.loop(candidates.best, linear=True), _FIRST_PROOF))
+    turns = {nearest: _LATER_PROOF} | {roomy: _FIRST_PROOF}
+    designs = [
+        (candidates.loop(candidates.best, linear), seconds)
+        for candidates, seconds in turns.items()
+        for linear in ((False, True) if may_linearise else (False,))
+    ]
     likeliest, _ = designs[-1]
-    designs += [(candidates.loop(choice, may_linearise), _LATER_PROOF) for choice in candidates.neighbours()]
+    designs += [(roomy.loop(choice, may_linearise), _LATER_PROOF) for choice in roomy.neighbours()]
     if len(designs) == 1:
         return Design(likeliest)
     # With the user's budget it is still counted work, so that the design does not depend on the machine's load.
@@ -124,8 +133,10 @@ def _with_useful_box(candidates: Candidates, requirements: Requirements, time_bu
     return Design(best.loop, None if time_budget else best)  # a user who gave a budget gets a search that uses it
 
 
-def _tuned(loop: ClosedLoop, problem: Problem | None, hardware: CheckedHardware, wanted: Requirements) -> Candidates:
-    """Around the gain that is optimal at this period, or else the nearest that meets the requirements with room to spare."""
+def _around_each_gain(
+    loop: ClosedLoop, problem: Problem | None, hardware: CheckedHardware, wanted: Requirements
+) -> Iterator[Candidates]:
+    """First the gain that is optimal at this period. Then, if it may change for a requirement, ever farther ones."""
     on_hardware = ClosedLoop(loop.plant.source or loop.plant, loop.policy, hardware)
     own = np.nan_to_num(loop.gain)
     period = float(hardware.period)
@@ -134,12 +145,7 @@ def _tuned(loop: ClosedLoop, problem: Problem | None, hardware: CheckedHardware,
         optimal = Candidates(on_hardware, own if gain is None else gain, wanted, share)
         if wanted.starts is not None or optimal.best_score.keeps_domain:
             break
-    if gain is None or not wanted.asks_settling or optimal.best_score.has_room:
-        return optimal
-    tried = [optimal]
-    for weight in _STATE_WEIGHTS:
+    yield optimal
+    for weight in _STATE_WEIGHTS if gain is not None and wanted.asks_settling else ():
         if (gain := retuned_gain(problem, own, period, weight)) is not None:
-            tried.append(Candidates(on_hardware, gain, wanted, share))
-            if tried[-1].best_score.has_room:
-                return tried[-1]
-    return next((candidates for candidates in tried if candidates.best_score.works), optimal)
+            yield Candidates(on_hardware, gain, wanted, share)

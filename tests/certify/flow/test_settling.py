@@ -45,8 +45,8 @@ def test_a_tube_holds_the_closed_form_and_is_tight():
 def test_a_far_box_settles_in_time_and_not_sooner_than_it_can():
     plant = wb.Plant({x: -x + 2 * x**2 * y, y: -y}, domain=SQUARE)
     wanted = {"starts": {x: (-1.1, -0.9), y: (0.9, 1.1)}, "accuracy": {y: 0.01}}
-    settling = wb.certify_settling(plant, **wanted, settling_time=5)
-    assert np.log(110) <= settling.after <= 5 and settling.accuracy[y] <= 0.01 and settling.comes_to_rest
+    settling = wb.certify_settling(plant, **wanted, settling_time=4.8)
+    assert np.log(110) <= settling.after <= 4.8 and settling.accuracy[y] <= 0.01 and settling.comes_to_rest
     assert pickle.loads(pickle.dumps(settling)) == settling
     assert (
         "accuracy" in wb.certify_settling(plant, **wanted, settling_time=np.log(110) - 1e-3, time_budget=BRIEF).reason
@@ -67,7 +67,7 @@ def test_a_narrow_trap_on_the_way_is_not_stepped_over(rate):
     assert wb.certify_settling(plant, starts={x: (-0.6, 0.2)}).proved
 
 
-@pytest.mark.parametrize(("speed", "is_true"), [(0.98, True), (1.0001, False)])
+@pytest.mark.parametrize(("speed", "is_true"), [(0.995, True), (1.0001, False)])
 def test_a_peak_between_two_steps_counts(speed, is_true):
     """x = e v t exp(-t) peaks at v."""
     plant = wb.Plant({x: y, y: -x - 2 * y}, domain={x: (-1, 1), y: (-4, 4)})
@@ -138,7 +138,7 @@ def test_a_claim_that_no_cutting_can_prove_is_given_up_early():
 
 def test_a_stiff_loop_takes_long_steps():
     plant = wb.Plant({x: -x / 10 + y / 20, y: 1000 * (x - y) - y**3}, domain=SQUARE)
-    assert wb.certify_settling(plant, starts={x: (-1, 1), y: (-1, 1)}, time_budget=Work(4)).comes_to_rest
+    assert wb.certify_settling(plant, starts={x: (-1, 1), y: (-1, 1)}, time_budget=Work(0.8)).comes_to_rest
 
 
 def test_the_slowest_corner_sets_the_time_scale():

@@ -13,8 +13,7 @@ from workbench.certify.flow.sets import FLOOR, SLACK, Errors, Sets, around, leng
 from workbench.certify.flow.stepper import Stepper
 from workbench.certify.flow.steps import Ready, Step, Tolerance, flow, jump
 
-# Steps are in laps. The first is cautious, and one that must be shorter than the shortest has met a pole or an escape.
-_FIRST_STEP = 0.02
+# Steps are in laps. One that must be shorter than the shortest has met a pole or an escape.
 _LONGEST_STEP = 0.5
 _SHORTEST_STEP = 1e-9
 # A piece with errors of this share of the domain whose steps are this short is blowing up, ever more slowly to follow.
@@ -162,7 +161,7 @@ def started(stepper: Stepper, boxes: list[Starts], seeds: list[Seed], first_name
         stage=np.zeros(count, int),
         cycles=np.zeros(count, int),
         remaining=np.ones(count),
-        step=np.full(count, _FIRST_STEP * stepper.lap),
+        step=np.full(count, _LONGEST_STEP * stepper.lap),
         velocity=np.zeros((count, stepper.cycle[-1].expansion.outputs)),
         lap_end=np.full(count, stepper.lap),
         lap_terms=sets.terms.copy(),
