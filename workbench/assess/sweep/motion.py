@@ -10,7 +10,7 @@ from workbench.experiment import Rig
 from workbench.experiment.deployed import DeployedRuns, run_deployed
 from workbench.experiment.deployed_conditions import Conditions, Constant, SquareWaves, hardware_of, range_table
 from workbench.model import ClosedLoop, Plant, Problem
-from workbench.model.evaluate import vectorised
+from workbench.model.evaluate import Vectorised
 
 _TOLERANCE = 1e-8  # of the integrator: far finer than any band
 _ESCAPE = 10  # domains from rest, where a run that has long failed is stopped
@@ -69,7 +69,7 @@ def deployed_motion(
 def _costs(problem: Problem, runs: DeployedRuns) -> np.ndarray:
     """The integral of the running cost by the trapezoid rule under each held input, or its sum over the steps."""
     plant = problem.plant
-    running_cost = vectorised([*plant.x, *plant.u], [problem.cost])
+    running_cost = Vectorised([*plant.x, *plant.u], [problem.cost])
 
     def at(states: np.ndarray, inputs: np.ndarray) -> np.ndarray:
         return np.asarray(running_cost(np.concatenate([states, inputs], axis=-1))[..., 0])
