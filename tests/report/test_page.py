@@ -16,7 +16,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import workbench as wb
-from workbench.certify.extent import extent
+from workbench.certify.inner_box import inner_box
 from workbench.codegen import Law
 from workbench.report.charts import COLOURS, bars, chart
 from workbench.report.mathml import typeset
@@ -187,7 +187,7 @@ def test_the_picture_and_the_box_stop_at_a_pass_to_another_piece():
     function = 3 * y**2 + 2 * y**3 + y**4 / 100  # rises just above 1 near y = -1, then falls far below zero
     outline = planes(plant)[0].outline(Law.of(plant.unit.z, [plant.unit.to_unit(function)]), 1.0)
     assert -1e-3 < outline.min() < -7e-4
-    assert -1e-3 < extent(plant, function, 1.0).ranges[plant.x[0]][0] < -7e-4
+    assert -1e-3 < inner_box(plant, function, 1.0)[plant.x[0]][0] < -7e-4
 
 
 def test_a_page_on_which_nothing_is_proved_does_not_say_verified():

@@ -137,7 +137,7 @@ def box_table(result: Verification) -> Table | None:
     if settling and settling.tube:
         columns[f"Proved from {rounded(settling.after, True, 3)} s on"] = _bands(result.loop, settling)
     if result.bounded_starts:
-        columns["Cost bound proved from"] = map(_span, result.bounded_starts.ranges.values())
+        columns["Cost bound proved from"] = map(_span, result.bounded_starts.values())
     if not columns:
         return None
     columns["Domain"] = (_span(ends, 6) for ends in plant.domain)

@@ -17,8 +17,9 @@ from workbench.assess.probing.amplitude import Safety, supervision_record
 from workbench.assess.sample_period import Sampling
 from workbench.assess.simulator import Simulator
 from workbench.certify import Region, Suboptimality
-from workbench.certify.extent import Extent, extent
 from workbench.certify.flow import Settling
+from workbench.certify.flow.results import Ranges
+from workbench.certify.inner_box import inner_box
 from workbench.learn import Learning
 from workbench.model import ClosedLoop, Plant, Problem
 from workbench.model.decimals import with_decimals
@@ -91,15 +92,15 @@ class Verification(Result):
         return self.guarantees.suboptimality
 
     @cached_property
-    def proved_starts(self) -> Extent | None:
+    def proved_starts(self) -> Ranges | None:
         """A box of starts that is proved to lie in the region. The region reaches further in most directions."""
-        return extent(self.plant, self.region.lyapunov, self.region.level)
+        return inner_box(self.plant, self.region.lyapunov, self.region.level)
 
     @cached_property
-    def bounded_starts(self) -> Extent | None:
+    def bounded_starts(self) -> Ranges | None:
         """A box of starts that is proved to lie in the set on which `suboptimality` holds."""
         gap = self.suboptimality
-        return extent(self.plant, gap.value, gap.level) if gap else None
+        return inner_box(self.plant, gap.value, gap.level) if gap else None
 
     @cached_property
     def K(self) -> np.ndarray | None:
@@ -118,8 +119,8 @@ class Verification(Result):
             "policy": self.simulator and policy_record(plant, self.loop.policy),
             "value": None if self.inner_value is None else text(self.inner_value),
             **self._proofs(),
-            "proved_starts": self.proved_starts and self.proved_starts.ranges,
-            "bounded_starts": self.bounded_starts and self.bounded_starts.ranges,
+            "proved_starts": self.proved_starts,
+            "bounded_starts": self.bounded_starts,
             "exploration": self.safety.record() if self.safety else None,
             "supervision": supervision_record(self.learning.shown) if self.learning and self.learning.shown else None,
             "P": self.P,
