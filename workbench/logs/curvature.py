@@ -26,7 +26,7 @@ _MOST_LISTED = 5000  # monomials, before the simplest are picked
 _MOST_CANDIDATES = 600
 # In twice the log-likelihood, beside 2 log(candidates), which the best of them gains by chance. A false column is then
 # taken from about one log in a hundred.
-_PRICE = 6.0
+_PRICE = 12.0
 _PATIENCE = 3  # columns that are tried after the last that paid, as two may help only together
 _WINDOWS_A_COLUMN = 4
 _INDEPENDENT = 1e-12  # of a candidate's square, which the other columns must leave

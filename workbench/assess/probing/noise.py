@@ -166,7 +166,7 @@ def simulated(experiment: Experiment, signal: Signal, effect: NoiseEffect) -> No
     problem = experiment.problem
     gains: list[np.ndarray] = []
     try:
-        gains.extend(_learned_gains(experiment, _clean_log(experiment, signal), effect.levels))
+        gains.extend(_learned_gains(experiment, clean_log(experiment, signal), effect.levels))
     except LearningError as error:
         return replace(effect, logs=len(gains) + 1, failure=f"Simulated log {len(gains) + 1} gave none. {error}")
     optimal = lqr(problem).k / problem.plant.unit.scale
@@ -201,7 +201,7 @@ def _learned_gains(experiment: Experiment, log: Log, levels: np.ndarray) -> Iter
 def predict_fit(experiment: Experiment, signal: Signal) -> FitEffect:
     """By Fisher's information under the fit's own filter."""
     plant = experiment.problem.plant
-    log = _clean_log(experiment, signal)
+    log = clean_log(experiment, signal)
     deviations = experiment.sensors.deviations(log.states)
     measured = experiment.sensors.measured
     deviations = np.maximum(deviations, _EXACT_SENSOR * deviations[measured].max() + 1e-12) * plant.unit.scale
@@ -214,7 +214,7 @@ def predict_fit(experiment: Experiment, signal: Signal) -> FitEffect:
     return FitEffect(levels, experiment.sensors.sample_time, dict(zip(names, errors.tolist())))
 
 
-def _clean_log(experiment: Experiment, signal: Signal) -> Log:
+def clean_log(experiment: Experiment, signal: Signal) -> Log:
     """The signal is held over each sample. In continuous time, the logged input is the one applied halfway through."""
     step = experiment.sensors.sample_time
     rig = experiment.task.rig

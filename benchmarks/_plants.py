@@ -1,0 +1,93 @@
+"""Problems for `exploration.py` that are not among the shipped models."""
+
+import sympy as sp
+
+import workbench as wb
+
+
+def linear_cart_pole():
+    p, v, th, w, u = sp.symbols("p v th w u")
+    rates = {p: v, v: u - 0.981 * th, th: w, w: 21.582 * th - 2 * u}
+    plant = wb.Plant(rates, [u], domain=dict.fromkeys(rates, (-1, 1)), input_limits={u: (-10, 10)})
+    return wb.Problem(plant, p**2 + v**2 + th**2 + w**2 + u**2)
+
+
+def cascaded_tanks():
+    """A pump fills one tank, which drains into a second. Levels are in centimetres."""
+    upper, lower, pump = sp.symbols("upper lower pump")
+    rates = {upper: 0.25 * pump - 0.25 * sp.sqrt(upper), lower: 0.25 * sp.sqrt(upper) - 0.25 * sp.sqrt(lower)}
+    plant = wb.Plant(
+        rates,
+        [pump],
+        domain=dict.fromkeys(rates, (6, 26)),
+        equilibrium={upper: 16, lower: 16, pump: 4},
+        input_limits={pump: (0, 10)},
+    )
+    return wb.Problem(plant, (upper - 16) ** 2 / 10 + (lower - 16) ** 2 + (pump - 4) ** 2)
+
+
+def generator():
+    """The flux-decay model of a synchronous machine on an infinite bus, steered by its field voltage."""
+    angle, slip, flux, field = sp.symbols("angle slip flux field")
+    rates = {
+        angle: slip,
+        slip: 40 * (sp.sin(sp.Rational(7, 10)) - flux * sp.sin(angle)) - slip,
+        flux: (field - 1.5 - 2.5 * (flux - 1) + 1.5 * (sp.cos(angle) - sp.cos(sp.Rational(7, 10)))) / 5,
+    }
+    plant = wb.Plant(
+        rates,
+        [field],
+        domain={angle: (0.3, 1.1), slip: (-2, 2), flux: (0.7, 1.3)},
+        equilibrium={angle: 0.7, slip: 0, flux: 1, field: 1.5},
+        input_limits={field: (-3, 6)},
+    )
+    return wb.Problem(plant, 10 * (angle - 0.7) ** 2 + slip**2 + 10 * (flux - 1) ** 2 + (field - 1.5) ** 2 / 2)
+
+
+def synchronous_motor():
+    """A permanent-magnet motor at standstill in its rotor's frame, in amperes, volts and radians a second."""
+    i_d, i_q, speed, v_d, v_q = sp.symbols("i_d i_q speed v_d v_q")
+    rates = {
+        i_d: (v_d - i_d) / 0.005 + 3 * speed * i_q,
+        i_q: (v_q - i_q - 0.15 * speed) / 0.005 - 3 * speed * i_d,
+        speed: (0.225 * i_q - 0.001 * speed) / 0.0005,
+    }
+    domain = {i_d: (-5, 5), i_q: (-5, 5), speed: (-40, 40)}
+    plant = wb.Plant(rates, [v_d, v_q], domain=domain, input_limits=dict.fromkeys((v_d, v_q), (-24, 24)))
+    return wb.Problem(plant, i_d**2 + i_q**2 + speed**2 / 20 + (v_d**2 + v_q**2) / 5)
+
+
+def fishery():
+    """Prey and predators from season to season, by Ricker's growth. Effort takes a share of the predators."""
+    prey, predators, effort = sp.symbols("prey predators effort")
+    following = {
+        prey: prey * sp.exp(0.8 - 0.4 * prey - 0.4 * predators),
+        predators: predators * sp.exp(0.5 * (prey - 1)) * (1.3 - effort),
+    }
+    plant = wb.Plant(
+        following,
+        [effort],
+        dt=1,
+        domain=dict.fromkeys(following, (0.6, 1.4)),
+        equilibrium={prey: 1, predators: 1, effort: 0.3},
+        input_limits={effort: (0, 0.6)},
+    )
+    return wb.Problem(plant, (prey - 1) ** 2 + (predators - 1) ** 2 + 2 * (effort - 0.3) ** 2)
+
+
+def flexible_joint():
+    """A hanging link that a motor turns through a spring."""
+    link, link_rate, motor, motor_rate, torque = sp.symbols("link link_rate motor motor_rate torque")
+    rates = {
+        link: link_rate,
+        link_rate: -10 * sp.sin(link) - 20 * (link - motor) - 0.2 * link_rate,
+        motor: motor_rate,
+        motor_rate: 50 * (link - motor) - motor_rate + 20 * torque,
+    }
+    domain = {link: (-1, 1), link_rate: (-4, 4), motor: (-1.5, 1.5), motor_rate: (-8, 8)}
+    plant = wb.Plant(rates, [torque], domain=domain, input_limits={torque: (-5, 5)})
+    return wb.Problem(plant, 10 * link**2 + link_rate**2 + motor**2 + motor_rate**2 / 10 + torque**2)
+
+
+# Nothing in the design or the learner may be chosen by its results on these.
+NOT_TUNED_ON = (cascaded_tanks, generator, synchronous_motor, fishery, flexible_joint)
