@@ -186,3 +186,13 @@ def test_a_badly_scaled_loop_is_not_said_to_run_away():
     problem = wb.Problem(wb.Plant({x: 1e6 * y, y: u}, [u], domain=BOX, dt=1), COST)
     simulator = Simulator.of(ClosedLoop.declared(problem.plant, {u: 0}), Rig(problem))
     assert simulator.run(np.array([[0.0, 1.0]])).costs == pytest.approx(1e12 + 1)
+
+
+def test_the_hand_over_finds_a_basin_that_is_a_speck_of_the_domain():
+    problem = scalar(x + u, plant={"input_limits": {u: (-0.03, 0.03)}})
+    task = make_task(problem)
+    (state,) = problem.plant.x
+    law = problem.plant.clipped([-3 * state + 2e4 * state**3])  # it has another rest point at 0.01
+    controller, comparison = safeguard(task, Function.written(task.policy_law(law), law), np.random.default_rng(0))
+    states = np.linspace(0.001, 0.029, 200)[:, None]
+    assert (states + controller(states) < 0).all() and not comparison.losses
