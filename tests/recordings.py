@@ -81,7 +81,7 @@ def noisy(log, share, states, seed=0):
 
 def examined(problem, data, **options):
     """What the log shows, without the proofs."""
-    return examine_log(problem, data, choose(None, bool(problem.plant.dt)), **options)
+    return examine_log(problem, data, choose(None, problem.plant.time), **options)
 
 
 def claims_of(log, hardware=None):

@@ -13,12 +13,13 @@ import workbench as wb
 from workbench.learn import LearningError, learn, solve
 from workbench.learn.learner import choose
 from workbench.learn.task import make_task
+from workbench.model.time_base import Continuous, Discrete
 
 POLICY_ITERATION = ["off-policy", "ia-pi", "integral-pi", "explorized-pi", "integral-q1", "integral-q2"]
 
 
 def learned(problem, name=None, seed=0):
-    return learn(problem, choose(name, False), seed)
+    return learn(problem, choose(name, Continuous()), seed)
 
 
 def excess(learning, problem, optima):
@@ -64,7 +65,7 @@ def test_every_learner_recovers_a_converse_solution(states, inputs, degree, seed
 
 @pytest.mark.parametrize("name", ["off-policy", "explorized-pi", "integral-q1", "integral-q2"])
 def test_learning_along_one_trajectory_with_no_signal_given(name):
-    learner = type(choose(name, False))(initial_state=[0.3])
+    learner = type(choose(name, Continuous()))(initial_state=[0.3])
     learning = learn(scalar(x + u, initial_policy={u: -4 * x}), learner)
     assert learning.value(np.array([1.0])) == pytest.approx(1 + np.sqrt(2))
     assert (np.diff(np.concatenate([stretch.times for stretch in learning.chosen.trace])) >= 0).all()
@@ -172,8 +173,8 @@ def test_a_learner_of_ones_own_runs_on_the_loop():
 @pytest.mark.parametrize(
     ("make", "words"),
     [
-        (lambda: choose("of-policy", False), "Did you mean off-policy"),
-        (lambda: choose("ia-pi", True), "for continuous plants"),
+        (lambda: choose("of-policy", Continuous()), "Did you mean off-policy"),
+        (lambda: choose("ia-pi", Discrete(1)), "for continuous plants"),
         (lambda: wb.OffPolicy(degree=99), "from 2 to 24"),
         (lambda: wb.OffPolicy(window=0), "above zero"),
         (lambda: learned(model("pendulum").problem, "integral-lqr"), "linear plant"),

@@ -56,7 +56,7 @@ def learn_and_measure(
 
     if learner:
         return Choice(tried(learner))
-    default = choose(None, bool(problem.plant.dt))
+    default = choose(None, problem.plant.time)
     if not problem.plant.is_affine or (default.needs_quadratic_input_cost and not problem.input_cost.is_quadratic):
         return _announced(Choice(tried(FromTrajectories())), default, "unsuited")
     first = tried(default)

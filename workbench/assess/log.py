@@ -92,7 +92,7 @@ class LogFindings:
         return self._seconds(self.recording.period)
 
     def _seconds(self, length: float) -> float:
-        return float(f"{length * (self.declared.dt or 1):.9g}")
+        return float(f"{length * self.declared.time.tick:.9g}")
 
     @property
     def loads(self) -> dict[str, float]:

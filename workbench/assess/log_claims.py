@@ -88,7 +88,7 @@ def _delay_claims(log: LogFindings, declared: CheckedHardware | None) -> Iterato
     elif log.is_fitted and log.K is not None:
         plant = log.problem.plant
         gain = log.K * plant.unit.scale
-        is_close = tolerates(plant.time, plant.unit.linearisation, gain, 0 * gain, error / (plant.dt or 1))
+        is_close = tolerates(plant.time, plant.unit.linearisation, gain, 0 * gain, error / plant.time.tick)
         yield Claim(
             "log.measured_hardware", "tested" if is_close else "undecided", figures | _hardware(log), required=True
         )

@@ -9,6 +9,8 @@ import sympy as sp
 
 from workbench.learn.functions import rounded
 
+MAX_UNITS = 64  # in a hidden layer: a training step's work grows with the square of the weights
+
 
 def tanh(argument: Any) -> Any:
     """Of either kind of symbol."""

@@ -12,14 +12,16 @@ from workbench.learn.sites import draw
 from workbench.learn.task import Task
 from workbench.numerics.boxes import corners
 
-_JUDGED_STARTS = 256
+NO_LOSS = 1e-5  # a policy this little dearer than another is as good
+
+_JUDGED_STARTS = 256  # their mean cost tells two policies apart to about a tenth of the difference
 _MARGIN = 0.9  # keeps judged starts off the edge of the reference's basin, where any change at all would lose some
 _LOST = 3.0  # the cost ratio charged for a start that is not brought to rest
-_TOLERANCE = 1e-8
+_TOLERANCE = 1e-8  # of the runs, well below the next
 _SAME_COST = 1e-6  # ratios this near to 1 are within the error of the runs
 _COST_FLOOR = 1e-12  # as a share of the largest cost, since a semidefinite cost is zero from some starts
 _SMALL_COST = 0.01  # of the median: an error of the value counts against no less than this
-_MOST_STARTS = 0.9
+_MOST_STARTS = 0.9  # the quantile of a value's error, which leaves out starts on the edge of the basin
 
 _REQUIRED_CORNERS = 16
 _REQUIRED_INSIDE = 8

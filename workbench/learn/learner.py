@@ -20,6 +20,7 @@ from workbench.learn.trial import Trial, Update
 from workbench.model import Problem
 from workbench.model.names import listing
 from workbench.model.requirements import Requirements
+from workbench.model.time_base import Discrete, TimeBase, time_base
 from workbench.symbolic.bases import MAX_DEGREE
 from workbench.symbolic.lqr import is_linear_quadratic
 
@@ -207,10 +208,17 @@ def learn(
     return learner.learn(problem, task, np.random.default_rng(seed))
 
 
-def choose(learner: Method | type[Method] | str | None, discrete: bool) -> Method:
+def learners_for(time: TimeBase) -> dict[str, type[Method]]:
+    """Those that suit this kind of plant, by name."""
+    return {name: kind for (name, discrete), kind in Method.registry.items() if discrete == isinstance(time, Discrete)}
+
+
+def choose(learner: Method | type[Method] | str | None, time: TimeBase | bool) -> Method:
     """A learner for this kind of plant, from a name, a class or an instance. None gives the default."""
-    fitting = {name: kind for (name, sampled), kind in Method.registry.items() if sampled == discrete}
-    kind = "discrete" if discrete else "continuous"
+    if isinstance(time, bool):
+        time = time_base(1.0 if time else None)
+    fitting = learners_for(time)
+    discrete = isinstance(time, Discrete)
     if learner is None:
         learner = "lspi" if discrete else "off-policy"
     if isinstance(learner, str):
@@ -219,7 +227,9 @@ def choose(learner: Method | type[Method] | str | None, discrete: bool) -> Metho
         if known is None:
             close = difflib.get_close_matches(name, fitting, 1)
             hint = f"Did you mean {close[0]}? " if close else ""
-            raise InputError(f"There is no learner named {learner!r}. {hint}For a {kind} plant: {listing(fitting)}.")
+            raise InputError(
+                f"There is no learner named {learner!r}. {hint}For a {time.name} plant: {listing(fitting)}."
+            )
         learner = known
     if isinstance(learner, type) and issubclass(learner, Method):
         learner = learner()
@@ -228,6 +238,6 @@ def choose(learner: Method | type[Method] | str | None, discrete: bool) -> Metho
     if learner.discrete not in (None, discrete):
         other = "continuous" if discrete else "discrete"
         raise InputError(
-            f"{learner.label} is for {other} plants, and this one is {kind}. Use one of: {listing(fitting)}."
+            f"{learner.label} is for {other} plants, and this one is {time.name}. Use one of: {listing(fitting)}."
         )
     return learner

@@ -53,7 +53,7 @@ def lengthen_horizon(trial: Trial, equations: Equations, policy: Function) -> Up
     """
     windows = equations.windows
     scales = trial.task.scales
-    step = trial.task.rig.dt or 1
+    step = trial.task.rig.time.tick
     stride = trial.memory.get("stride", scales.horizon if trial.value else _FIRST_STRIDE / scales.rate)
     value = trial.memory.get("value", trial.value)
     earlier = windows.integral @ value(windows.states)[:, 0] if value else 0.0

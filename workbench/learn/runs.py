@@ -1,5 +1,6 @@
 """Closed-loop runs on the rig, to find where a policy works and what it costs."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
@@ -10,6 +11,7 @@ from workbench.learn.task import Task
 
 NEAR_DOMAIN = 1.5  # runs that give data stay this near, where 1 is the domain's edge
 ESCAPE = 4.0  # times the unit box's diagonal: a run that goes beyond this has usually failed
+ROUGH_TOLERANCE = 1e-6  # for runs that only place data or weigh them
 _RESOLUTION = 1e-3  # the integrator's tolerance is absolute near rest, and must let the nearest start be seen to arrive
 _PATH_SAMPLES = 48
 _FIRST_SAMPLE = 0.2  # in units of the quickest time constant
@@ -41,10 +43,27 @@ def follow(task: Task, policy: Function, starts: np.ndarray, within: float = NEA
     scales = task.scales
     times = np.append(0, np.geomspace(_FIRST_SAMPLE / scales.rate, scales.horizon, _PATH_SAMPLES))
     corner = float(np.linalg.norm(np.maximum(task.high, -task.low)))
-    flow = task.rig.run_to_rest(policy.law, starts, task.rig.on_grid(times), tolerance=1e-6, escape=within * corner)
+    flow = task.rig.run_to_rest(policy.law, starts, task.rig.on_grid(times), ROUGH_TOLERANCE, within * corner)
     states = flow.states[..., : task.rig.states]
     home = (flow.status == Status.SETTLED) & ~(task.reach(states) > within).any(1)
     return Paths(states, np.where(home, flow.final[:, -1], np.inf), flow.status == Status.STALLED)
+
+
+def pulled_inward(
+    starts: np.ndarray,
+    fails: Callable[[np.ndarray, np.ndarray], np.ndarray],
+    rng: np.random.Generator,
+    pull: tuple[float, float] = _PULL,
+) -> np.ndarray:
+    """The starts, each shrunk by random factors for as long as `fails(rows, their points)` says so, within reason."""
+    starts = starts.copy()
+    waiting = np.arange(len(starts))
+    for _ in range(_PULLS):
+        waiting = waiting[fails(waiting, starts[waiting])]
+        if not len(waiting):
+            break
+        starts[waiting] *= rng.uniform(*pull, (len(waiting), 1))
+    return starts
 
 
 def homeward_paths(
@@ -56,21 +75,19 @@ def homeward_paths(
     pull: tuple[float, float] = _PULL,
 ) -> np.ndarray:
     """Paths that come to rest without straying, each from a start pulled inward until it does. Others are left out."""
-    starts = starts.copy()
     stalls = np.zeros(len(starts), int)
-    waiting = np.arange(len(starts))
     found = []
-    for _ in range(_PULLS):
-        paths = follow(task, policy, starts[waiting], within)
+
+    def fails(rows: np.ndarray, points: np.ndarray) -> np.ndarray:
+        paths = follow(task, policy, points, within)
         home = np.isfinite(paths.costs)
-        found.append((waiting[home], paths.states[home]))
-        stalls[waiting] += paths.stalled
-        waiting = waiting[~home & (stalls[waiting] < _STALLS)]
-        if not len(waiting):
-            break
-        starts[waiting] *= rng.uniform(*pull, (len(waiting), 1))
-    runs, states = map(np.concatenate, zip(*found))
-    return np.asarray(states[np.argsort(runs)])
+        found.append((rows[home], paths.states[home]))
+        stalls[rows] += paths.stalled
+        return np.asarray(~home & (stalls[rows] < _STALLS))
+
+    pulled_inward(starts, fails, rng, pull)
+    rows, states = map(np.concatenate, zip(*found))
+    return np.asarray(states[np.argsort(rows)])
 
 
 def along(paths: np.ndarray, rng: np.random.Generator) -> np.ndarray:

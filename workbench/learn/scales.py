@@ -3,7 +3,6 @@
 from dataclasses import dataclass
 
 import numpy as np
-import scipy.linalg
 
 from workbench.codegen import Law
 from workbench.model import ClosedLoop, Problem
@@ -60,28 +59,20 @@ def scales_of(problem: Problem, start: ClosedLoop, policy: Law) -> Scales:
     strength = np.linalg.norm(gains, axis=1).mean(0)
     push = np.minimum(typical / np.where(strength > 0, strength, typical), unit.input_high - unit.input_low)
 
-    rate = 1 / plant.dt if plant.dt else max(quickest, np.quantile(speeds, _HIGH_QUANTILE))
-    horizon = plant.time.horizon(poles, rate)
-    if plant.dt:
-        horizon = plant.dt * np.ceil(horizon / plant.dt)
+    time = plant.time
+    rate = time.fastest_rate(np.array([quickest, np.quantile(speeds, _HIGH_QUANTILE)]))
+    horizon = time.whole_steps(time.horizon(poles, rate), up=True)
     stroke = np.quantile(abs(points @ regulator.k.T), _HIGH_QUANTILE, axis=0)
 
     times = np.geomspace(1 / rate, horizon, _TRANSIENT_TIMES)
-    flows = _flows(start.matrix if start.is_stable else optimal, times, plant.dt)
-    kicks = unit.linearisation.b * push / (1 if plant.dt else rate)
+    flows = time.transition(start.matrix if start.is_stable else optimal, times)
+    kicks = unit.linearisation.b * push / (rate * time.tick)
     return Scales(float(rate), float(horizon), push / _excess(flows @ kicks), stroke, 1 / _excess(flows), _room(flows))
 
 
 def room_of(loop: ClosedLoop, times: np.ndarray) -> float:
     """`Scales.room` for any loop, from its linearisation at these times. One that is not stable gets no more."""
-    return _room(_flows(loop.matrix, times, loop.plant.dt)) if loop.is_stable else 1.0
-
-
-def _flows(matrix: np.ndarray, times: np.ndarray, dt: float | None) -> np.ndarray:
-    """A linear loop's transition matrices at these times."""
-    if dt:
-        return np.array([np.linalg.matrix_power(matrix, round(time / dt)) for time in times])
-    return np.asarray(scipy.linalg.expm(times[:, None, None] * matrix))
+    return _room(loop.time.transition(loop.matrix, times)) if loop.is_stable else 1.0
 
 
 def _room(flows: np.ndarray) -> float:

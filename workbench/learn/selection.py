@@ -4,14 +4,14 @@ from dataclasses import dataclass
 
 from workbench.learn.functions import Function
 from workbench.learn.handover import Comparison, Safeguard
-from workbench.learn.judge import Judge, Score
+from workbench.learn.judge import NO_LOSS, Judge, Score
 from workbench.learn.loop import Attempt
 from workbench.learn.pruning import plainer_policies
 from workbench.learn.task import Task
 
 _SAME_COST = 5e-5  # a richer basis must save this share of the cost for each degree, or else fit far better
-_FAR_BETTER_FIT = 3.0
-_NO_LOSS = 1e-5  # a policy this little dearer than another costs the same
+_LEAST_CHARGED_DEGREE = 4  # which a declared basis counts as
+_FAR_BETTER_FIT = 3.0  # times, which makes for a tighter bound on the cost
 _LEAST_SAVING = 1e-4  # for which a fit that is not exact is worth a change of controller, and a hand-over
 _PRUNING_SHARE = 0.02  # of its saving, up to _AS_GOOD, that a policy may lose for being easier to prove
 _AS_GOOD = 1e-3  # a fit whose cost is this near to the starting policy's has confirmed that policy
@@ -77,7 +77,7 @@ def _best_controller(attempts: list[Attempt], par: Score, guard: Safeguard | Non
 def _safeguarded(attempt: Attempt, par: Score, guard: Safeguard) -> Selection | None:
     """The attempt's policy with its hand-over, if that should replace the starting policy."""
     policy = attempt.last.policy
-    least_saving = -_NO_LOSS if attempt.exact else _LEAST_SAVING
+    least_saving = -NO_LOSS if attempt.exact else _LEAST_SAVING
     if _score(attempt).saving_over(par) < least_saving:
         return None
     if attempt.exact:
@@ -111,8 +111,8 @@ def _preferred(attempts: list[Attempt]) -> Attempt:
     best = attempts[0]
     for attempt in attempts[1:]:
         saving = _score(attempt).saving_over(_score(best))
-        pays = saving > _SAME_COST * max(attempt.degree, 4)
-        sharper = saving > -_NO_LOSS and attempt.residual < best.residual / _FAR_BETTER_FIT
+        pays = saving > _SAME_COST * max(attempt.degree, _LEAST_CHARGED_DEGREE)
+        sharper = saving > -NO_LOSS and attempt.residual < best.residual / _FAR_BETTER_FIT
         if pays or sharper:
             best = attempt
     return best

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from workbench.learn.functions import Function
-from workbench.learn.runs import along, costs_to_rest, homeward_paths
+from workbench.learn.runs import ROUGH_TOLERANCE, along, costs_to_rest, homeward_paths
 from workbench.learn.task import Box, Task
 from workbench.model.unit import reach
 
@@ -26,6 +26,7 @@ _TOTAL_FLOOR = 1e-3
 _RATE_FLOOR = 0.05
 
 _FINE_PULL = (0.85, 0.99)  # required starts are pulled in gently, so that data reach the very edge of the basin
+_AT_THE_STARTS = 0.25  # of the sites on those paths, since the starts are where the value is judged
 _TUBE_WIDTH = 0.05  # around their paths, as a share of the distance from rest
 
 
@@ -88,7 +89,7 @@ def find_sites(
         )
     anchors = _anchors(task, count, rng)
     points = np.vstack([points, anchors])
-    totals = costs_to_rest(task, policy, points, tolerance=1e-6)
+    totals = costs_to_rest(task, policy, points, ROUGH_TOLERANCE)
     kept = np.isfinite(totals)
     weights = _weights(task, policy, points[kept], totals[kept])
     return Sites(points[kept], weights, int(kept[-len(anchors) :].sum()), radius)
@@ -111,7 +112,7 @@ def _around_paths(task: Task, policy: Function, box: Box, count: int, rng: np.ra
     """A tube around the paths from a box of starts. Points on the paths alone would not tell the value's slope."""
     starts = rng.uniform(*box, (count, len(task.low)))
     paths = homeward_paths(task, policy, starts, rng, pull=_FINE_PULL)
-    points = np.where(rng.random((len(paths), 1)) < 0.25, paths[:, 0], along(paths, rng))
+    points = np.where(rng.random((len(paths), 1)) < _AT_THE_STARTS, paths[:, 0], along(paths, rng))
     return np.asarray(
         points + _TUBE_WIDTH * task.scales.extent * task.reach(points)[:, None] * rng.normal(size=points.shape)
     )

@@ -13,7 +13,7 @@ from workbench.experiment import Signal
 from workbench.experiment.arrays import read_states
 from workbench.learn.blend import Blend, Trusted
 from workbench.learn.functions import Function
-from workbench.learn.judge import Judge, Score
+from workbench.learn.judge import NO_LOSS, Judge, Score
 from workbench.learn.loop import Attempt
 from workbench.learn.recorders import Continuing, Recorder, Restarts, usual_signal
 from workbench.learn.sites import Sites, draw, find_sites
@@ -26,7 +26,6 @@ from workbench.model import Problem
 if TYPE_CHECKING:
     from workbench.learn.learner import Iterative
 
-_NO_LOSS = 1e-5  # a policy this little dearer than the best is as good to go on from
 _WORTH_GOING_ON = 1e-3  # the saving for which the next degree is tried. Beyond _MODEST_DEGREE it must be more.
 _MODEST_DEGREE = 8
 _AIMED_SHARE = 0.5  # of the sites, which lie around the paths from the required starts
@@ -118,7 +117,7 @@ class RigSource(Source):
         saving = attempt.score.saving_over(standard) if attempt.score and standard else -np.inf
         paid = saving > _WORTH_GOING_ON * max(1, attempt.degree / _MODEST_DEGREE)
         self._idle = 0 if paid else self._idle + 1
-        if saving >= -_NO_LOSS:
+        if saving >= -NO_LOSS:
             self._best = attempt
         return self._best is attempt
 
@@ -152,7 +151,7 @@ class OnlineSource(RigSource):
         state = plant.x_rest if learner.initial_state is None else learner.initial_state
         self._state = plant.unit.points(read_states(plant, state, "initial_state")[0])
         self._signal = None if learner.signal is None else Signal.read(plant, learner.signal, "signal")
-        self._window = learner.window or task.rig.dt or _ONLINE_WINDOW / task.scales.rate
+        self._window = learner.window or plant.time.whole_steps(_ONLINE_WINDOW / task.scales.rate, up=True)
         self._certify = certifier(plant, self._state)
 
     def _sites(self, policy: Function, count: int, radius: float) -> Sites:

@@ -100,8 +100,7 @@ def compare_model(
 def _rates(plant: Plant, values: Mapping[str, float]) -> Rates:
     """z', or the change of z in one step."""
     law = motion_law(plant, list(plant.parameters))
-    if plant.dt:
-        law = law.derived(lambda following, point: following - point[: len(plant.x)])
+    law = law.derived(lambda rates, point: plant.time.motion(rates, point[: len(plant.x)]))
     numbers = np.array([values.get(p.name, declared) for p, declared in plant.parameters.items()], float)
     return lambda z, v: law(np.hstack([z, v, np.broadcast_to(numbers, (len(z), len(numbers)))]))
 

@@ -15,6 +15,7 @@ _NEAR_TURN = 0.8  # of a turn: a jump this large, within values that span one tu
 _SMOOTH = 0.05  # of a turn: what half the steps of an angle stay under, or its wraps could not be told from motion
 _MARGIN = 1.05  # of the domain, for noise. Beyond it the plant may be another, as at an end stop
 _LEAST_KEPT = 0.2  # of the steps: the nearest are kept in any case, so that a small domain still has data
+_SAMPLES = 20  # of the domain, at all of which a model that does not repeat would hardly agree by chance
 _OVERSIZED = 10  # the spread of a state, in domains, from which its unit is in doubt
 
 
@@ -60,12 +61,13 @@ def within_domain(plant: Plant, log: Log) -> Log:
 def _periodic_states(plant: Plant) -> list[int]:
     """The states that the motion depends on, but only up to whole turns."""
     unit = plant.unit
-    law = motion_law(plant.source or plant)
-    points = np.hstack([spread(unit.low, unit.high, 20), np.ones((20, len(plant.u)))])
+    declared = plant.source or plant
+    law = motion_law(declared)
+    points = np.hstack([spread(unit.low, unit.high, _SAMPLES), np.ones((_SAMPLES, len(plant.u)))])
 
     def repeats(k: int, angle: float) -> bool:
         shift = angle / unit.scale[k] * np.eye(points.shape[1])[k]
-        carried = shift[: len(plant.x)] if (plant.source or plant).dt else 0
+        carried = declared.time.still(shift[: len(plant.x)])
         return bool(np.allclose(law(points + shift) - carried, law(points), rtol=1e-9, atol=1e-12))
 
     return [k for k in range(len(plant.x)) if repeats(k, 2 * np.pi) and not repeats(k, 1.0)]

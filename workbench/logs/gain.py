@@ -35,10 +35,8 @@ def fitted_gain(problem: Problem, fit: ParameterFit, keep: Sequence[sp.Symbol]) 
     moves = np.zeros((count, *nominal.shape))
     for move, each in zip(moves, fit.estimates):
         nudged = each.fitted + _NUDGE * (each.range[1] - each.fitted)
-        slope = (
-            gain(varied(problem, {problem.plant.names.symbols[each.name]: decimal(nudged)}, keep=keep)) - nominal
-        ) / (nudged - each.fitted)
-        move += slope * each.error
+        values = {problem.plant.names.symbols[each.name]: decimal(nudged)}
+        move += (gain(varied(problem, values, keep=keep)) - nominal) * each.error / (nudged - each.fitted)
     return nominal, np.sqrt(abs(np.einsum("pij,pq,qij->ij", moves, fit.correlation[:count, :count], moves)))
 
 
@@ -58,7 +56,7 @@ def check_gain(
     time: TimeBase, linear: Linearisation, gain: np.ndarray, error: np.ndarray, delay: tuple[float, float]
 ) -> None:
     """Raise UnusableLog unless all gains within the bars stabilise the plant, under a delay and under its bar's end."""
-    seconds = time.dt or 1
+    seconds = time.tick
     if not tolerates(time, linear, gain, error, 0):
         raise UnusableLog(
             "excitation", "wide bars", {"share": float(np.linalg.norm(error) / (np.linalg.norm(gain) + 1e-300))}
@@ -74,9 +72,10 @@ def tolerates(time: TimeBase, linear: Linearisation, gain: np.ndarray, error: np
     """Whether v(t) = -k z(t - delay) is stable at the corners of gain +- error. In discrete time it counts steps."""
     if not np.isfinite(error).all():
         return False
-    a, b = linear.a, linear.b
+    a = linear.a
+    b = linear.b
     gains = corners((gain - error).ravel(), (gain + error).ravel(), _MOST_CORNERS).reshape(-1, *gain.shape)
-    if delay * (1 if time.dt else abs(np.linalg.eigvals(a - b @ gain)).max()) < _NO_DELAY:
+    if delay * time.tick * time.fastest_rate(np.linalg.eigvals(a - b @ gain)) < _NO_DELAY:
         return all(time.is_stable(a - b @ k) for k in [gain, *gains])
     lag = _shift_register(delay) if time.dt else _pade(delay)
     lag_a, lag_b, lag_c, lag_d = (np.kron(np.eye(len(gain)), matrix) for matrix in lag)

@@ -13,7 +13,13 @@ from workbench.numerics.monomials import monomials
 
 _FITTED = 20_000  # steps in the fit, which is plenty for a yardstick
 _NEARBY = 512  # steps around one that set its usual error
-_WILD = 4  # times the error that nine in ten steps stay under, or 6.6 standard deviations of normal noise
+_STEPS_PER_TERM = 10  # with fewer, a fit follows the glitches
+_USUAL = 0.9  # the quantile of the errors that counts as usual, so up to a tenth of the steps may be wild
+_ONE_DEVIATION = (0.16, 0.84)  # the quantiles of a normal spread, which no glitch moves
+_ORDINARY_INPUTS = (0.03, 0.97)  # quantiles, beyond which an input may itself be the glitch
+_MOST_ROWS = 0.95  # a row is left out of a fit if it lies `_FAR_OUT` times as far out as this quantile
+_FAR_OUT = 3  # which is six standard deviations of normal values
+_WILD = 4  # times the usual error, or 6.6 standard deviations of normal noise
 _TICKS = 2.5  # a coarse sensor can jump by two of its ticks, which is no glitch
 _HARMLESS = 0.005  # of a state's spread
 _SUDDEN = 3  # times the error of the step before: that of the plant's curvature builds up more slowly
@@ -36,10 +42,12 @@ def without_glitches(log: Log, timed: bool = True) -> Log:
 
 def _wild_steps(log: Log, timed: bool) -> np.ndarray:
     """The steps, in rising order, that end in, lie in or leave a glitch."""
-    states, inputs, lengths = log.states, log.inputs, log.lengths
+    states = log.states
+    inputs = log.inputs
+    lengths = log.lengths
     usable = np.flatnonzero(lengths)
     n = states.shape[1]
-    if len(usable) < 10 * (1 + n + inputs.shape[1]):
+    if len(usable) < _STEPS_PER_TERM * (1 + n + inputs.shape[1]):
         return usable[:0]
     fitted = usable if len(usable) <= _FITTED else np.random.default_rng(0).choice(usable, _FITTED)
     moves = np.diff(states, axis=0)
@@ -49,8 +57,9 @@ def _wild_steps(log: Log, timed: bool) -> np.ndarray:
     errors *= -lengths[:-1, None]
     errors += moves
     tick = np.where(moves[fitted], abs(moves[fitted]), np.inf).min(0)
-    spread = np.ptp(np.quantile(states[fitted], [0.16, 0.84], axis=0), axis=0) / 2
-    least = np.max([_WILD * np.quantile(abs(errors[fitted]), 0.9, axis=0), _TICKS * tick, _HARMLESS * spread], axis=0)
+    spread = np.ptp(np.quantile(states[fitted], _ONE_DEVIATION, axis=0), axis=0) / 2
+    usual = np.quantile(abs(errors[fitted]), _USUAL, axis=0)
+    least = np.max([_WILD * usual, _TICKS * tick, _HARMLESS * spread], axis=0)
     steps, columns = np.nonzero(abs(errors) > least)
     sizes = abs(errors[steps, columns])
     bounds = np.maximum(least[columns], _WILD * _usual_nearby(errors, steps, columns))
@@ -66,12 +75,13 @@ def _wild_steps(log: Log, timed: bool) -> np.ndarray:
 
 def _input_doubt(log: Log, fitted: np.ndarray, steps: np.ndarray, timed: bool) -> np.ndarray:
     """How far the input that acted in each of these steps may have been from its row's, if it had an ordinary size."""
-    low, high = np.quantile(log.inputs[fitted], [0.03, 0.97], axis=0)
+    low, high = np.quantile(log.inputs[fitted], _ORDINARY_INPUTS, axis=0)
     if not timed:
         return np.asarray(high - low)
     if log.discrete:
         return np.zeros(len(low))
-    before, after = (np.clip(log.inputs[steps + k], 1.5 * low - high / 2, 1.5 * high - low / 2) for k in (0, 1))
+    margin = (high - low) / 2
+    before, after = (np.clip(log.inputs[steps + k], low - margin, high + margin) for k in (0, 1))
     return np.asarray(after - before)  # it may have switched at any moment of the step
 
 
@@ -83,7 +93,7 @@ def _regressor(log: Log, steps: np.ndarray, degree: int) -> np.ndarray:
 def _curved_errors(log: Log, fitted: np.ndarray, steps: np.ndarray) -> np.ndarray:
     """The errors of these steps against a polynomial fit to the `fitted` ones, which explains a far excursion."""
     n = log.states.shape[1]
-    degree = next((k for k in (3, 2) if comb(n + k, k) <= min(_MOST_TERMS, len(fitted) / 10)), 1)
+    degree = next((k for k in (3, 2) if comb(n + k, k) <= min(_MOST_TERMS, len(fitted) / _STEPS_PER_TERM)), 1)
     weights = _trimmed_fit(_regressor(log, fitted, degree), log.states[fitted + 1] - log.states[fitted])
     return np.asarray(log.states[steps + 1] - log.states[steps] - _regressor(log, steps, degree) @ weights)
 
@@ -102,7 +112,7 @@ def _trimmed_fit(regressor: np.ndarray, targets: np.ndarray) -> np.ndarray:
 
     def ordinary(table: np.ndarray) -> np.ndarray:
         distances = abs(table - np.median(table, axis=0))
-        return np.asarray((distances <= 3 * np.quantile(distances, 0.95, axis=0)).all(1))
+        return np.asarray((distances <= _FAR_OUT * np.quantile(distances, _MOST_ROWS, axis=0)).all(1))
 
     tame = ordinary(np.hstack([regressor, targets]))
     weights = np.linalg.lstsq(regressor[tame], targets[tame])[0]
@@ -116,7 +126,7 @@ def _usual_nearby(errors: np.ndarray, steps: np.ndarray, columns: np.ndarray) ->
     stride = _NEARBY // 4
     starts = np.clip(steps // stride * stride - 3 * stride // 2, 0, len(errors) - size)
     starts, which = np.unique(starts, return_inverse=True)
-    return np.asarray(np.quantile(abs(errors[starts[:, None] + np.arange(size)]), 0.9, axis=1)[which, columns])
+    return np.asarray(np.quantile(abs(errors[starts[:, None] + np.arange(size)]), _USUAL, axis=1)[which, columns])
 
 
 def _bridged(steps: np.ndarray, errors: np.ndarray) -> np.ndarray:

@@ -11,8 +11,14 @@ from workbench.model.names import listing
 
 _JUMP = 2  # a switch that is this many times those on either side is a jump, and no steady motion
 _ROUNDING = 1e-6  # of a step
-_TICK_SAMPLES = 50_000  # among which some lie one tick apart, for any sensor that is coarse enough to matter
+_SAMPLES = 50_000  # that stand for a long log. Some of them lie one tick apart, if a sensor is coarse enough to matter
 _RECURRING = 0.1  # of the readings: a sensor with fewer repeats has ticks that are lost in its noise or its motion
+
+
+def long_step(lengths: np.ndarray) -> float:
+    """The length that nine in ten of these steps stay under. Gaps do not count."""
+    steps = lengths[lengths > 0]
+    return float(np.quantile(steps[:: 1 + len(steps) // _SAMPLES], 0.9))
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -51,7 +57,7 @@ class Log:
     @cached_property
     def ticks(self) -> np.ndarray:
         """Each sensor's resolution: the least difference between its readings, or zero unless many of them recur."""
-        sample = self.states[:: 1 + len(self.times) // _TICK_SAMPLES, self.measured]
+        sample = self.states[:: 1 + len(self.times) // _SAMPLES, self.measured]
         gaps = np.diff(np.sort(sample, axis=0), axis=0)
         is_coarse = ((gaps == 0).mean(0) > _RECURRING) & gaps.any(0)
         return np.where(is_coarse, gaps.min(0, where=gaps > 0, initial=np.inf), 0)

@@ -11,7 +11,7 @@ from workbench import progress
 from workbench.errors import InputError
 from workbench.logs.delay import Delay, measure_delay
 from workbench.logs.glitches import without_glitches
-from workbench.logs.log import Log
+from workbench.logs.log import Log, long_step
 from workbench.logs.offsets import OffsetSearch
 from workbench.logs.polynomial import PolynomialModel, fit_polynomial
 from workbench.logs.unusable import UnusableLog
@@ -31,6 +31,7 @@ _LONG = 100_000  # steps, from which the midpoint rule saves time, provided that
 _FINE = 0.03
 _OFFSET_ROUNDS = 2  # the second mends the first's error, as the plant is curved
 _SLIGHT = 0.01  # of a column's spread: an offset that the curvature of the plant could feign
+_ROWS = 4000  # that stand for the log, and give a spread to about 1%
 _COLLINEAR = 1e-4  # of an input's spread: with less motion of its own, nothing can be fitted
 
 
@@ -103,7 +104,7 @@ def prepare(plant: Plant, log: Log, window: float | None = None) -> PreparedLog:
     untimed = log if cleaned is log else without_glitches(log, timed=False)
     width, wider = _widths(plant, untimed, names, window)
     check_probed(_rows(most_excited(cut(untimed, width))), names, len(plant.x), _COLLINEAR)
-    delay = measure_delay(untimed, width, whole=bool(plant.dt and not plant.source))
+    delay = measure_delay(untimed, width, whole=plant.continuous is None)
     if delay.value > 0:
         cleaned = without_glitches(log.delayed(delay.value))
     elif delay.value < 0:  # the log does not say when in its step a jump came, so that step is left out
@@ -144,7 +145,7 @@ def _widths(plant: Plant, log: Log, names: list[str], window: float | None) -> t
     check_length(log, names)
     unknowns = _unknowns(log)
     if window:
-        width = round(window / (plant.dt or log.period) / 2)
+        width = round(window / (log.period * plant.time.tick) / 2)
         if width > log.steps // (2 * unknowns):
             raise InputError(f"The log is too short for {2 * unknowns} windows of {window:g} s. Use a shorter window.")
         return max(1, width), None
@@ -207,12 +208,11 @@ def _check_sample_rate(prepared: PreparedLog) -> None:
 
 def _rows(segments: list[Segment]) -> np.ndarray:
     rows = np.vstack([np.hstack([each.log.states, each.log.inputs])[each.log.lengths > 0] for each in segments])
-    return rows[np.random.default_rng(0).permutation(len(rows))[:4000]]
+    return rows[np.random.default_rng(0).permutation(len(rows))[:_ROWS]]
 
 
 def _long_step(segments: list[Segment]) -> float:
-    lengths = np.concatenate([segment.log.lengths for segment in segments])
-    return float(np.quantile(lengths[lengths > 0], 0.9))
+    return long_step(np.concatenate([segment.log.lengths for segment in segments]))
 
 
 def check_probed(rows: np.ndarray, names: list[str], n: int, least: float) -> None:

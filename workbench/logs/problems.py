@@ -23,7 +23,7 @@ def polynomial_problem(problem: Problem, model: PolynomialModel) -> Problem:
     variables = unit.z + unit.v
     terms = [unit.from_unit(sp.Mul(*(variables[k] for k in term))) for term in model.terms[1:]]
     rates = [
-        sp.Add(x if plant.dt else 0, *(decimal(float(f"{weight:.9g}")) * term for weight, term in zip(weights, terms)))
+        sp.Add(plant.time.still(x), *(decimal(float(f"{weight:.9g}")) * term for weight, term in zip(weights, terms)))
         for x, weights in zip(plant.x, (model.weights[1:] * unit.scale).T)
     ]
     fitted = Plant(
@@ -98,7 +98,7 @@ def fitted_problem(problem: Problem, fit: ParameterFit, keep: Sequence[sp.Symbol
 def measured_hardware(plant: Plant, fit: ParameterFit) -> Hardware:
     """A controller that runs once a row, with the log's delay and sensors. Under a long delay it runs slower."""
     rows = max(fit.delay.value / fit.log.period, 0)
-    row = plant.dt or float(f"{fit.log.period:.4g}")
+    row = plant.time.whole_steps(float(f"{fit.log.period * plant.time.tick:.4g}"))
     period = row if plant.dt else row * max(1, math.ceil(rows / MAX_DELAY_PERIODS))
     return Hardware(float(f"{period:.9g}"), float(f"{round(rows, 2) * row:.9g}"), fit.sensor_errors)
 

@@ -13,7 +13,7 @@ from workbench.experiment.table import Table, read_table
 from workbench.experiment.table.reader import Range
 from workbench.experiment.table.sources import check_count
 from workbench.logs.domain import unwrapped, within_domain
-from workbench.logs.log import Log
+from workbench.logs.log import Log, long_step
 from workbench.model import Plant
 from workbench.model.names import listing
 
@@ -154,7 +154,7 @@ def _pauses(plant: Plant, table: Table, samples: np.ndarray, lengths: np.ndarray
     if not len(timed):
         return np.zeros(0, int)
     if not plant.dt:
-        return np.flatnonzero(lengths > _PAUSE * np.quantile(timed[:: 1 + len(timed) // 50_000], 0.9))
+        return np.flatnonzero(lengths > _PAUSE * long_step(timed))
     wrong = np.flatnonzero((lengths > 0) & (abs(lengths / plant.dt - 1) > _JITTER))
     if len(wrong) > len(timed) / 2:
         raise InputError(

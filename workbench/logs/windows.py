@@ -22,6 +22,8 @@ MIDPOINT = (0.5,)
 _SEGMENT_STEPS = 8192  # a segment's tables then stay in the processor's cache
 _SEGMENT_WINDOWS = 100  # at least, as its two ends have only half a window each
 _SAMPLE_STEPS = 50_000  # enough to choose a model and a basis on
+_WIDTH_ROWS = 20_000  # and to choose a width on
+_WIDTHS = 40  # that are tried, about a fifth apart in a long log
 _MOVED = 0.35  # of a state's variance: the mean square change that makes a window telling
 _MOST_NOISE = 0.15  # of a state's variance: more than this in its change from row to row is taken for motion
 
@@ -81,7 +83,8 @@ class Segment:
 
     def points(self) -> np.ndarray:
         """The states at each of the `nodes` of every step, or at the steps' starts in discrete time."""
-        first, last = self.log.states[:-1], self.log.states[1:]
+        first = self.log.states[:-1]
+        last = self.log.states[1:]
         if self.log.discrete:
             return first
         moves = last - first
@@ -188,7 +191,7 @@ def largest(sizes: np.ndarray, count: int) -> np.ndarray:
 def window_width(log: Log, windows: int) -> int:
     """The steps in which the quickest state moves by about its spread, but few enough to leave `windows`."""
     most = max(1, log.steps // windows)
-    rows = np.arange(0, len(log.states), 1 + len(log.states) // 20_000)
+    rows = np.arange(0, len(log.states), 1 + len(log.states) // _WIDTH_ROWS)
     states = log.states if len(log.measured) == log.states.shape[1] else log.states[:, log.measured]
     spread = states[rows].var(0) + 1e-300
 
@@ -197,5 +200,5 @@ def window_width(log: Log, windows: int) -> int:
         return np.asarray(np.mean((states[later] - states[rows]) ** 2, axis=0) / spread)
 
     noise = np.clip(2 * moved(1) - moved(2), 0, _MOST_NOISE)  # what does not grow with the lag
-    lags = np.unique(np.geomspace(1, most, 40).round().astype(int))
+    lags = np.unique(np.geomspace(1, most, _WIDTHS).round().astype(int))
     return int(next((lag for lag in lags if (moved(lag) - noise).max() > _MOVED), most))

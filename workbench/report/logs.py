@@ -37,7 +37,7 @@ def log_sections(log: LogFindings) -> list[Section]:
 def _recording_section(log: LogFindings) -> Section:
     plant = log.declared
     recording = log.recording
-    clock = recording.clock * (plant.dt or 1)
+    clock = recording.clock * plant.time.tick
     blocks: list[Block] = [
         f"{listing(recording.sources)}: {recording.steps} steps over {number(clock[-1])} s.",
         *log.notes,

@@ -11,6 +11,7 @@ from workbench.interrupt import interruptible
 from workbench.model import Problem
 
 _NODES = 3  # Radau's method of order 5, which damps the fast modes of a stiff plant
+_FLAT_COST = 1e-6  # of the value at a unit state: a state cost that is flatter at rest counts as this much
 _IPOPT = {
     "print_level": 0,
     "sb": "yes",
@@ -73,7 +74,7 @@ class Collocation:
         self.motion = motion_law(problem.plant, extra=[self._unit.to_unit(problem.cost)])
         self.nodes = np.array([1.0] if problem.plant.dt else ca.collocation_points(_NODES, "radau"))
         # IPOPT gets inputs in units that cost about as much as a unit state, even where the state cost is flat at rest.
-        state_weight = max(problem.q.max(), 1e-6 * p.max(), np.finfo(float).tiny)
+        state_weight = max(problem.q.max(), _FLAT_COST * p.max(), np.finfo(float).tiny)
         self._input_size = np.sqrt(state_weight / problem.input_cost.r.diagonal())
         self._solvers: dict[int, ca.Function] = {}
 
@@ -92,7 +93,7 @@ class Collocation:
 
         solver = self._solver(len(times))
         found = solver(
-            x0=unknowns(guess.states_at(times), guess.inputs_at(times - (self._problem.plant.dt or 0))),
+            x0=unknowns(guess.states_at(times), guess.inputs_at(times - self._problem.plant.time.shortest)),
             p=np.concatenate([start, np.diff(edges), [guess.cost]]),
             lbx=unknowns(low, self._unit.input_low),
             ubx=unknowns(high, self._unit.input_high),

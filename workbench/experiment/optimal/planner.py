@@ -6,7 +6,6 @@ from itertools import islice
 
 import numpy as np
 from scipy.integrate import LSODA
-from scipy.linalg import expm
 
 from workbench import deadline
 from workbench.experiment.optimal.collocation import Collocation, Path, Solution
@@ -29,6 +28,13 @@ _MAIN_MOTION = 0.02  # it ends when this share of LQR's value is left
 _UNHURRIED = 0.6  # a main motion that takes more of the horizon may have a cheaper rival that needs longer
 _FINALISTS = 3  # an even mesh can misjudge a cost by a few percent, so several optima get a fitted one
 _HARMONICS = 4  # of a random guess
+_BEND = 1 / 3  # of the start: the size of each, so that together they swing about as far as the start is from rest
+_GUESSED_DURATION = (0.1, 0.6)  # of the horizon, up to what counts as unhurried
+_FIRST_STEP = 0.25  # of the fastest time constant, for a linear response that is then interpolated
+_EQUAL_STEPS = 16  # of it, by when the modes that needed so short a step have decayed
+_SETTLED = 10  # time constants, after which it has fallen 20,000-fold
+_EARLY_CROWDING = 1.5  # the power of an even mesh's edges
+_INTERVALS_PER_TURN = 2  # for each radian that a path turns, at least
 _COASTING = 3  # time constants; waiting longer than LQR takes to settle seldom pays
 _COASTING_STEPS = 200
 _FAR = 3  # a free response that gets this far from rest, in domains, is not coming back
@@ -59,8 +65,8 @@ class Planner:
         self.collocation = Collocation(problem, self._regulator.p)
         self._loop = self._unit.linearisation.a - self._unit.linearisation.b @ self._regulator.k
         poles = np.linalg.eigvals(self._loop)
-        self.slowest = float(max(-1 / plant.time.growth(poles).max(), plant.dt or 0))
-        self.fastest = float(plant.dt or 1 / abs(poles).max())
+        self.slowest = float(max(-1 / plant.time.growth(poles).max(), plant.time.shortest))
+        self.fastest = 1 / plant.time.fastest_rate(poles)
         self.overshoot = max(abs(self._linear_path(start).states).max() for start in np.eye(len(self._loop)))
         is_limited = np.isfinite([*self._unit.input_low, *self._unit.input_high, room]).any()
         self._block = 2 * _BLOCK if is_limited else _BLOCK
@@ -152,14 +158,16 @@ class Planner:
         return kept
 
     def _linear_path(self, start: np.ndarray) -> Path:
-        """What LQR does to the linearisation, over ten time constants, in steps that double after every few."""
-        step = self._dt or self.fastest / 4
-        transition = self._loop if self._dt else expm(self._loop * step)
-        times, states = [0.0], [start]
-        while times[-1] < 10 * self.slowest:
+        """What LQR does to the linearisation until it has settled, in steps that double after every few."""
+        time = self._problem.plant.time
+        step = time.whole_steps(_FIRST_STEP * self.fastest, up=True)
+        transition = time.transition(self._loop, step)
+        times = [0.0]
+        states = [start]
+        while times[-1] < _SETTLED * self.slowest:
             times.append(times[-1] + step)
             states.append(transition @ states[-1])
-            if len(times) % 16 == 0:
+            if len(times) % _EQUAL_STEPS == 0:
                 step *= 2
                 transition = transition @ transition
         inputs = np.clip(-np.array(states) @ self._regulator.k.T, self._unit.input_low, self._unit.input_high)
@@ -205,16 +213,16 @@ class Planner:
         """A straight line to rest over a random time, bent by random sines as large as the start. It has no input."""
         shares = np.linspace(0, 1, _BLOCK)
         orders = np.arange(1, _HARMONICS + 1)
-        amplitudes = rng.normal(size=(len(orders), len(start))) * abs(start).max() / 3
+        amplitudes = rng.normal(size=(len(orders), len(start))) * _BEND * abs(start).max()
         states = np.outer(1 - shares, start) + np.sin(np.pi * np.outer(shares, orders)) @ amplitudes
-        times = shares * horizon * rng.uniform(0.1, 0.6)
+        times = shares * horizon * rng.uniform(*_GUESSED_DURATION)
         return Path(start @ self._regulator.p @ start, times, states, np.zeros((len(shares), len(self._unit.v))))
 
     def _even_mesh(self, horizon: float, blocks: int) -> np.ndarray:
         """Edges for a path of unknown shape. They are closer early on, where most of the cost is paid."""
         if self._dt:
             return self._steps(horizon)
-        return horizon * np.linspace(0, 1, blocks * _BLOCK + 1) ** 1.5
+        return horizon * np.linspace(0, 1, blocks * _BLOCK + 1) ** _EARLY_CROWDING
 
     def _steps(self, horizon: float) -> np.ndarray:
         assert self._dt
@@ -234,7 +242,7 @@ class Planner:
         # The error in the cost grows about as the sixth power of a step, and in proportion to the cost that is left.
         demand = (turning + np.diff(times) / times[-1]) * (left[: len(turning)] + _COST_LEFT / 10) ** (1 / 6)
         total = np.append(0, np.cumsum(demand))
-        count = min(fineness * self._block * int(1 + 2 * total[-1] / self._block), _MAX_INTERVALS)
+        count = min(fineness * self._block * int(1 + _INTERVALS_PER_TURN * total[-1] / self._block), _MAX_INTERVALS)
         return np.asarray(np.interp(np.linspace(0, total[-1], count + 1), total, times))
 
 

@@ -18,6 +18,12 @@ from workbench.symbolic.lqr import lqr
 _HOLDS = 48  # held corrections in one interval: enough that holding adds under 1e-5 to the cost
 _TOLERANCE = 1e-9
 _AT_REST = 1e-6  # as a share of the start's distance
+# A run is recorded at growing times, from within the fastest time constant until policies far slower than LQR have
+# settled, and at as many even ones over LQR's own motion. The last two count LQR's slowest time constant.
+_TIMES = 400
+_FIRST_TIME = 0.05
+_PATIENCE = 1000
+_MAIN_MOTION = 10
 _RUNAWAY = 100  # times as far as LQR's linear response gets
 
 
@@ -25,14 +31,11 @@ class Replay:
     """The planner gives the scales of time and distance. A cost is infinite unless its run settles."""
 
     def __init__(self, problem: Problem, rig: Rig, planner: Planner) -> None:
-        fastest = planner.fastest
-        slowest = planner.slowest
         self._escape = _RUNAWAY * planner.overshoot
         self._problem = problem
         self._rig = rig
-        # These resolve the fastest mode, and last until far slower policies than LQR have settled.
-        times = np.union1d(np.geomspace(fastest / 20, 1000 * slowest, 400), np.linspace(0, 10 * slowest, 400))
-        self._tail = rig.on_grid(times)
+        whole = np.geomspace(_FIRST_TIME * planner.fastest, _PATIENCE * planner.slowest, _TIMES)
+        self._tail = rig.on_grid(np.union1d(whole, np.linspace(0, _MAIN_MOTION * planner.slowest, _TIMES)))
 
     def alone(self, policy: Law, start: np.ndarray) -> Path:
         """The policy's own run."""
@@ -129,7 +132,7 @@ class Replay:
             escape=float(self._escape * (1 + size)),
             rest=float(_AT_REST * size),
         )
-        kept = times <= flow.stop[0] + (rig.dt or 0) / 2
+        kept = times <= flow.stop[0] + rig.time.shortest / 2
         states = np.nan_to_num(flow.states[0, kept, :-1])
         cost = float(flow.final[0, -1]) if flow.status[0] == Status.SETTLED else np.inf
         return Path(cost, times[kept], states, rig.clip(policy(states) + held[kept]))

@@ -9,8 +9,9 @@ from workbench.errors import positive, whole
 from workbench.learn.discrete.actor import INITIAL_SPREAD, Mismatch
 from workbench.learn.discrete.critic import Critic, NeuralQ
 from workbench.learn.discrete.greedy import least_inputs
-from workbench.learn.discrete.neural import MAX_UNITS, PAPER_BATCH, NeuralLearner, Pilot, enough
+from workbench.learn.discrete.neural import PAPER_BATCH, NeuralLearner, Pilot, enough
 from workbench.learn.discrete.transitions import Transitions
+from workbench.learn.formulas import MAX_UNITS
 from workbench.learn.functions import Features, Function
 from workbench.learn.marquardt import Objective
 from workbench.learn.regression import Fit, LearningError

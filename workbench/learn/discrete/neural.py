@@ -11,13 +11,13 @@ from workbench.learn.discrete.actor import INITIAL_SPREAD, Actor, Measure
 from workbench.learn.discrete.learner import DiscreteLearner
 from workbench.learn.discrete.lspi import gain_at_rest
 from workbench.learn.discrete.transitions import Transitions, take_steps
+from workbench.learn.formulas import MAX_UNITS
 from workbench.learn.functions import Features, Function
 from workbench.learn.judge import Judge
 from workbench.learn.marquardt import Objective, Trained, minimise
 from workbench.learn.task import Task
 from workbench.learn.trial import Trial
 
-MAX_UNITS = 64
 PAPER_BATCH = 1000  # transitions, as Zhao, Xia and Wang have
 _HEADROOM = 1.5  # of the actor's range over what is asked of it, so that its output tanh is not saturated
 _NEAR_POLICY = 0.5  # of the actor's range: how far half of the batch's actions may lie from the policy's

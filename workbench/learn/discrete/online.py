@@ -36,11 +36,11 @@ class Online:
         source = OnlineSource(problem, task, replace(self.learner, supervised=False), np.random.default_rng(seed))
         self._recorder = run = source.recorder()
         self.unsupervised = ""
-        if covering and covering.dt:
+        if covering:
             certify = certifier(covering, run.state)
             first = certify(task.start, None)
             if first.amplitude:
-                self._recorder = Supervised(task, run.state, run.signal, covering.dt, None, certify)
+                self._recorder = Supervised(task, run.state, run.signal, covering.time.tick, None, certify)
             else:
                 self.unsupervised = first.reason
         self._trial = replace(source.trial_within(1.0, degree, None), recorder=self._recorder)
@@ -59,7 +59,9 @@ class Online:
     def go_on(self, rig: Rig, updates: int) -> Attempt:
         """Make this many more updates on a rig. The attempt has a `failure` only if an update could not be made."""
         self._trial.task = self._recorder.task = replace(self.task, rig=rig)
-        attempt = iterate(replace(self.learner, iterations=updates, tolerance=1e300), self._trial, self._policy)
+        attempt = iterate(
+            replace(self.learner, iterations=updates, tolerance=np.finfo(float).max), self._trial, self._policy
+        )
         if attempt.iterations:
             self._policy = attempt.last.policy
         return replace(attempt, failure=None) if len(attempt.iterations) == updates else attempt

@@ -42,8 +42,7 @@ class Descent:
         self._rng = rng
         self._problem = simulation.problem
         self._unit = simulation.problem.plant.unit
-        span = simulation.duration / (simulation.problem.plant.dt or 1)
-        self._penalties = (firmness * starts.confined * starts.usual_costs / span)[:, None, None]
+        self._penalties = (firmness * starts.confined * starts.usual_costs / simulation.span)[:, None, None]
 
     def improved(self, network: Network) -> Network:
         """Never worse than `network` on these starts."""
@@ -142,15 +141,14 @@ class Descent:
 
         For a discrete plant each is the costate of the next step, and it is exact where the times are consecutive.
         """
-        is_discrete = bool(self._problem.plant.dt)
         identity = np.eye(loop.shape[-1])
-        rates = loop.swapaxes(2, 3) - is_discrete * identity
-        half_steps = self._simulation.half_steps
+        rates = self._problem.plant.time.motion(loop.swapaxes(2, 3), identity)
+        opening = self._simulation.opening
+        closing = np.append(self._simulation.closing, 0)
         costates = np.empty_like(forcing)
         carried = np.zeros_like(forcing[:, 0])
-        for k in reversed(range(len(half_steps))):
-            known = carried + half_steps[k] * forcing[:, k]
-            costates[:, k] = np.linalg.solve(identity - half_steps[k] * rates[:, k], known)
-            change = forcing[:, k] + rates[:, k] @ costates[:, k]
-            carried = costates[:, k] + (half_steps[k - 1] + is_discrete) * change
+        for k in reversed(range(len(closing))):
+            known = carried + closing[k] * forcing[:, k]
+            costates[:, k] = np.linalg.solve(identity - closing[k] * rates[:, k], known)
+            carried = costates[:, k] + opening[k - 1] * (forcing[:, k] + rates[:, k] @ costates[:, k])
         return costates

@@ -8,6 +8,7 @@ import numpy as np
 
 from workbench.errors import whole
 from workbench.experiment.laws import policy_law
+from workbench.learn.formulas import MAX_UNITS
 from workbench.learn.handover import safeguard
 from workbench.learn.learner import Method
 from workbench.learn.regression import LearningError
@@ -18,7 +19,6 @@ from workbench.learn.trajectories.training import Round, Training, best_round
 from workbench.model import Problem
 from workbench.symbolic.lqr import lqr
 
-MAX_UNITS = 64
 _SPARE_UNITS = 4  # beyond one for each state, which is enough for most plants at the first try
 _WIDENINGS = (1, 1.5, 2, 3)
 _MOST_WEIGHTS = 1000  # a step's work grows with their square

@@ -8,7 +8,6 @@ from workbench.codegen import Law, Status
 from workbench.experiment import Rig
 from workbench.experiment.motion import motion_law
 from workbench.model import Problem
-from workbench.numerics.boxes import corners
 from workbench.symbolic.lqr import lqr
 
 _INTERVALS = 40  # over the main motion; the gradient's error is then about 1%, and its effect on the cost the square
@@ -37,8 +36,9 @@ class Simulation:
 
     Attributes:
         times: close over the fast modes and the main motion, which lasts `duration`, and ever wider after it.
-        half_steps: for the trapezoidal rule between two times. A discrete plant's first step is exact, and left out.
-        quadrature: the weight of each time in an integral, or in a sum over steps.
+        span: that duration, in the unit that the running cost is counted per.
+        opening, closing: the weights of each interval's first and last value, in its integral or its sum over steps.
+        quadrature: the weight of each time over all the intervals, and one more.
         motion: from (z, v, ranged parameters) to z' or the next z, and the running cost.
         parameters: the ranged parameters' values, a row for each variant.
     """
@@ -46,16 +46,15 @@ class Simulation:
     def __init__(self, problem: Problem, rig: Rig, fastest: float, slowest: float, duration: float) -> None:
         plant = problem.plant
         self.problem = problem
-        self.duration = duration
         times = [0.0]
         while times[-1] < _PATIENCE * (duration + _SETTLING * slowest):
             early = fastest / 2 + _STEP_GROWTH * times[-1]
             late = duration / _INTERVALS + _STEP_GROWTH * max(times[-1] - duration, 0)
             times.append(times[-1] + min(early, late))
         self.times = rig.on_grid(np.array(times))
-        steps = np.diff(self.times)
-        self.half_steps = np.append(steps / plant.dt - 1 if plant.dt else steps, 0) / 2
-        self.quadrature = self.half_steps + np.roll(self.half_steps, 1) + bool(plant.dt)
+        self.span = duration / plant.time.tick
+        self.opening, self.closing = (plant.time.total(*ends, np.diff(self.times)) for ends in np.eye(2))
+        self.quadrature = np.append(self.opening, self.opening[-1]) + np.append(0, self.closing)
         ranged = list(plant.parameter_ranges)
         self.motion = motion_law(plant, ranged, [plant.unit.to_unit(problem.cost)])
         self.parameters = self._variants()
@@ -64,13 +63,9 @@ class Simulation:
     def _variants(self) -> np.ndarray:
         """Values that move the equilibrium are left out: no run comes to rest with them, so its cost is infinite."""
         plant = self.problem.plant
-        declared = np.array([[plant.parameters[name] for name in plant.parameter_ranges]], float)
-        if not declared.size:
-            return declared
-        low, high = np.array(list(plant.parameter_ranges.values()), float).T
-        ends = corners(low, high, _PARAMETER_CORNERS)
-        drift = self.motion(np.hstack([np.zeros((len(ends), len(plant.x + plant.u))), ends]))
-        return np.vstack([declared, ends[abs(drift).max(1) < _STILL]])
+        values = np.array([list(corner.values()) for corner in plant.range_corners(_PARAMETER_CORNERS)], float)
+        drift = self.motion(np.hstack([np.zeros((len(values), len(plant.x + plant.u))), values]))
+        return np.vstack([values[:1], values[1:][abs(drift[1:]).max(1) < _STILL]])
 
     def run(self, policy: Law, starts: np.ndarray, variants: np.ndarray | int = 0) -> Rollouts:
         """Run each start on its variant of the plant."""

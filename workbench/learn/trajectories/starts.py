@@ -7,6 +7,7 @@ import numpy as np
 from workbench.codegen import Law
 from workbench.experiment.optimal.collocation import Path
 from workbench.experiment.optimal.starts import UnitBox, box_samples
+from workbench.learn.runs import pulled_inward
 from workbench.learn.sites import draw
 from workbench.learn.trajectories.rollout import Simulation
 from workbench.symbolic.lqr import lqr
@@ -17,8 +18,6 @@ ROAM = 3  # in domains; a quadrotor under LQR comes back from about so far, and 
 _CONFINED_ROAM = 1.5  # runs that break a constraint by more would teach the opposite of keeping it
 _CORNER_EVERY = 8  # starts, as uniform ones in many states never come near a corner
 _OUTSIDE_WEIGHT = 0.2  # of a run that leaves the domain, where the model is not trusted
-_PULLS = 25  # enough to bring a start a thousand times nearer to rest
-_PULL = (0.55, 0.9)  # the range of each random factor, so that starts gather near the edge of the basin
 _PADDING = 0.02  # around the required starts, as a share of their distance from rest
 _WIDENING = 0.1  # and as a share of their half-widths
 
@@ -63,16 +62,15 @@ def domain_starts(simulation: Simulation, policy: Law, count: int, confine: bool
     points[1::_CORNER_EVERY] = np.where(points[1::_CORNER_EVERY] > 0, unit.high, unit.low)
     costs = np.zeros(count)
     reach = np.zeros(count)
-    waiting = np.arange(count)
-    for _ in range(_PULLS):
-        runs = simulation.run(policy, points[waiting])
+
+    def fails(rows: np.ndarray, tried: np.ndarray) -> np.ndarray:
+        runs = simulation.run(policy, tried)
         home = np.isfinite(runs.costs) & (runs.reach <= (_CONFINED_ROAM if confine else ROAM))
-        costs[waiting[home]] = runs.costs[home]
-        reach[waiting[home]] = runs.reach[home]
-        waiting = waiting[~home]
-        if not len(waiting):
-            break
-        points[waiting] *= rng.uniform(*_PULL, (len(waiting), 1))
+        costs[rows[home]] = runs.costs[home]
+        reach[rows[home]] = runs.reach[home]
+        return np.asarray(~home)
+
+    points = pulled_inward(points, fails, rng)
     weights = np.where(reach <= 1, 1, _OUTSIDE_WEIGHT)
     starts = Starts(points, weights, costs, np.zeros(count, int), confine & (reach <= ROOM), np.zeros(count, bool))
     return starts[costs > 0]

@@ -196,9 +196,8 @@ class Training:
         problem = self._problem
         unit = problem.plant.unit
         gain = lqr(problem).k
-        span = self.simulation.duration / (problem.plant.dt or 1)
         asked = np.sqrt(((self._training.points @ gain.T) ** 2).mean(0))
-        borne = np.sqrt(self._training.usual_costs.mean() / span / problem.input_cost.r.diagonal())
+        borne = np.sqrt(self._training.usual_costs.mean() / self.simulation.span / problem.input_cost.r.diagonal())
         stroke = np.minimum(np.hypot(asked, borne / 2), unit.input_high - unit.input_low)
         return Network.regulator(problem.plant, gain, stroke)
 

@@ -17,7 +17,7 @@ from workbench.logs.fit.steps import Steps
 from workbench.logs.fit.unknowns import Unknowns, chosen_parameters
 from workbench.logs.fit.validation import Simulated, simulate
 from workbench.logs.fit.variances import first_guess
-from workbench.logs.log import Log
+from workbench.logs.log import Log, long_step
 from workbench.logs.unusable import UnusableLog
 from workbench.logs.windows import largest, window_width
 from workbench.model import Plant
@@ -28,6 +28,8 @@ _PARTS = 8  # of the log, of which these are left for the test. They are apart, 
 _UNSEEN = (2, 5)
 _TUNING_ROWS = 4000  # on which the variances and the delay are searched for, in chunks of `_CHUNK_ROWS` or more
 _CHUNK_ROWS = 500
+_MOST_CHUNKS = 32  # as the filter starts afresh in each
+_ROWS_FOR_SPREAD = 100  # of a chunk, which give its spread to 7%
 _TESTED_ROWS = 20_000
 _MOST_SLOPES = 50_000_000  # that are held at once, which is 400 MB. A longer log is fitted where its inputs move most
 _HORIZONS = 3  # in one part, at least
@@ -47,9 +49,8 @@ def fit_log(plant: Plant, log: Log, parameters: tuple[sp.Symbol, ...]) -> Parame
     _check_log(plant, log)
     variances = first_guess(log)
     width = window_width(log, _PARTS * _HORIZONS)
-    rate_sizes = np.sqrt(variances.spread) / (width * log.period * (plant.dt if plant.source and plant.dt else 1))
-    unknowns = Unknowns.of(plant, parameters, log, rate_sizes)
     model = filter_for(plant, parameters, tuple(log.measured.tolist()))
+    unknowns = Unknowns.of(plant, parameters, log, np.sqrt(variances.spread) / (width * log.period * model.pace))
     everything = np.ones(len(log.times), bool)
     unseen = np.isin(np.arange(len(log.times)) * _PARTS // len(log.times), _UNSEEN)
     tuning = _most_excited(log, ~unseen, _TUNING_ROWS)
@@ -133,29 +134,27 @@ def _most_excited(log: Log, allowed: np.ndarray, rows: int) -> np.ndarray:
     samples = np.flatnonzero(allowed)
     if len(samples) <= rows + _CHUNK_ROWS:
         return allowed
-    size = max(_CHUNK_ROWS, rows // 32)
+    size = max(_CHUNK_ROWS, rows // _MOST_CHUNKS)
     chunks = samples[: len(samples) // size * size].reshape(-1, size)
     signals = np.hstack([log.inputs, log.states[:, log.measured]])
     chosen = np.zeros(len(allowed), bool)
-    chosen[chunks[largest(signals[chunks[:, :: size // 100]].std(1), rows // size)]] = True
+    chosen[chunks[largest(signals[chunks[:, :: size // _ROWS_FOR_SPREAD]].std(1), rows // size)]] = True
     return chosen
 
 
 def _poles(plant: Plant) -> np.ndarray:
     """The declared plant's at rest, as rates in a unit of the log's time."""
-    poles = np.linalg.eigvals((plant.source or plant).unit.linearisation.a).astype(complex)
-    if plant.dt and not plant.source:
-        return np.log(poles + 1e-300)
-    return np.asarray(poles * (plant.dt or 1))
+    declared = plant.source or plant
+    return declared.time.exponents(np.linalg.eigvals(declared.unit.linearisation.a)) * plant.time.tick
 
 
 def _substeps(plant: Plant, log: Log) -> int:
-    if plant.dt and not plant.source:
+    if plant.continuous is None:
         return 1
-    step = np.quantile(log.lengths[log.lengths > 0], 0.9)
+    step = long_step(log.lengths)
     quickest = abs(_poles(plant)).max()
     if step * quickest > _MOST_SUBSTEPS * _STABLE_STEP:
-        seconds = plant.dt or 1
+        seconds = plant.time.tick
         raise UnusableLog("sample rate", "slow rows", {"step": step * seconds, "time_constant": seconds / quickest})
     return int(np.clip(np.ceil(step * quickest / _FINE_STEP), 1, _MOST_SUBSTEPS))
 

@@ -57,8 +57,8 @@ class Filter:
         self._n = len(plant.x)
         self._m = len(plant.u)
         self._measured = list(measured)
-        self._discrete = bool(source.dt)
-        self._seconds = plant.dt if plant.source else 1.0  # in a unit of the log's time
+        self._discrete = plant.continuous is None
+        self.pace = plant.time.tick / source.time.tick  # the equations' time in a unit of the log's
         self._law = law
         self.delay_index = len(parameters)
         self.size = len(parameters) + 1 + self._m + self._n
@@ -117,7 +117,7 @@ class Filter:
         if self._discrete:
             following, slopes = ca.substitute([rates, slopes], [point], [state])
             return [following, slopes[:, : self._n], slopes[:, self._n :]]
-        h = length * self._seconds
+        h = length * self.pace
         k1 = ca.substitute(rates, point, state)
         k2, slopes = ca.substitute([rates, slopes], [point], [state + h / 2 * k1])
         k3 = ca.substitute(rates, point, state + h / 2 * k2)
