@@ -198,7 +198,7 @@ class Continuous(TimeBase):
         return [slope * rate for slope, rate in zip(gradient(function, states), rates)]
 
     def form_change(self, a: np.ndarray, p: np.ndarray) -> np.ndarray:
-        return np.asarray(a.T @ p + p @ a)
+        return a.T @ p + p @ a
 
     def lyapunov(self, a: np.ndarray, weight: np.ndarray) -> np.ndarray:
         return np.asarray(scipy.linalg.solve_continuous_lyapunov(a.T, -weight))
@@ -261,7 +261,7 @@ class Discrete(TimeBase):
         return [substitute(function, dict(zip(states, rates))), -function]
 
     def form_change(self, a: np.ndarray, p: np.ndarray) -> np.ndarray:
-        return np.asarray(a.T @ p @ a - p)
+        return a.T @ p @ a - p
 
     def lyapunov(self, a: np.ndarray, weight: np.ndarray) -> np.ndarray:
         # Measure each state by its largest effect on the later ones, so that no entry of `a` is huge.
