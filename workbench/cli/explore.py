@@ -60,9 +60,7 @@ def explore(
         time_budget: The seconds that the proofs may take.
         time_limit: The seconds that the whole study may take. Default: no limit.
     """
-    sizes = {name: value for name, value in (("amplitude", amplitude), ("margin", margin)) if value is not None}
-    for name in sizes if signal else ():
-        raise InputError(f"--{name} sizes a designed signal, so it cannot go with --signal. Leave one of them out.")
+    sizes = _sizes(signal, amplitude=amplitude, margin=margin)
     options = {
         "duration": duration,
         "window": window,
@@ -76,7 +74,6 @@ def explore(
         "time_budget": time_budget,
         **fit_option(fit),
     }
-
     writes = [] if signal else ["signal.csv"]
 
     def study(file: Any) -> Any:
@@ -90,6 +87,15 @@ def explore(
         return wb.design_signal(file.problem, method, **sizes, **given)
 
     return run_study(model, out, study, "explore", writes, time_limit)
+
+
+def _sizes(signal: Path | None, **sizes: float | None) -> dict[str, float]:
+    """Those that were given."""
+    given = {name: value for name, value in sizes.items() if value is not None}
+    if signal and given:
+        name = next(iter(given))
+        raise InputError(f"--{name} sizes a designed signal, so it cannot go with --signal. Leave one of them out.")
+    return given
 
 
 def _start(text: str | None) -> list[float | tuple[float, ...]] | None:

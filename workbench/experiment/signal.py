@@ -24,6 +24,9 @@ from workbench.model.names import listing, name_of
 from workbench.model.text import text
 
 MAX_ROWS = 5_000_000
+_SCANNED = 100_001  # times at which a formula's switching conditions are looked at
+_HALVINGS = 30  # of a cell of that grid, which bring it down to rounding
+_BESIDE_JUMP = 1e-11  # of the last time: well clear of that rounding
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -42,7 +45,8 @@ class Signal:
     @classmethod
     def held(cls, switches: Sequence[float] | np.ndarray, levels: Any, period: float | None = None) -> Signal:
         """A piecewise constant signal, with a row of `levels` for each switch."""
-        times, table = finite(switches, "switches").ravel(), finite(levels, "levels")
+        times = finite(switches, "switches").ravel()
+        table = finite(levels, "levels")
         if (np.diff(times) <= 0).any():
             raise InputError("The switches of a signal must rise strictly. Sort them, and drop any that repeats.")
         if table.ndim > 2 or len(np.atleast_1d(table)) != len(times) > 1:
@@ -60,13 +64,15 @@ class Signal:
     @classmethod
     def square(cls, amplitude: Any, period: float) -> Signal:
         """`amplitude` for half of each period and its negative for the other half: (47) of Lee, Park and Choi."""
-        level, period = finite(amplitude, "amplitude").ravel(), positive(period, "period")
+        level = finite(amplitude, "amplitude").ravel()
+        period = positive(period, "period")
         return cls.held([0, period / 2], [level, -level], period)
 
     @classmethod
     def binary_noise(cls, amplitude: Any, hold: float, duration: float, seed: int = 0) -> Signal:
         """Plus or minus `amplitude`, drawn for each input every `hold` seconds. It repeats after `duration`."""
-        level, hold = finite(amplitude, "amplitude").ravel(), positive(hold, "hold")
+        level = finite(amplitude, "amplitude").ravel()
+        hold = positive(hold, "hold")
         count = int(np.ceil(positive(duration, "duration") / hold))
         check_size(count, MAX_ROWS, "levels in the signal", "Hold each for longer, or shorten the duration.")
         signs = np.random.default_rng(check_seed(seed)).choice([-1.0, 1.0], (count, len(level)))
@@ -75,7 +81,8 @@ class Signal:
     @classmethod
     def sines(cls, amplitude: Any, frequencies: Any) -> Signal:
         """The mean of sines at `frequencies` in Hz, times `amplitude`. Several inputs take the frequencies in turn."""
-        sizes, tones = finite(amplitude, "amplitude").ravel(), finite(frequencies, "frequencies").ravel()
+        sizes = finite(amplitude, "amplitude").ravel()
+        tones = finite(frequencies, "frequencies").ravel()
         if len(tones) < len(sizes):
             raise InputError(f"{len(sizes)} inputs need at least as many frequencies, and there are {len(tones)}.")
         shares = (tones[k :: len(sizes)] for k in range(len(sizes)))
@@ -85,7 +92,8 @@ class Signal:
     @classmethod
     def chirp(cls, amplitude: Any, low: float, high: float, duration: float) -> Signal:
         """A sine whose frequency moves evenly from `low` to `high` Hz in `duration`. Input k sweeps 1/k as far."""
-        sizes, low = finite(amplitude, "amplitude").ravel(), positive(low, "low")
+        sizes = finite(amplitude, "amplitude").ravel()
+        low = positive(low, "low")
         sweep = (positive(high, "high") - low) / positive(duration, "duration")
         phases = (decimal(2 * np.pi * low) * t + decimal(np.pi * sweep / (k + 1)) * t**2 for k in range(len(sizes)))
         return cls(tuple(decimal(size) * sp.sin(phase) for size, phase in zip(sizes, phases)))
@@ -107,7 +115,8 @@ class Signal:
             if len(signal.formulas) != len(plant.u):
                 raise InputError(f"{what} drives {len(signal.formulas)} inputs, and the plant has {len(plant.u)}.")
             return signal
-        table, allowed = plant.names.table(signal, what, plant.u), (*plant.parameters, t)
+        table = plant.names.table(signal, what, plant.u)
+        allowed = (*plant.parameters, t)
         formulas = (plant.names.adopt(table.get(u, 0), f"{what} for {u}", allowed) for u in plant.u)
         return cls(tuple(substitute(e, {p: v for p, v in plant.parameters.items() if p != t}) for e in formulas))
 
@@ -124,7 +133,8 @@ class Signal:
             check_size(count, MAX_ROWS, "rows in the signal", "Use a longer step.")
             times = step * np.arange(count)
         values = self.law(times[:, None]) + self.level((times + np.append(times[1:], duration)) / 2)
-        file, rows = io.StringIO(), [*zip(times, values.tolist()), (duration, [0.0] * len(inputs))]
+        file = io.StringIO()
+        rows = [*zip(times, values.tolist()), (duration, [0.0] * len(inputs))]
         names = [name_of(u) or str(u) for u in inputs]
         writer = csv.writer(file, lineterminator="\n")
         writer.writerow(["time" if "t" in names else "t", *names])
@@ -155,20 +165,19 @@ class Signal:
         return times[(start < times) & (times < end)]
 
     def jumps(self, start: float, end: float) -> np.ndarray:
-        """Times just before and after each jump of a sign or a Piecewise in the formulas, as far as a grid shows."""
+        """Times just before and after each jump of a sign or a Piecewise in the formulas.
+
+        Each argument's zeros are sought on a grid, with its turning points added, as a narrow pulse lies at one.
+        """
         nodes = [node for formula in self.formulas for node in parts(formula)]
-        tests = [node for node in nodes if isinstance(node, sp.sign)]
-        tests += [sp.sign(node.lhs - node.rhs) for node in nodes if node.is_Relational]
-        if not tests:
+        arguments = [node.args[0] for node in nodes if isinstance(node, sp.sign)]
+        arguments += [node.lhs - node.rhs for node in nodes if node.is_Relational]
+        if not arguments:
             return np.zeros(0)
-        sides, grid = Law.of([t], tests), np.linspace(start, end, 100_001)[:, None]
-        first = np.flatnonzero(np.diff(sides(grid), axis=0).any(1))
-        before, after = grid[first], grid[first + 1]
-        for _ in range(30 if len(first) else 0):
-            middle = (before + after) / 2
-            same = (sides(middle) == sides(before)).all(1, keepdims=True)
-            before, after = np.where(same, middle, before), np.where(same, after, middle)
-        times = (before + 1e-11 * end * np.array([-1, 1])).ravel()
+        law = Law.of([t], arguments)
+        grid = np.linspace(start, end, _SCANNED)
+        grid = np.union1d(grid, _sign_changes(law.jacobian(), grid))
+        times = (np.unique(_sign_changes(law, grid))[:, None] + _BESIDE_JUMP * end * np.array([-1, 1])).ravel()
         return np.asarray(times[(start < times) & (times < end)])
 
     def level(self, times: np.ndarray) -> np.ndarray:
@@ -191,3 +200,17 @@ class Signal:
         shown = [listing(text(formula, 4) for formula in self.formulas)] * any(f != 0 for f in self.formulas)
         shown += [f"{len(self.switches)} held levels up to {abs(self.levels).max():.4g}"] if len(self.switches) else []
         return f"Signal({' + '.join(shown) or 0}{f', period={self.period:g}' if self.period else ''})"
+
+
+def _sign_changes(law: Law, grid: np.ndarray) -> np.ndarray:
+    """By bisection, for each of the law's values and each cell of the grid over which it changes sign."""
+    signs = np.sign(np.nan_to_num(law(grid[:, None])))
+    cells, columns = np.nonzero(np.diff(signs, axis=0))
+    before = grid[cells]
+    after = grid[cells + 1]
+    for _ in range(_HALVINGS if len(cells) else 0):
+        middle = (before + after) / 2
+        same = np.sign(law(middle[:, None])[np.arange(len(cells)), columns]) == signs[cells, columns]
+        before = np.where(same, middle, before)
+        after = np.where(same, after, middle)
+    return np.asarray(before)

@@ -9,12 +9,12 @@ import numpy as np
 from workbench.explore.loop import ProbedLoop
 
 _INSIDE = 1 - 1e-6  # of the domain, so that the prover need not lower the level
-_DIRECTIONS_A_STATE = 100
+_DIRECTIONS_A_STATE = 100  # random samples, which only seed the search for the hardest
 _HARDEST = 16  # directions that are followed to their local minima, from every fourth of the worst samples
 _TRIALS = 8  # around each, at each width of the random search
 _WIDTHS = (0.5, 0.02)  # the first and the last, in radians
 _SIZES = 30  # that are tried of one shape, each a share of the last
-_SHRINK = 0.85
+_SHRINK = 0.85  # fine enough, as the amplitude is flat near its best size
 _QUICK_SHRINK = 0.6  # while no size allows anything, and for the stride after a step that failed
 # Reshaping: rounds of a few SLSQP steps in a trust region, on some fixed directions and the hardest ones so far.
 _ROUNDS = 8
@@ -23,8 +23,8 @@ _HARDEST_A_STATE = 6
 _FIRST_STRIDE = 0.3
 _SETTLED = 1.015  # a round that hopes for less gain than this is the last
 _STEPS = {"maxiter": 6, "ftol": 1e-3}
-_DIFFERENCE = 1e-7
-_START_ROOM = 0.99
+_DIFFERENCE = 1e-7  # near the square root of rounding, as suits a one-sided difference
+_START_ROOM = 0.99  # of the set, so that SLSQP's tolerance cannot leave the start outside
 
 
 class Boundary:
@@ -91,7 +91,8 @@ class Boundary:
         for _ in range(_SIZES):
             factor = factor * (_SHRINK if most > 0 else _QUICK_SHRINK)
             if (allowed := self.amplitude(factor)) > max(most, 0):
-                best, most = factor, allowed
+                best = factor
+                most = allowed
             elif most > 0 or allowed == -np.inf:
                 break
         return best, most
@@ -108,7 +109,8 @@ class Boundary:
             allowed = min(self.amplitude(trial), self._allowed(trial, directions).min())
             settled = hoped < _SETTLED * amplitude
             if allowed > amplitude:
-                factor, amplitude = trial, allowed
+                factor = trial
+                amplitude = allowed
             else:
                 stride *= _QUICK_SHRINK
             if settled:

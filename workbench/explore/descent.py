@@ -80,7 +80,8 @@ def projected(
 
     The best signal then jumps between extremes, and such long steps can move its jumps, where a line search stays put.
     """
-    grid, limits = constraints.grid, constraints.limits
+    grid = constraints.grid
+    limits = constraints.limits
     best = (np.inf, levels)
     heading = np.zeros_like(levels)
     for length in limits.peak * np.geomspace(stride, _LAST_STRIDE * stride, evaluations):

@@ -23,8 +23,8 @@ from workbench.explore.usual import usual_signals
 
 _MOST_STEPS = 3000  # a longer signal repeats a block
 _BLOCK_WINDOWS_A_WEIGHT = 4  # at least, so that one block determines the weights
-_MOST_ROWS = 500_000
-_SAME_STEP = 1e-6
+_MOST_ROWS = 500_000  # of a signal, which makes a file of about 15 MB
+_SAME_STEP = 1e-6  # of a step, against rounding
 _SINGULAR = 1e12  # the condition number at which the learners stop
 _SMALLER_SIZES = 0.5 ** np.arange(1, 7)  # of a usual signal: on a curved plant, a smaller one may do better
 _SLIGHT_BIAS = 0.25  # of the noise's part in an error: a smaller signal would then gain 3% at most
@@ -275,7 +275,8 @@ class Designer:
 
     def _played(self, block: np.ndarray) -> tuple[Signal, float]:
         """The block repeated to the whole duration, on rows that are close enough for the limits."""
-        limits, grid = self._limits, self._grid
+        limits = self._limits
+        grid = self._grid
         levels = block[np.arange(self._all_steps) % len(block)]
         finest = limits.finest_step(np.linalg.norm(block, axis=1).max() + 1e-300, grid.window)
         parts = np.clip(np.ceil(grid.step / finest - _SAME_STEP), 1, max(_MOST_ROWS // self._all_steps, 1))

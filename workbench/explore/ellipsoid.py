@@ -80,7 +80,8 @@ class Ellipsoids:
             if a < most:
                 break
             if a > _NEGLIGIBLE * size:
-                best, most = y, a
+                best = y
+                most = a
         return None if best is None else _factor(best)
 
     def _solve(

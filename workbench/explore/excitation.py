@@ -15,10 +15,10 @@ from workbench.explore.limits import LONGEST_JUMP, bandwidth_of
 
 _FLAT = 1e-12  # an eigenvalue this far below the largest, with each input scaled, is rounding
 _TAKES_PART = 0.01  # an input's share in such a direction, from which it is named
-_FEWEST_SAMPLES = 20_000
-_MOST_SAMPLES = 1_000_000
-_SAMPLES_A_WINDOW = 20
-_SAMPLES_A_ROW = 4
+_FEWEST_SAMPLES = 20_000  # of a signal, which are cheap and resolve its bandwidth
+_MOST_SAMPLES = 1_000_000  # this bounds the memory
+_SAMPLES_A_WINDOW = 20  # a quicker wave averages out in a window
+_SAMPLES_A_ROW = 4  # so that the spectrum shows a table's jumps
 OFF_GRID = 0.382  # of a step: no round frequency has a zero both there and on the grid
 
 

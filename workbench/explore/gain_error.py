@@ -29,7 +29,7 @@ from workbench.model.time_base import TimeBase
 _UNCANCELLED = 0.1
 _UNSEEN = 4.0  # the square of a whitened misfit for which the learner would hardly ever take a column
 _FAINTER = 0.6  # times the noise, for the columns of a design: it must allow for those that are only sometimes taken
-_SCREENING_DRAWS = 4
+_SCREENING_DRAWS = 4  # of the noise: the choices mostly agree, and each costs a search
 _DRAWS = 64  # they give a root mean square to 9%
 _RIDGE = 1e-14  # of a column's size: a singular regressor then gives a huge error, and no exception
 

@@ -69,7 +69,7 @@ class GridModel:
         self.per_window = per_window
         self.step = window / per_window
         self.is_discrete = bool(rig.dt)
-        self.length = 1.0 if rig.dt else self.step  # of a step, in an integral
+        self.length = self.step / loop.plant.time.tick  # of a step, in an integral
         self._rig = rig.fresh()
         self._rig.input_high = np.full(rig.inputs, np.inf)
         self._rig.input_low = -self._rig.input_high

@@ -12,9 +12,9 @@ IN_BAND = 0.99  # the share of a signal's energy that lies below its bandwidth
 LONGEST_JUMP = 0.2  # of a window: for its rate, a jump counts as taking one row, and no longer than this
 _BAND_EDGE = 0.97  # of the bandwidth: clipping and ramps spread a little energy beyond where it is cut
 _ROWS_A_CYCLE = 30  # holding a sine for this many rows puts 0.4% of its energy into harmonics
-_ROWS_A_RAMP = 10
+_ROWS_A_RAMP = 10  # from one peak to the opposite one, so that a ramp looks like one
 _INSIDE = 1 - 1e-9  # so that rounding cannot put a level past its limit
-_FITTING_ROUNDS = 8
+_FITTING_ROUNDS = 8  # a linear loop needs two
 _FITTED = 0.98  # of the room: a signal that uses this much is not enlarged further
 _MOST_RESCALING = 3.0  # in one round, as a nonlinear plant may answer out of all proportion
 _BLOCK_END = 0.05  # of the room: a block that is repeated must end this near to rest
@@ -110,7 +110,8 @@ class Constraints:
 
     def reaches(self, levels: np.ndarray) -> np.ndarray:
         """For each state and then each input, the largest share of the way to its limit under these levels."""
-        n, m = self.grid.loop.states, self.grid.loop.inputs
+        n = self.grid.loop.states
+        m = self.grid.loop.inputs
         shares = np.nan_to_num(self._shares(self.grid.run(levels))[0]).max(0)
         return np.append(shares[:n], shares[n + m :].reshape(2, m).max(0))
 
@@ -147,7 +148,8 @@ class Constraints:
             shares, slopes = self._shares(path)
             beyond = np.maximum(shares - self._aimed, 0)
             total += (beyond**2).sum()
-            n, m = self.grid.loop.states, self.grid.loop.inputs
+            n = self.grid.loop.states
+            m = self.grid.loop.inputs
             by_states[1:], by_own, by_first, by_last = np.hsplit(2 * beyond * slopes, n + m * np.arange(3))
             by_levels += by_first + by_last
             by_efforts = np.pad(by_first, ((0, 1), (0, 0))) + np.pad(by_own + by_last, ((1, 0), (0, 0)))
@@ -160,14 +162,16 @@ class Constraints:
 
         A search that moves in these units finds slow waves, which the states limit, no stiffer than quick ones.
         """
-        grid, limits = self.grid, self.limits
+        grid = self.grid
+        limits = self.limits
         steps = len(self._allowed)
         angles = np.pi * np.arange(steps) / steps
         squares = np.full((steps, grid.loop.inputs), limits.peak**-2.0)
         if limits.rate:
             squares += (2 * np.sin(angles[:, None] / 2) / (limits.rate * grid.step)) ** 2
         if limits.room:
-            n, m = grid.loop.states, grid.loop.inputs
+            n = grid.loop.states
+            m = grid.loop.inputs
             (move,), (push,) = grid.linearised(Path(np.zeros((1, m)), np.zeros((2, n)), np.zeros((1, n))))
             states = np.linalg.solve(np.exp(1j * angles)[:, None, None] * np.eye(n) - move, push[None])
             efforts = -grid.loop.gain @ states

@@ -13,9 +13,9 @@ from workbench.model import ClosedLoop
 from workbench.model.expressions import substitute_all
 from workbench.model.unit import Linearisation
 
-_MOST_CORNERS = 32
+_MOST_CORNERS = 32  # all of five ranges. They only steer the choice of a set, which the proof then checks
 _DIFFERENCE = 1e-6  # of the domain: central differences then leave errors near 1e-10, from rounding and curvature alike
-_LINEARITY_SAMPLES = 200
+_LINEARITY_SAMPLES = 200  # a miss costs only a poorer set
 _LINEARITY_TOLERANCE = 1e-8  # of the largest rate, which is well above the error of those differences
 
 
@@ -86,7 +86,7 @@ class ProbedLoop:
         if self.closed.is_unstable or not all(map(time.is_stable, matrices)):
             return 0.0
         slowest = -time.growth(np.linalg.eigvals(matrices)).max()
-        return float(min(slowest, 1 / time.dt if time.dt else np.inf))
+        return time.capped(float(slowest))
 
     @cached_property
     def is_linear(self) -> bool:

@@ -28,7 +28,8 @@ class Mixer:
     def random(self, size: float) -> np.ndarray:
         """From random segments of about this size. Each is scaled to the limits, and its rows as in a linear loop."""
         grid = self._grid
-        segments, tables = [], []
+        segments = []
+        tables = []
         for _ in range(_RANDOM_SEGMENTS):
             path = grid.run(self._constraints.limits.enforced(size * self._segment(), grid.step))
             use = max(self._constraints.use(path), 1)
@@ -38,8 +39,10 @@ class Mixer:
 
     def remixed(self, wholes: Sequence[np.ndarray]) -> np.ndarray:
         """From parts of whole signals, each judged by the rows that it gave where it stood."""
-        grid, length = self._grid, self._length
-        segments, tables = [], []
+        grid = self._grid
+        length = self._length
+        segments = []
+        tables = []
         for whole in wholes:
             rows = grid.rows(self._regressor, grid.run(whole))
             for first in np.linspace(0, (len(whole) - length) // grid.per_window, _PARTS).astype(int):
@@ -55,7 +58,8 @@ class Mixer:
 
     def _segment(self) -> np.ndarray:
         """Full pushes in random directions, or back and forth along one, held for a random time."""
-        rng, steps = self._rng, self._length
+        rng = self._rng
+        steps = self._length
         hold = np.exp(rng.uniform(np.log(self._grid.per_window / 2), np.log(steps)))
         pushes = rng.normal(size=(int(steps / hold) + 1, self._grid.loop.inputs))
         if rng.random() < 0.5:

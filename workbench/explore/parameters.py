@@ -119,7 +119,8 @@ class _ParameterError:
         self._deviations = model.sensors.deviations(path.states)[measured] + 1e-300
 
     def __call__(self, path: Path) -> tuple[float, Slopes]:
-        model, grid = self._model, self._grid
+        model = self._model
+        grid = self._grid
         driven = grid.increments(model.regressor, path).reshape(len(path.levels), grid.loop.states, -1)
         count = model.count
         measured = model.sensors.measured

@@ -35,7 +35,8 @@ def staircase(signal: Signal, end: float, rows: int) -> tuple[Signal, np.ndarray
 
 def _ranges(signal: Signal, edges: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """These edges and more between them, and the signal's least and greatest values from each to the next."""
-    start, end = edges[0], edges[-1]
+    start = edges[0]
+    end = edges[-1]
     edges = np.union1d(edges, signal.breaks(start, end))
     if signal.is_held:
         values = signal((edges[:-1] + edges[1:]) / 2)

@@ -46,7 +46,8 @@ class Regressor:
 
 
 def _pulled_back(law: Law) -> Law:
-    (point, slots), weights = law.function.sx_in(), ca.SX.sym("weights", law.size)
+    (point, slots) = law.function.sx_in()
+    weights = ca.SX.sym("weights", law.size)
     gradient = ca.gradient(ca.dot(weights, law.function(point, slots)), point)
     return Law.build(ca.vertcat(point, weights), slots, gradient, law.weights)
 
@@ -63,7 +64,8 @@ class Spectrum:
         self.scaled = triangle
         inverse = scipy.linalg.solve_triangular(triangle, np.eye(len(sizes)), check_finite=False) / sizes[:, None]
         self.right, stretches, turn = np.linalg.svd(inverse)
-        self.values, self.left = 1 / np.maximum(stretches, 1e-150), frame[: len(rows)] @ turn.T
+        self.values = 1 / np.maximum(stretches, 1e-150)
+        self.left = frame[: len(rows)] @ turn.T
 
     @cached_property
     def condition(self) -> float:

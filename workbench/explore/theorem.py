@@ -18,7 +18,7 @@ from workbench.numerics.rays import level_crossing
 from workbench.symbolic.hjb import check_solution, is_quadratic, minimiser
 from workbench.symbolic.lqr import lqr
 
-_RAYS = 4000
+_RAYS = 4000  # they take milliseconds, and find the bound of a few states to about three digits
 
 
 @dataclass(frozen=True)
@@ -43,7 +43,8 @@ def theorem_bound(problem: Problem, loop: ProbedLoop) -> TheoremBound:
     value = optimum.value if problem.exact_value is None else problem.exact_value
     if not (_is_improvement(problem, loop, value, optimum.k) and check_solution(problem, value)):
         return TheoremBound(None, "The policy is not known to be the improvement of an exact value function.")
-    law, cost = state_law(plant, [value]), state_law(plant, [problem.state_cost])
+    law = state_law(plant, [value])
+    cost = state_law(plant, [problem.state_cost])
     if quadratic := all(is_quadratic(function, plant.x) for function in (value, problem.state_cost)):
         least, edge = _exactly(problem, optimum.p, loop.gain)
     else:
@@ -68,7 +69,8 @@ def _is_improvement(problem: Problem, loop: ProbedLoop, value: sp.Expr, gain: np
 def _exactly(problem: Problem, p: np.ndarray, gain: np.ndarray) -> tuple[float, np.ndarray]:
     """s, and points of the set's boundary that include those where the policy's linear part is greatest."""
     unit = problem.plant.unit
-    scales, inverse = np.outer(unit.scale, unit.scale), np.linalg.pinv(p)
+    scales = np.outer(unit.scale, unit.scale)
+    inverse = np.linalg.pinv(p)
     level = (np.minimum(unit.high, -unit.low) ** 2 / inverse.diagonal().clip(1e-300)).min()
     costs = np.linalg.eigvalsh(problem.q / scales)
     least = costs[0] * (costs[0] > 1e-14 * costs[-1]) * level / np.linalg.eigvalsh(p / scales)[-1].clip(1e-300)
@@ -77,7 +79,8 @@ def _exactly(problem: Problem, p: np.ndarray, gain: np.ndarray) -> tuple[float, 
 
 
 def _sampled(problem: Problem, value: Law, cost: Law) -> tuple[float, np.ndarray]:
-    unit, count = problem.plant.unit, len(problem.plant.x)
+    unit = problem.plant.unit
+    count = len(problem.plant.x)
     rays = np.vstack([np.eye(count), -np.eye(count), np.random.default_rng(0).normal(size=(_RAYS, count))])
     ends = rays / unit.reach(rays)[:, None]
     edge = ends * level_crossing(value, ends, value(ends).min())[:, None]

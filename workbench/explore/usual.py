@@ -8,8 +8,8 @@ from workbench.explore.grid import GridModel
 DRAWS = 4  # of each binary noise, since one draw can be twice as rich as another
 _HOLDS = (0.5, 1, 2.5, 5, 10, 25)  # in windows
 _FEWEST_SWITCHES = 8  # with fewer, a noise is no noise
-_SINES_AN_INPUT = 5
-_SQUARE_CYCLES = 6
+_SINES_AN_INPUT = 5  # as in the examples of Lee, Park and Choi
+_SQUARE_CYCLES = 6  # slow enough for the loop to settle in each half
 
 
 def usual_signals(

@@ -30,9 +30,7 @@ Certifier = Callable[[Function, SafeSet | None], SafeSet]
 _TIME_BUDGET = Work(2.0)  # for each policy, of which a run has dozens
 _SMALL_STEP = 0.01  # a policy that moved less than this share tries the last set first
 _NEARLY_AS_GOOD = 0.95  # of the last amplitude: a new search would not gain more than it costs
-_SAME_POLICY = (
-    1e-7  # of an input's size: an expression's coefficients are rounded, and a different policy is not this near
-)
+_SAME_POLICY = 1e-7  # of an input's size, which allows for the rounding of an expression's coefficients
 _COMPARED_POINTS = 100
 _INSIDE = 1 - 1e-12  # so that rounding cannot take the scaled signal past the amplitude
 _LEVELS = 997  # of the usual signal: a prime, so that its repeats do not fall in step with the recordings

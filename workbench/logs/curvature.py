@@ -24,9 +24,11 @@ MEMORIES = (128.0, 32.0, 8.0, 2.0, 0.5)
 _MOST_DEGREE = 5
 _MOST_LISTED = 5000  # monomials, before the simplest are picked
 _MOST_CANDIDATES = 600
-# In twice the log-likelihood, beside 2 log(candidates), which the best of them gains by chance. A false column is then
-# taken from about one log in a hundred.
-_PRICE = 12.0
+# Prices are in twice the log-likelihood. The best of many false columns gains 2 log(their number) by chance, and this
+# much more in one log of a thousand. That must be rare, as one such column can multiply the gain's error by thirty.
+_PRICE = 10.0
+_DEGREE_PRICE = 3.0  # for each degree above two: a Taylor series decays, so x^5 should not stand in for x^3
+_MEMORY_PRICE = 2.0  # for each step to a shorter memory, which costs accuracy where nothing calls for it
 _PATIENCE = 3  # columns that are tried after the last that paid, as two may help only together
 _WINDOWS_A_COLUMN = 4
 _INDEPENDENT = 1e-12  # of a candidate's square, which the other columns must leave
@@ -45,7 +47,7 @@ def _simplest_terms(states: int, inputs: int) -> tuple[tuple[Term, ...], np.ndar
     terms = tuple(sorted(every, key=complexity)[: _MOST_CANDIDATES // states])
     complexities = [complexity(term) for term in terms]
     rivals = states * np.searchsorted(complexities, complexities, "right")
-    return terms, _PRICE + 2 * np.log(rivals)
+    return terms, _PRICE + 2 * np.log(rivals) + _DEGREE_PRICE * (np.array([len(term) for term in terms]) - 2)
 
 
 @dataclass(frozen=True)
@@ -123,7 +125,7 @@ class Selection:
         best = Choice()
         for memory in MEMORIES:
             score, columns = self._searches(memory).forward(target)
-            if not score < least:
+            if not score < least - _MEMORY_PRICE:
                 break
             least = score
             best = Choice(memory, columns)

@@ -72,7 +72,7 @@ def _assumptions(experiment: Experiment) -> list[str]:
     return [
         *sentences,
         "In each period the signal is added to the output of controller_step, which runs the initial policy on the "
-        "declared hardware. The proof is about that loop. What the data determine is judged on the ideal one.",
+        "declared hardware. The proof is about that loop. What the data determine is judged on its nominal run.",
     ]
 
 
@@ -135,7 +135,8 @@ def _design_section(design: Design, is_for_fit: bool) -> Section:
 
 
 def _richness_section(found: Assessment) -> Section:
-    experiment, recording = found.experiment, found.recording
+    experiment = found.experiment
+    recording = found.recording
     blocks = _recording_blocks(experiment, recording) if recording else ["There are no data."]
     if experiment.learner.discrete:  # the paper's conditions are about continuous learners
         return Section("Richness", blocks)

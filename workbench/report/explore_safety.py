@@ -64,7 +64,9 @@ def _limit_lines(axes: Axes, ends: tuple[sp.Expr, sp.Expr]) -> None:
 
 def safety_section(safety: Safety, states: np.ndarray | None = None) -> Section:
     """With `states` in unit coordinates, the set is drawn around that trajectory."""
-    plant, safe, theorem = safety.safe.loop.plant, safety.safe, safety.theorem
+    plant = safety.safe.loop.plant
+    safe = safety.safe
+    theorem = safety.theorem
     blocks: list[Block] = [f"No amplitude is proved under the {safety.whose} policy. {safe.reason}"]
     if safe.amplitude:
         name = unused_name("W", plant)

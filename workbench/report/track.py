@@ -17,7 +17,9 @@ _SHOWN_GAINS = 8
 
 def tracking_page(result: Tracking) -> Page:
     """The gains, the cost and the states over time, each with the change marked."""
-    plant, learner, times = result.problem.plant, result.learner, result.times
+    plant = result.problem.plant
+    learner = result.learner
+    times = result.times
     blocks: list[Block] = [
         f"{learner.label} learned from the latest {learner.transitions} transitions of one probed trajectory, and "
         f"updated the running policy every {learner.renew} steps. At {number(result.changed_at)} s (grey), the "

@@ -147,7 +147,8 @@ def design_signal(
     amplitude = None if amplitude is None else positive(amplitude, "amplitude")
     margin = share(margin, "margin")
     study = _Study(problem, learner, Options.read(options))
-    experiment, safe = study.experiment, study.safety.safe
+    experiment = study.experiment
+    safe = study.safety.safe
     limits = design_limits(experiment, safe, amplitude, margin)
     if limits is None:
         return study.result(None)

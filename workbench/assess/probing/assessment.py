@@ -86,7 +86,7 @@ def assess(experiment: Experiment, signal: Signal, containment: Containment, sta
     """Noisy logs are simulated only for `noise` that the user gave."""
     noise = fit = None
     with stage("checking what the signal determines"), np.errstate(all="ignore"):
-        conditions = excitation(signal, experiment.duration, experiment.window, experiment.period)
+        conditions = excitation(signal, experiment.duration, experiment.window, experiment.deployed.period)
         ideal = for_ideal_loop(experiment, signal)
         recording = record(experiment, ideal)
         if recording and experiment.fitted:

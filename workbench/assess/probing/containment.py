@@ -21,13 +21,13 @@ from workbench.explore.limits import allowed_share
 from workbench.explore.peak import peak_bound, staircase
 from workbench.explore.safety import SafeSet
 
-_TUBE_BUDGET = Work(60.0)
+_TUBE_BUDGET = Work(60.0)  # the verdict rests on this proof
 _DRAWING_BUDGET = Work(3.0)  # for a tube that is only drawn, as the amplitude has proved the claim already
 _FEW_ROWS = 2000  # a table with no more is followed as it is
 _MOST_ROWS = 32_000  # of a staircase that stands for a formula
 _SLACK_SHARE = 0.3  # of the room that simulation leaves, which the distance from a staircase may take up
 _WITHOUT_AMPLITUDE = 0.1  # of the peak: stands in for the safe amplitude, where none is proved
-_FITTING_ROUNDS = 6
+_FITTING_ROUNDS = 6  # a nearly linear loop needs one
 _MOST_SHRINKING = 0.5  # in one round, as a run that has left the domain says little of how much too far it went
 _ROOM_IN_DOUBT = 0.98  # with parameters that are far off, the margin has been spent
 _UNDERSHOOT = 0.99  # so that a loop that is nearly linear fits after one round
@@ -130,7 +130,7 @@ def _followed(experiment: Experiment, signal: Signal, wanted: float) -> tuple[Si
     end = experiment.played
     own_rows = len(signal.breaks(0, end)) if signal.is_held else np.inf
     rows = _FEW_ROWS
-    while rows < own_rows and not experiment.period:
+    while rows < own_rows and not experiment.deployed.period:
         held, slack = staircase(signal, end, rows)
         if np.linalg.norm(slack, axis=1).mean() <= wanted or (rows >= _MOST_ROWS and not signal.is_held):
             return held, slack

@@ -23,13 +23,14 @@ _FOR_A_FIT = (1.0,)
 _WITH_SENSORS = (0.95,)
 _WITHOUT_SENSORS = (0.1, 0.6)
 _WORTH_REDESIGNING = 0.7  # a design that must be scaled by less than this has lost half its information
-_LEAST_ROOM = 0.01
+_LEAST_ROOM = 0.01  # of a limit: with none, the penalty would leave no signal
 
 
 def design_limits(experiment: Experiment, safe: SafeSet, amplitude: float | None, margin: float) -> Limits | None:
     """The domain and the total input, if anything bounds the signal. Otherwise the safe amplitude, if there is one."""
     unit = experiment.problem.plant.unit
-    rate, bandwidth = experiment.options.rate, experiment.options.bandwidth
+    rate = experiment.options.rate
+    bandwidth = experiment.options.bandwidth
     if amplitude or np.isfinite([unit.input_low, unit.input_high]).all():
         return Limits(amplitude or np.inf, rate, bandwidth, 1 - margin)
     return Limits(safe.amplitude, rate, bandwidth) if safe.amplitude else None
@@ -71,7 +72,9 @@ def _candidate(experiment: Experiment, limits: Limits) -> _Candidate:
     """Designed on the ideal loop. For hardware it is translated, unless the limits on the signal then cost too much."""
     weights = _FOR_A_FIT if experiment.fitted else _WITH_SENSORS if experiment.sensors.is_declared else _WITHOUT_SENSORS
     aim = Aim(experiment.regressor, experiment.errors, weights)
-    designer = Designer(experiment.grid, aim, limits, experiment.windows, experiment.period, experiment.options.seed)
+    designer = Designer(
+        experiment.grid, aim, limits, experiment.windows, experiment.deployed.period, experiment.options.seed
+    )
     design = designer.design()
     if not experiment.deployed.hardware:
         return _Candidate.of(experiment, designer, design)

@@ -10,7 +10,7 @@ import scipy
 from workbench.assess.probing.experiment import Experiment
 from workbench.experiment import Signal
 from workbench.experiment.deployed import run_deployed
-from workbench.experiment.deployed_conditions import Conditions
+from workbench.experiment.deployed_conditions import Conditions, hardware_of
 
 _PULSE = 0.01  # of a signal's peak: small enough for a linear answer
 _CORRECTIONS = 3  # the later ones mend the start and the plant's curvature
@@ -47,15 +47,14 @@ def for_hardware(experiment: Experiment, signal: Signal) -> Signal:
 
 
 def _by_period(experiment: Experiment, signal: Signal) -> tuple[np.ndarray, np.ndarray]:
-    assert experiment.period
-    times = experiment.step_times(experiment.period)[:-1]
-    return times, signal.at_steps(times, experiment.period)
+    period = float(hardware_of(experiment.deployed).period)
+    times = experiment.step_times(period)[:-1]
+    return times, signal.at_steps(times, period)
 
 
 def _ideal_levels(experiment: Experiment, levels: np.ndarray, start: np.ndarray) -> np.ndarray:
     """From levels of shape (runs, periods, inputs) on the hardware, to the mean of v - policy(z) in each period."""
     plant = experiment.problem.plant
-    assert experiment.period
     runs, count, _ = levels.shape
 
     def pushes(periods: np.ndarray) -> np.ndarray:
@@ -67,5 +66,5 @@ def _ideal_levels(experiment: Experiment, levels: np.ndarray, start: np.ndarray)
     lengths = np.diff(found.times)[:, None]
     probing = found.inputs[:, :-1] - plant.unit.u_rest
     impulses = plant.time.total(probing - efforts[:, :-1], probing - efforts[:, 1:], lengths)
-    length = experiment.period / plant.time.tick
+    length = found.times[-1] / count / plant.time.tick
     return np.asarray(impulses.reshape(runs, count, -1, impulses.shape[2]).sum(2) / length)

@@ -37,8 +37,8 @@ from workbench.model.requirements import Box
 Doubts = dict[sp.Symbol, tuple[sp.Expr, sp.Expr]]
 
 DOUBT = sp.Rational(1, 5)  # how far off a value from a data sheet is taken to be, until it has been fitted
-_MOST_WEIGHTS = 400
-_MOST_WINDOWS = 100_000
+_MOST_WEIGHTS = 400  # a design costs their cube
+_MOST_WINDOWS = 100_000  # this bounds the memory
 _USUAL_WINDOWS = 600  # more, by default, would slow the design and add little
 _FEWEST_WINDOWS = 200  # by default, so that a log of them gets error bars
 _SLOW_TIME_CONSTANTS = 40  # in the default duration
@@ -84,12 +84,6 @@ class Experiment:
         return self.window * self.windows
 
     @property
-    def period(self) -> float | None:
-        """The seconds for which the loop holds each input, if it does."""
-        hardware = self.deployed.hardware
-        return float(hardware.period) if hardware else self.problem.plant.dt
-
-    @property
     def doubts(self) -> Doubts:
         """A range for each parameter that is to be fitted and has none, as its declared value is then only a guess."""
         plant = self.problem.plant
@@ -111,7 +105,7 @@ class Experiment:
         """With steps that resolve both the window and the loop's quickest motion, while they stay few."""
         wanted = int(np.ceil(self.window * self.task.scales.rate / _STEPS_A_WINDOW))
         per_window = _STEPS_A_WINDOW * max(1, min(wanted, _USUAL_WINDOWS // self.windows))
-        shortest = max(self.period or 0, self.sensors.sample_time)  # a log must show every level
+        shortest = max(self.deployed.period or 0, self.sensors.sample_time)  # a log must show every level
         per_window = min(per_window, max(1, int(self.window / shortest + _SAME_STEP)))
         return GridModel(self.loop, self.task.rig, self.task.start.law, self.start, self.window, per_window)
 
@@ -135,11 +129,12 @@ class Experiment:
 
     def received(self, signal: Signal) -> Signal:
         """What a loop that holds its input gets: the value at the start of each period."""
-        if not self.period:
+        period = self.deployed.period
+        if not period:
             return signal
-        times = self.step_times(self.period)[:-1]
-        levels = finite(signal.at_steps(times, self.period), "The signal")
-        between = np.nan_to_num(signal.law(times[:, None] + OFF_GRID * self.period))
+        times = self.step_times(period)[:-1]
+        levels = finite(signal.at_steps(times, period), "The signal")
+        between = np.nan_to_num(signal.law(times[:, None] + OFF_GRID * period))
         levels = levels * (abs(levels).max(0) > _ALIASED * abs(between).max(0))
         changes = np.append(True, np.diff(levels, axis=0).any(1) | bool(self.problem.plant.dt))
         return Signal.held(times[changes], levels[changes])
@@ -173,7 +168,7 @@ def plan_experiment(problem: Problem, choice: Any, options: Options) -> Experime
     check_size(features.size, _MOST_WEIGHTS, "weights to probe for", "Lower the degree, or give shorter bases.")
     regressor = learner.regressor(Columns(task, features))
     window = plant.dt or options.window or learner.window
-    shortest = float(hardware.period) if hardware else 0.0
+    shortest = float(hardware.period) if hardware else 0.0  # a window spans at least one period
     window, windows = _timing(
         options.duration, window, learner.windows, regressor.size, task.scales.rate, decay, shortest
     )
@@ -208,10 +203,14 @@ def _fitted(plant: Plant, fit: Any, hardware: CheckedHardware | None) -> tuple[s
 def _probing_learner(choice: Any, plant: Plant, degree: int | None) -> Iterative:
     learner = choose(choice, bool(plant.dt))
     if not (isinstance(learner, Iterative) and learner.probes):
-        others = "lspi" if plant.dt else "off-policy, explorized-pi, integral-q1, integral-q2"
+        others = [
+            name
+            for (name, is_discrete), kind in Iterative.registry.items()
+            if is_discrete == bool(plant.dt) and issubclass(kind, Iterative) and kind.probes
+        ]
         raise InputError(
             f"{learner.label} applies no probing signal, so there is none to check or design. "
-            f"Choose {others} or value-iteration."
+            f"Choose one of: {', '.join(others)}."
         )
     if learner.discrete and not isinstance(learner, LSPI):  # a network has no rank condition, so Q's basis stands in
         learner = LSPI(degree=learner.degree, initial_state=learner.initial_state)

@@ -77,7 +77,8 @@ def _pull_errors(problem: Problem, features: Features) -> np.ndarray:
         entry = np.zeros((inputs, inputs))
         entry[i, j] = entry[j, i] = 1
         curvature.append(entry @ k)
-    value, offsets = np.zeros((features.phi.size, *k.shape)), np.zeros((states, *k.shape))
+    value = np.zeros((features.phi.size, *k.shape))
+    offsets = np.zeros((states, *k.shape))
     return np.concatenate([value, actor, np.reshape(curvature, (-1, *k.shape)), offsets])
 
 

@@ -27,14 +27,14 @@ _LOGS = 24  # they give a root mean square to about a seventh
 _SLOW_LOGS = 8  # where a log is long, or each must be learned from twice
 _LONG_LOG = 200_000  # values
 _REPEATS = (4, 16, 64)  # of a log, for which the bias is predicted again, as a longer one shows more of the curvature
-_MOST_SAMPLES = 1_000_000
+_MOST_SAMPLES = 1_000_000  # of a simulated log, which takes seconds to learn from by then
 _MOST_STEPS = 20_000  # of the grid that a prediction is made on
 _CARRIED = 0.9  # of the signal's energy, which that grid's levels must hold
-_AGREEMENT = 1.5
+_AGREEMENT = 1.5  # the factor by which a prediction may miss, beyond the scatter of so few logs
 _HOPELESS = 0.1  # a gain or a parameter that is this far off is not worth the experiment
 _MOSTLY = 3  # times the scatter: an error this large is nearly all bias
 _ROUNDING = 1e-14  # of the information's largest eigenvalue
-_REFINEMENT = 4
+_REFINEMENT = 4  # of the grid, in one round
 _EXACT_SENSOR = 1e-4  # of the largest noise, for a sensor that is declared to have none: a filter needs some
 
 
@@ -223,11 +223,12 @@ def clean_log(experiment: Experiment, signal: Signal) -> Log:
     check_size(count, _MOST_SAMPLES, "samples in a simulated log", "Use a longer sample time.")
     if count < experiment.windows:
         raise InputError(f"A sample time of {step:g} s leaves under one sample a window. Sample faster.")
-    parts = 1 if rig.dt else 2
+    time = experiment.problem.plant.time
+    parts = 2 if time.is_step(step / 2) else 1
     times = step / parts * np.arange(parts * (count + 1))
     levels = signal(step * (np.arange(count + 1) + 0.5))
     pushes = np.roll(np.repeat(levels, parts, axis=0), 1, axis=0)[None]
     states = rig.run(policy.law, experiment.start[None], times, pushes=pushes).states[0, :, : rig.states]
     inputs = rig.clip(policy(states[parts - 1 :: parts]) + levels)
-    lengths = np.append(np.full(count, 1.0 if rig.dt else step), 0)
+    lengths = np.append(np.full(count, step / time.tick), 0)
     return Log(("the simulated log",), times[::parts], states[::parts], inputs, lengths, bool(rig.dt))

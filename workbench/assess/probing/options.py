@@ -15,7 +15,7 @@ from workbench.model.hardware import CheckedHardware, Hardware
 from workbench.model.names import interval, listing
 from workbench.model.requirements import Box, Requirements
 
-_SAMPLES_A_WINDOW = 50
+_SAMPLES_A_WINDOW = 50  # of a log whose rate is left open: a hundred in the quickest time constant
 _UNIFORM = 3**-0.5  # the standard deviation of an error that is spread evenly up to a bound of one
 
 

@@ -21,7 +21,7 @@ _DOUBTFUL = MAX_CONDITION / 100  # the simulation's own error could give a singu
 _NARROW = 0.05  # of a state's range: data that span less say little about the nonlinear terms
 _FADED = 0.02  # of an input's mean effect over the domain
 _LATE = 0.75  # of the run, from when that effect is measured
-_SAMPLES = 300
+_SAMPLES = 300  # of the domain, for a mean that needs one digit
 _ROUNDING = 1e-13  # of an input: once its column is scaled up, such a push would look rich
 _PART_TIME_CONSTANTS = 2000  # either makes about 25,000 pieces of trajectory
 _PART_SWITCHES = 20_000
@@ -108,7 +108,8 @@ def record(experiment: Experiment, signal: Signal) -> Recording | None:
 
 
 def _critic_rank(experiment: Experiment, signal: Signal, trace: Stretch) -> Rank:
-    task, features = experiment.task, experiment.features
+    task = experiment.task
+    features = experiment.features
     after = Continuing(task, trace.states[-1], signal, experiment.window, experiment.learner.windows)
     quiet = Equations(task, features, after.record(task.start, features.phi.size, probing=False))
     return Rank.of(quiet.value_columns, features.value_labels())

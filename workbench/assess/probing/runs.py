@@ -11,12 +11,12 @@ from workbench.experiment.deployed import run_deployed
 from workbench.experiment.deployed_conditions import Conditions, hardware_of, mostly_corners, range_table
 from workbench.numerics.boxes import corners
 
-_PARAMETER_CORNERS = 32
-_START_CORNERS = 8
+_PARAMETER_CORNERS = 32  # all of five ranges
+_START_CORNERS = 8  # few, as the probing soon outweighs the start
 _HELD_RUNS = 32  # of a loop that holds its input and has anything uncertain
 _POINTS_IN_A_PERIOD = 8  # where the period is long beside the plant's own motion
-_POINTS_A_TIME_CONSTANT = 20
-_FEWEST_POINTS = 2000
+_POINTS_A_TIME_CONSTANT = 20  # a peak between two is then missed by under 0.1%
+_FEWEST_POINTS = 2000  # the signal may be quicker than the plant
 _MOST_VALUES = 20_000_000  # in all the runs
 _ESCAPE = 3.0  # times the unit box's diagonal: by then a run has shown what it has to
 

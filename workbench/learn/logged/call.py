@@ -125,22 +125,24 @@ def _learned(declared: Problem, prepared: PreparedLog, learner: Iterative, seed:
     models = None if is_exact else ModelGains.of(problem, prepared, seed)
     is_open = chooses_basis(problem, learner)
     may_relearn = is_open and not prepared.model.is_linear
-    if measured := _rest_gain(problem, prepared, models, seed) if models and is_open else None:
-        searched, best = best, source.with_gain(best, measured.k)
-        attempts = tuple(best if attempt is searched else attempt for attempt in attempts)
+    measured = _rest_gain(problem, prepared, models, seed) if models and is_open else None
+    if measured:
+        place = attempts.index(best)
+        best = attempts[place] = source.with_gain(best, measured.k)
         error = BAR * measured.error
         if may_relearn:
             problem = polynomial_problem(declared, with_gain(problem, prepared, measured.k))
     last = best.last
     learning = Learning(
-        learner=learner, task=source.task, policy=last.policy, value=last.value, attempts=attempts, chosen=best
+        learner=learner, task=source.task, policy=last.policy, value=last.value, attempts=tuple(attempts), chosen=best
     )
     again = _relearned(problem, learning, learner, seed) if may_relearn else None
     gain = source.gain((again or learning).policy)
     if models:
-        error = np.maximum(error * (bool(measured) or not again), models.bars(gain))
+        error = models.bars(gain) if again and not measured else np.maximum(error, models.bars(gain))
     if again and again.chosen:
-        learning, best = again, again.chosen
+        learning = again
+        best = again.chosen
     elif best.degree > 2:  # a polynomial strays soon beyond its data
         visited = prepared.log.states.min(0), prepared.log.states.max(0)
         controller, _ = safeguard(source.task, last.policy, np.random.default_rng([seed, 3]), visited)
@@ -151,7 +153,7 @@ def _learned(declared: Problem, prepared: PreparedLog, learner: Iterative, seed:
     return LogLearning(problem, prepared, learning, weights, gain / scale, error / scale, bool(again), bool(measured))
 
 
-def _searched(learner: Iterative, source: LogSource) -> tuple[Attempt, tuple[Attempt, ...]]:
+def _searched(learner: Iterative, source: LogSource) -> tuple[Attempt, list[Attempt]]:
     """The best attempt on the whole log, and all that were made."""
     search = Search(learner, source)
     search.climb()
@@ -160,7 +162,7 @@ def _searched(learner: Iterative, source: LogSource) -> tuple[Attempt, tuple[Att
         best = search.attempt(trial)
     if best is None or best.failure:
         raise diagnose(source.prepared, (best or search.attempts[0]).failure or "", search.attempts)
-    return best, tuple(search.attempts)
+    return best, search.attempts
 
 
 def _relearned(problem: Problem, direct: Learning, learner: Iterative, seed: int) -> Learning | None:

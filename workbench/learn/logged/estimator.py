@@ -98,7 +98,8 @@ def solve_noisy(table: np.ndarray, noise: np.ndarray, labels: Callable[[], Seque
     It starts from the plain solution and works in the orthogonal frame of X, so the condition number is not squared.
     The covariance comes from the residuals, a few neighbouring windows at a time, and assumes no model of the noise.
     """
-    regressor, target = table[:, :-1], table[:, -1]
+    regressor = table[:, :-1]
+    target = table[:, -1]
     plain = solve(regressor, target, labels)
     frame, triangle = scipy.linalg.qr(regressor, mode="economic", check_finite=False)
     inverse = scipy.linalg.solve_triangular(triangle, np.eye(len(triangle)))

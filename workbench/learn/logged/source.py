@@ -19,14 +19,14 @@ from workbench.logs.windows import Segment, count_windows
 from workbench.model import Problem
 from workbench.symbolic.lqr import is_linear_quadratic, lqr
 
-_MOST_DEGREE = 10
+_MOST_DEGREE = 10  # no log covers enough of the domain for more
 _MOST_VALUES = 40_000_000  # basis values that are kept for all samples
-_WINDOWS_PER_WEIGHT = 2
+_WINDOWS_PER_WEIGHT = 2  # at least, or the residuals say nothing of the errors
 _POINTS = 1500  # of the log, on which policies are compared
 _WORTH = 2e-3  # the least change of the policy that calls for a richer basis
 _CLEAR_CHANGE = 2.5  # times the policy's own standard error
-_COMPARED_DRAWS = 40
-_JUDGED_DRAWS = 100
+_COMPARED_DRAWS = 40  # they give that standard error to a tenth
+_JUDGED_DRAWS = 100  # of the gain, enough to see `_FAILING_SHARE` of them fail
 _MOST_COST = 2.0  # times LQR's: a gain that costs more is no estimate of the optimal one
 _FAILING_COST = 1.25  # times its own, which at most `_FAILING_SHARE` of the gains within its error bars may cost
 _FAILING_SHARE = 0.05
