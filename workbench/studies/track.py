@@ -69,9 +69,9 @@ def track(
     """
     plant = require_problem(problem, "track").plant
     check_seed(seed)
-    method = choose(learner, True)
+    method = choose(learner, plant.time) if plant.dt else None
     updates = whole(updates, "updates", 6, 1000)
-    if not (plant.dt and isinstance(method, DiscreteLearner)):
+    if not isinstance(method, DiscreteLearner):
         raise InputError("track needs a discrete plant and learner. For a continuous plant, use wb.sample(plant, dt).")
     values = _read_change(plant, change)
     if method.needs and plant.input_jacobian.has(*values):

@@ -158,7 +158,7 @@ def plan_experiment(problem: Problem, choice: Any, options: Options) -> Experime
     hardware = None if options.hardware is None else check_deployable(plant, options.hardware)
     fitted = _fitted(plant, options.fit, hardware)
     learner = _probing_learner(None if fitted else choice, plant, options.degree)
-    problem = choose(choice, bool(plant.dt)).posed(problem)
+    problem = choose(choice, plant.time).posed(problem)
     task = make_task(problem, learner.needs)
     loop = ProbedLoop(ClosedLoop(plant, task.start.express()))
     decay = _decay(loop)
@@ -201,7 +201,7 @@ def _fitted(plant: Plant, fit: Any, hardware: CheckedHardware | None) -> tuple[s
 
 
 def _probing_learner(choice: Any, plant: Plant, degree: int | None) -> Iterative:
-    learner = choose(choice, bool(plant.dt))
+    learner = choose(choice, plant.time)
     if not (isinstance(learner, Iterative) and learner.probes):
         others = [
             name
