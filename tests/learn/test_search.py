@@ -150,3 +150,9 @@ def test_the_controller_has_no_terms_that_only_cancel_each_other():
 
     assert cancellation(learning.policy) < 3 < 30 < cancellation(learning.chosen.last.policy)
     assert learning.comparison.score.ratio == pytest.approx(learning.chosen.score.ratio, abs=1e-4)
+
+
+def test_starts_whose_runs_end_on_a_pole_beyond_the_domain_are_pulled_in():
+    problem = scalar(x + x**3 / (1.5 - x**2) + u, plant={"input_limits": {u: (-0.05, 0.05)}})
+    starts = learn(problem, wb.IAPI(degree=2)).starts
+    assert len(starts) == 256 and 0.04 < abs(starts).max() < 0.05

@@ -17,7 +17,7 @@ _PATH_SAMPLES = 48
 _FIRST_SAMPLE = 0.2  # in units of the quickest time constant
 _PULLS = 25  # enough to bring a start a thousand times nearer to rest
 _PULL = (0.55, 0.9)  # the range of each random factor, so that starts end at all distances from a basin's edge
-_STALLS = 2  # a run that stalls is by far the dearest to repeat
+_STALLS = 2  # a run that stalls in the domain is by far the dearest to repeat
 
 
 @dataclass(frozen=True)
@@ -46,7 +46,9 @@ def follow(task: Task, policy: Function, starts: np.ndarray, within: float = NEA
     flow = task.rig.run_to_rest(policy.law, starts, task.rig.on_grid(times), ROUGH_TOLERANCE, within * corner)
     states = flow.states[..., : task.rig.states]
     home = (flow.status == Status.SETTLED) & ~(task.reach(states) > within).any(1)
-    return Paths(states, np.where(home, flow.final[:, -1], np.inf), flow.status == Status.STALLED)
+    # Beyond the domain a run may stall on a pole of the model, and then it has simply run away.
+    stalled = (flow.status == Status.STALLED) & (task.reach(flow.final[:, : task.rig.states]) <= 1)
+    return Paths(states, np.where(home, flow.final[:, -1], np.inf), stalled)
 
 
 def pulled_inward(

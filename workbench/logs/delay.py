@@ -100,7 +100,7 @@ class _Sample:
         terms = next((terms for terms in richer if len(terms) <= most), affine_terms(segments[0], 1))
         n = log.states.shape[1]
         self._state_terms = [term for term in terms if not term or term[-1] < n]
-        self._input_terms = [term for term in terms if term and term[-1] >= n and len(term) <= 2]
+        self._input_terms = [term for term in terms if term and term[-1] >= n and len(term) <= 3]
         self._balance = Balance.of(segments, partial(term_values, self._state_terms))
         self._ages = log.ages[self._steps]
 
