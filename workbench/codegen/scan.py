@@ -24,7 +24,6 @@ _BRACKET = 0.01  # of the distance to it, by which its estimate is taken to be o
 _BLUR = 30  # times the error allowed in a step, which is how far the states of a stiff run jitter
 _RESOLVED = 16  # times the shortest step, so that the times on both sides of a switch differ
 _TALL_JUMP = 1e-6  # the error that is put up with across a jump, once time can resolve no shorter step
-_AFTER_CROSSING = 0.7  # the error of a step across a switch says little of the smooth parts, so it shrinks less
 
 Controls = dict[str, ca.SX]
 
@@ -160,10 +159,9 @@ def _adaptive(system: System, scheme: Scheme, old: Controls, goal: ca.SX) -> _At
         changes["BEFORE"] = ca.if_else(crosses, t + distance - margin, old["BEFORE"])
         changes["AFTER"] = ca.if_else(crosses, t + distance + margin, old["AFTER"])
         # A full step that crosses at once gives a poor estimate, and one that is wild gives none, so both must shrink.
-        shorter = ca.fmin(
-            ca.fmax(distance / _BRACKET, _LEAST_GROWTH * h), ca.if_else(ratio > 1, _AFTER_CROSSING * h, h)
-        )
-        after_crossing = ca.if_else(length < _AFTER_CROSSING * h, h, shorter)
+        least = _LEAST_GROWTH * h
+        shorter = ca.if_else(ratio > 1, least, ca.fmin(ca.fmax(distance / _BRACKET, least), h))
+        after_crossing = ca.if_else(length < least, h, shorter)
     factor = ca.if_else(finite, ca.fmin(_MOST_GROWTH, ca.fmax(_LEAST_GROWTH, factor)), _LEAST_GROWTH)
     proposal = ca.if_else(ca.logic_and(accept, lands), ca.fmax(h, length * factor), length * factor)
     changes["STEP"] = ca.if_else(crosses, after_crossing, proposal)
