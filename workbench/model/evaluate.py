@@ -199,6 +199,3 @@ def _limit(differences: Callable[[Any], Any]) -> np.ndarray:
             again = np.array(differences(mpmath.mpf(_STEP) / 2), object).astype(float)
             kept |= np.isfinite(values) & np.isclose(values, again, rtol=_SAME, atol=0)
     return np.where(kept, values, np.where(abs(values) < tiny, 0.0, np.nan))
-
-
-vectorised = Vectorised

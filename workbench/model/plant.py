@@ -147,9 +147,11 @@ class Plant(Declaration):
         """Where the equilibrium differs from the one that was typed."""
         return tuple(moves("equilibrium", self.x + self.u, self.typed_rest, self.x_rest + self.u_rest))
 
-    def range_corners(self, most: int) -> list[dict[sp.Symbol, sp.Expr]]:
-        """Values of the parameters that have a range: the declared ones, and then up to `most` corners."""
-        ranges = self.parameter_ranges
+    def range_corners(
+        self, most: int, more_ranges: Mapping[sp.Symbol, Any] | None = None
+    ) -> list[dict[sp.Symbol, sp.Expr]]:
+        """Values of the parameters with a range here or declared: the usual ones, then up to `most` corners."""
+        ranges = {**self.parameter_ranges, **(more_ranges or {})}
         low, high = np.array(list(ranges.values()), object).reshape(-1, 2).T
         ends = corners(low, high, most) if ranges else ()
         return [{p: self.parameters[p] for p in ranges}, *(dict(zip(ranges, values)) for values in ends)]

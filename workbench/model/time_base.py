@@ -79,8 +79,8 @@ class TimeBase(ABC):
         """Terms whose sum is grad V . x', or V(x+) - V(x)."""
 
     @abstractmethod
-    def form_change(self, a: np.ndarray, p: np.ndarray) -> np.ndarray:
-        """The matrix of the change of x' p x: a' p + p a, or a' p a - p."""
+    def form_change(self, a: np.ndarray, p: Any) -> Any:
+        """The matrix of the change of x' p x: a' p + p a, or a' p a - p. `p` may be a cvxpy expression."""
 
     @abstractmethod
     def lyapunov(self, a: np.ndarray, weight: np.ndarray) -> np.ndarray:
@@ -197,7 +197,7 @@ class Continuous(TimeBase):
     def change(self, function: sp.Expr, states: Sequence[sp.Symbol], rates: Sequence[sp.Expr]) -> list[sp.Expr]:
         return [slope * rate for slope, rate in zip(gradient(function, states), rates)]
 
-    def form_change(self, a: np.ndarray, p: np.ndarray) -> np.ndarray:
+    def form_change(self, a: np.ndarray, p: Any) -> Any:
         return a.T @ p + p @ a
 
     def lyapunov(self, a: np.ndarray, weight: np.ndarray) -> np.ndarray:
@@ -260,7 +260,7 @@ class Discrete(TimeBase):
     def change(self, function: sp.Expr, states: Sequence[sp.Symbol], rates: Sequence[sp.Expr]) -> list[sp.Expr]:
         return [substitute(function, dict(zip(states, rates))), -function]
 
-    def form_change(self, a: np.ndarray, p: np.ndarray) -> np.ndarray:
+    def form_change(self, a: np.ndarray, p: Any) -> Any:
         return a.T @ p @ a - p
 
     def lyapunov(self, a: np.ndarray, weight: np.ndarray) -> np.ndarray:
