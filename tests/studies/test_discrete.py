@@ -14,6 +14,7 @@ from workbench.assess.iterates import Iterate, Iterates, follow_iterates
 from workbench.cli import run
 from workbench.learn import learn
 from workbench.learn.learner import choose
+from workbench.model.time_base import Discrete
 
 k = sp.Symbol("k")
 BOX = {x: (-1, 1), y: (-4, 4)}
@@ -106,7 +107,10 @@ def test_the_papers_learners_end_at_the_same_controller(name):
 @pytest.mark.parametrize("learner", ["lspi", "value-iteration", "adhdp"])
 def test_online_learning_follows_a_heavier_pendulum(learner):
     result = wb.track(
-        model("sampled_pendulum").problem, {"m": 1.6}, replace(choose(learner, True), supervised=False), updates=15
+        model("sampled_pendulum").problem,
+        {"m": 1.6},
+        replace(choose(learner, Discrete(1)), supervised=False),
+        updates=15,
     )
     a, b, *_ = scipy.signal.cont2discrete(([[0, 1], [19.62, 0]] * np.ones(1), np.array([[0], [2.5]]), 0, 0), 0.02)
     p = scipy.linalg.solve_discrete_are(a, b, np.eye(2), np.eye(1))

@@ -97,7 +97,7 @@ def verify(
         if degree is None:
             return file.learner(learner)
         problem = file.problem_or_unmodelled
-        chosen = choose(file.learner(learner), bool(getattr(problem, "frame", problem).plant.dt))
+        chosen = choose(file.learner(learner), getattr(problem, "frame", problem).plant.time)
         settings: dict[str, Any] = {"degree": degree}  # a learner that has no degree refuses it
         return replace(chosen, **settings)
 

@@ -11,13 +11,14 @@ from workbench.assess.learning import learner_settings, learning_claims, learnin
 from workbench.errors import InputError
 from workbench.experiment.arrays import read_states
 from workbench.learn import Learning, Method, learn
-from workbench.learn.learner import choose
+from workbench.learn.learner import choose, learners_for
 from workbench.learn.runs import costs_to_rest
 from workbench.learn.sites import draw
 from workbench.learn.task import make_task
 from workbench.model import Problem
 from workbench.model.requirements import Requirements
 from workbench.model.text import text
+from workbench.model.time_base import TimeBase
 from workbench.stages import Stages
 from workbench.studies.arguments import checked_requirements, require_problem
 from workbench.studies.records import model_record, policy_record
@@ -112,7 +113,7 @@ def compare(
     shown = None if shown_state is None else unit.points(read_states(problem.plant, shown_state, "shown_state")[0])
     results: dict[str, Learning] = {}
     claims = []
-    for label, learner in _labelled(learners, bool(problem.plant.dt)).items():
+    for label, learner in _labelled(learners, problem.plant.time).items():
         with stage(label):
             try:
                 results[label] = learn(problem, learner, seed, rig, requirements=requirements)
@@ -141,16 +142,16 @@ def compare(
     )
 
 
-def _labelled(learners: Any, discrete: bool) -> dict[str, Method]:
+def _labelled(learners: Any, time: TimeBase) -> dict[str, Method]:
     if learners is None:
-        learners = [name for name, sampled in Method.registry if sampled == discrete]
+        learners = list(learners_for(time))
     if not isinstance(learners, Mapping | list | tuple) or not learners:
         raise InputError(
             'learners must be a list such as ["off-policy", "integral-q1"], or a dict from labels to learners.'
         )
     if isinstance(learners, Mapping):
-        return {str(label): choose(learner, discrete) for label, learner in learners.items()}
+        return {str(label): choose(learner, time) for label, learner in learners.items()}
     labelled: dict[str, Method] = {}
-    for k, learner in enumerate((choose(each, discrete) for each in learners), 1):
+    for k, learner in enumerate((choose(each, time) for each in learners), 1):
         labelled[f"{learner.label} ({k})" if learner.label in labelled else learner.label] = learner
     return labelled

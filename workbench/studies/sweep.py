@@ -182,7 +182,7 @@ def sweep(
     requirements = requirements.tracking(plant, deployment.setpoints if deployment else ())
     check_criterion(starts, duration, band)
     pool.check_workers(workers, scheduler)
-    method = choose(learner, bool(plant.dt)) if problem and policy is None else None
+    method = choose(learner, plant.time) if problem and policy is None else None
     if relearn and problem and method and any(levels):
         check_reads_logs(method, problem)
     stage = Stages()

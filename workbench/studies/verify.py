@@ -71,7 +71,7 @@ def verify(
     study = Examination.checked(declared.plant, hardware, requirements, seed, time_budget, name, description)
     if study.requirements.suboptimality:
         declared.require_fixed_cost()
-    method = choose(learner, bool(declared.plant.dt))
+    method = choose(learner, declared.plant.time)
     posed = method.posed(declared)
     named = None if learner is None else method
     if data is None:
