@@ -16,6 +16,9 @@ from workbench.certify.enclose.taylor import SLACK, Model
 from workbench.numerics.monomials import Monomials, monomials, multinomial
 
 FLOOR = 1e-100  # no bound is smaller unless it is exactly zero, so products of bounds cover every underflow
+_DENSE_VARIABLES = 2  # up to here a dense table of products is as quick, and saves loading scipy.sparse
+_CACHED_PRODUCTS = 16_000  # at once. Larger temporary arrays are paged in afresh each time, which takes most of the time
+_FEWEST_LANES = 32  # with fewer, the calls cost more than that
 
 
 class Cells(ABC):
@@ -78,7 +81,9 @@ class Cells(ABC):
     def multiply(self, a: np.ndarray, b: np.ndarray) -> np.ndarray:
         """The product of two polynomials, as far as the order."""
         left, right, gather = _product_table(self.basis)
-        return np.asarray(gather @ (a[left] * b[right]))
+        lanes = max(_CACHED_PRODUCTS // len(left), _FEWEST_LANES)
+        blocks = (slice(start, start + lanes) for start in range(0, max(self.lanes, 1), lanes))
+        return np.hstack([gather @ (a[left, block] * b[right, block]) for block in blocks])
 
     def combine(self, weights: Interval, models: Sequence[Model]) -> list[Model]:
         """For each row of weights, that combination of the models. It counts errors as `Model.scaled` does."""
@@ -271,12 +276,14 @@ def _by_degree(basis: Monomials) -> np.ndarray:
 @cache
 def _product_table(basis: Monomials) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """The rows of every pair of factors within the degree, and the matrix that adds each product into its own row."""
-    from scipy.sparse import csr_array
-
     indices = [np.indices(block.shape).reshape(2, -1) for block in basis.products]
     left = np.concatenate([within + start for (within, _), start in zip(indices, basis.starts)])
     right = np.concatenate([other for _, other in indices])
     rows = np.concatenate([block.ravel() for block in basis.products])
+    if basis.variables <= _DENSE_VARIABLES:
+        return left, right, 1.0 * (rows == np.arange(basis.size)[:, None])
+    from scipy.sparse import csr_array
+
     return left, right, csr_array((np.ones(len(rows)), (rows, np.arange(len(rows)))))
 
 

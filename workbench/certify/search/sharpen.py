@@ -12,6 +12,7 @@ _STARTS = 12  # fresh local searches, beside those from the two lowest hits
 _NUDGE = 1e-7  # of forward differences, near the square root of rounding
 _FARTHEST = 1.5  # times a start's distance from rest. A lower point is never much farther out
 _ITERATIONS = 25
+_CLOSE = 2e-5  # of V, which is well within a proof's tolerance
 
 
 def sharpened(candidate: Candidate, program: Program, hits: rays.Hits) -> rays.Hits:
@@ -53,6 +54,6 @@ def _local_minimum(program: Program, start: np.ndarray, states: int) -> np.ndarr
             "fun": lambda point: evaluate(*point)[1, 0] / steepness,
             "jac": lambda point: slopes(point)[1] / steepness,
         },
-        options={"maxiter": _ITERATIONS},
+        options={"maxiter": _ITERATIONS, "ftol": _CLOSE},
     )
     return np.asarray(scale * found.x)

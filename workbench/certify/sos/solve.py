@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import numpy as np
-import scipy.sparse
+import scipy  # which loads scipy.sparse when it is first used
 
 from workbench.certify.budget import Budget
 from workbench.certify.sos.polynomials import Polynomial
