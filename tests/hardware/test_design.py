@@ -18,7 +18,7 @@ from workbench.experiment.deployed_conditions import Conditions, Constant
 from workbench.experiment.deployed_linear import LinearLoop
 from workbench.export import deploy as deploying
 from workbench.export.deploy import deploy
-from workbench.export.design.friction import moving_matrix
+from workbench.export.design.friction import moving_model, while_moving
 from workbench.export.design.retune import retuned_gain
 from workbench.model import ClosedLoop
 from workbench.symbolic.lqr import lqr
@@ -150,15 +150,19 @@ def test_the_proof_that_chose_a_design_comes_with_it():
 
 
 def test_a_servo_with_dry_friction_is_designed_for_as_it_moves_and_is_proved():
-    """At rest the friction looks like a damping of 60, beside the motor's 8."""
-    rates = {x: v, v: -8 * v + 20 * (u - 0.15 * sp.tanh(v / 0.05))}
+    """At rest the friction looks like a damping of 600, beside the motor's 8. Its secant over 3 rad/s adds 1."""
+    rates = {x: v, v: -8 * v + 20 * (u - 0.15 * sp.tanh(v / 0.005))}
     plant = wb.Plant(rates, [u], domain={x: (-2, 2), v: (-15, 15)}, input_limits={u: (-10, 10)})
-    assert moving_matrix(plant)[1, 1] == pytest.approx(-8 - 3 / 3)
-    assert (moving_matrix(UPRIGHT) == UPRIGHT.unit.linearisation.a).all()
-    wanted = wb.Requirements(starts={x: (-0.5, 0.5), v: (-1, 1)}, accuracy={x: 0.02}, settling_time=2)
+    assert moving_model(plant).a[1, 1] == pytest.approx(-8 - 3 / 3)
+    assert moving_model(plant).friction.ravel() * plant.unit.scale == pytest.approx([0, -3], rel=0.02)
+    assert (moving_model(UPRIGHT).a == UPRIGHT.unit.linearisation.a).all()
+    wanted = wb.Requirements(starts={x: (-0.5, 0.5), v: (-1, 1)}, accuracy={x: 0.03}, settling_time=2)
     hardware = wb.Hardware(0.02, sensors={x: 0.0008})
-    loop = deploy(ClosedLoop.declared(plant, {u: -12 * x - 0.8 * v}), None, hardware, replace(wanted, starts=None))
-    assert prove_settling(loop, wanted, time_budget=Work(2)).proved
+    loop = deploy(ClosedLoop.declared(plant, {u: -18 * x - 1.1 * v}), None, hardware, replace(wanted, starts=None))
+    assert prove_settling(loop, wanted, time_budget=Work(0.5)).proved
+    # A constant push of 0.15 V would hold x at 0.15 / 18 or farther, and a changing one does more.
+    moving = while_moving(LinearLoop.of(loop, loop.hardware), plant, loop.hardware)
+    assert 0.15 / 18 < moving.peak_response(np.zeros(1), np.ones(1))[0][0] * plant.unit.scale[0] < 0.03
 
 
 def test_the_estimator_is_no_faster_than_it_must_be():

@@ -88,7 +88,10 @@ def design_firmware(
         return _with_useful_box(candidates, requirements, time_budget)
     if requirements.starts is None or not candidates.best_score.works:
         return Design(candidates.loop(candidates.best))
-    roomy = next((each for each in chain([candidates], gains) if each.best_score.has_room), candidates)
+    roomy = candidates
+    while not roomy.best_score.has_room and (farther := next(gains, None)):
+        if farther.best_score.works and farther.best_score.value < roomy.best_score.value:
+            roomy = farther
     return _first_proved(candidates, roomy, may_linearise, requirements, time_budget)
 
 

@@ -24,6 +24,8 @@ _COLUMNS_A_STATE = 16
 _MOST_COLUMNS = 400
 _CORNERS = 16  # of the ranges, at which the slowest mode is looked for
 _SLOWEST = 1e-3  # of the rate at the declared values: a corner that is slower still is left to fail
+_BAND = 0.05  # of the domain
+_CREEP = 2.0  # a loop that decays this many times as fast over that band only creeps at rest
 _LEAST_COUPLING = 0.1  # of the slowest mode's rate
 
 
@@ -50,12 +52,15 @@ class Stepper:
         ones = np.ones(len(system.nominal))
         points = np.zeros((1 + min(2 ** len(ones), _CORNERS), len(system.graph.variables)))
         points[:, system.states : system.states + len(ones)] = [system.nominal, *corners(-ones, ones, _CORNERS)]
-        linear = [self._at(expansion, points) for expansion in expansions]
-        matrices = [self._matrices(stage, at_rest) for stage, at_rest in zip(system.cycle, linear)]
-        self.matrices = [each[0] for each in matrices]
-        cycles = np.nan_to_num(reduce(np.matmul, matrices[::-1]), posinf=0, neginf=0)
-
+        linear, self.matrices, cycles = self._linearised(expansions, points, 0.0)
         self.is_stable = self._time.is_stable(cycles[0])
+        if system.start and self.is_stable:
+            # Firmware ends in a band. If that is wider than steep friction, the slow creep at rest plays no part.
+            _, moving, moving_cycles = self._linearised(expansions, points, _BAND)
+            if self._time.is_stable(moving_cycles[0]) and self._decay(moving_cycles) > _CREEP * self._decay(cycles):
+                self.matrices = moving
+                cycles = moving_cycles
+
         decay = self._decay(cycles)
         self.rate = max(decay, 1 / duration)
         self.lap = _LAP / self.rate
@@ -76,8 +81,21 @@ class Stepper:
     def _expand(self, stage: Stage) -> Expansion:
         return Expansion(self.system.graph, stage.outputs, self.system.watched, self.basis.shares)
 
-    def _at(self, expansion: Expansion, points: np.ndarray) -> Linearisation:
-        linear = expansion.linearise(points, np.zeros((*points.shape, expansion.variables + self.basis.shares + 1)))
+    def _linearised(
+        self, expansions: list[Expansion], points: np.ndarray, band: float
+    ) -> tuple[list[Linearisation], list[np.ndarray], np.ndarray]:
+        """Each stage at the points, its matrix at the first, and the cycle's at each. Flows are fitted over a band."""
+        stages = self.system.cycle
+        linear = [self._at(expansion, points, band * stage.is_flow) for stage, expansion in zip(stages, expansions)]
+        matrices = [self._matrices(stage, at_rest) for stage, at_rest in zip(stages, linear)]
+        cycles = np.nan_to_num(reduce(np.matmul, matrices[::-1]), posinf=0, neginf=0)
+        return linear, [each[0] for each in matrices], cycles
+
+    def _at(self, expansion: Expansion, points: np.ndarray, band: float) -> Linearisation:
+        spreads = np.zeros((*points.shape, expansion.variables + self.basis.shares + 1))
+        moving = np.arange(expansion.outputs)
+        spreads[:, moving, moving] = band**2
+        linear = expansion.linearise(points, spreads)
         return linear._replace(slopes=np.nan_to_num(linear.slopes, posinf=0, neginf=0))
 
     def _matrices(self, stage: Stage, linear: Linearisation) -> np.ndarray:

@@ -31,8 +31,7 @@ def _largest_ellipsoid(field: VectorField, whiten: np.ndarray, rate: float) -> n
     limits = [cp.diag(walls @ shape @ walls.T) <= 1]
     for a in np.linalg.solve(whiten, field.jacobians @ whiten):
         # The inverse of X falls along a exactly when X falls along its transpose.
-        change = a @ shape @ a.T - shape if field.time.dt else a @ shape + shape @ a.T
-        limits.append(change / rate + shape << 0)
+        limits.append(field.time.form_change(a.T, shape) / rate + shape << 0)
     if not solve_convex(cp.Problem(cp.Maximize(cp.log_det(shape)), limits), max_iter=50) or shape.value is None:
         return None
     sizes, axes = np.linalg.eigh(whiten @ shape.value @ whiten.T)

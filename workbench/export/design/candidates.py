@@ -11,7 +11,7 @@ from workbench.experiment.deployed_conditions import hardware_of
 from workbench.experiment.deployed_linear import HeldModel, selection
 from workbench.export.design.equations import FirmwareBuilder, Structure, times
 from workbench.export.design.estimator import estimator_model
-from workbench.export.design.friction import moving_matrix
+from workbench.export.design.friction import moving_model
 from workbench.export.design.retune import unclipped
 from workbench.export.design.setpoints import error_to_come, linear_targets
 from workbench.export.design.tuning import Score, Trial, best_choice
@@ -55,7 +55,7 @@ class Candidates:
         unit = plant.unit
         hardware = hardware_of(loop)
         self._period = float(hardware.period)
-        held = HeldModel.of(moving_matrix(plant), unit.linearisation.b, plant.dt, hardware)
+        held = HeldModel.of(moving_model(plant).a, unit.linearisation.b, plant.dt, hardware)
         decay = max(1 - abs(np.linalg.eigvals(held.under(gain))).max(), _SLOWEST_DECAY)
         slowest_rate = decay / self._period
 

@@ -12,7 +12,7 @@ from workbench.errors import InputError
 from workbench.experiment.deployed_conditions import range_table
 from workbench.experiment.deployed_linear import HeldModel, parameter_slopes, selection, transition
 from workbench.experiment.motion import motion_law
-from workbench.export.design.friction import moving_matrix
+from workbench.export.design.friction import moving_model
 from workbench.model import Plant
 from workbench.model.hardware import CheckedHardware, Range
 from workbench.model.modes import stuck_mode
@@ -141,7 +141,7 @@ def _model_error(
     rates = motion_law(plant, list(ranges))(np.hstack([z, v, values]))
     pushes = v @ linear.b.T
     errors = np.vstack(
-        [np.nan_to_num(rates - z @ moving_matrix(plant).T - pushes, posinf=0, neginf=0), _DOUBT * pushes]
+        [np.nan_to_num(rates - z @ moving_model(plant).a.T - pushes, posinf=0, neginf=0), _DOUBT * pushes]
     )
     moment = errors.T @ errors / _SAMPLES
     return np.asarray(moment + np.diag(moment.diagonal())) / 2
@@ -149,7 +149,7 @@ def _model_error(
 
 def _with_loads(plant: Plant, hardware: CheckedHardware, loads: tuple[sp.Symbol, ...]) -> tuple[np.ndarray, np.ndarray]:
     """The matrices a and C of the plant with these parameters as constant states."""
-    a = moving_matrix(plant)
+    a = moving_model(plant).a
     half_ranges = np.diff(range_table({p: plant.parameter_ranges[p] for p in loads}))[:, 0] / 2
     constant = np.eye(len(loads)) * bool(plant.dt)
     joined = np.block([[a, parameter_slopes(plant, loads) * half_ranges], [np.zeros((len(loads), len(a))), constant]])

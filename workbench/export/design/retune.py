@@ -6,7 +6,7 @@ import sympy as sp
 
 from workbench.errors import InputError
 from workbench.experiment.deployed_linear import transition
-from workbench.export.design.friction import moving_matrix
+from workbench.export.design.friction import moving_model
 from workbench.model import ClosedLoop, Problem
 from workbench.model.expressions import unclip
 from workbench.model.riccati import solve_riccati
@@ -35,8 +35,8 @@ def retuned_gain(problem: Problem | None, gain: np.ndarray, period: float, weigh
     n = len(plant.x)
     weights = np.block([[weight * problem.q, np.sqrt(weight) * cost.n], [np.sqrt(weight) * cost.n.T, cost.r]])
     if not plant.dt:
-        weights = _sampled_weights(moving_matrix(plant), linear.b, weights, period)
-    flow, integral = transition(moving_matrix(plant), plant.dt, period)
+        weights = _sampled_weights(moving_model(plant).a, linear.b, weights, period)
+    flow, integral = transition(moving_model(plant).a, plant.dt, period)
     try:
         _, optimal = solve_riccati(plant.time, linear.a, linear.b, problem.q, cost.r, cost.n)
         q = weights[:n, :n]

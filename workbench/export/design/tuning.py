@@ -18,6 +18,7 @@ from workbench.experiment.deployed_conditions import (
 )
 from workbench.experiment.deployed_linear import LinearLoop
 from workbench.export.design.estimator import sensor_errors
+from workbench.export.design.friction import moving_model, while_moving
 from workbench.export.design.setpoints import steady_states
 from workbench.model import ClosedLoop
 
@@ -48,8 +49,8 @@ class Score(NamedTuple):
 
     @property
     def has_room(self) -> bool:
-        """Whether it works, and by enough that a proof is likely to show it."""
-        return self.works and self.value < _CRAMPED
+        """Whether it works, with every share below 1, so that a proof is likely to show it."""
+        return self.works and self.value < 1
 
 
 @dataclass(frozen=True, eq=False)
@@ -96,13 +97,18 @@ class Trial:
         plant = loop.plant
         hardware = hardware_of(loop)
         unit = plant.unit
-        linear = LinearLoop.of(loop, hardware)
-        if not linear.is_stable:
+        at_rest = LinearLoop.of(loop, hardware)
+        linear = while_moving(at_rest, plant, hardware)
+        if not (at_rest.is_stable and linear.is_stable):
             return Score(np.inf)
         nominal = np.array([plant.parameters[p] for p in hardware.disturbances], float)
         swings = abs(range_table(hardware.disturbances) - nominal[:, None]).max(1)
-        wander, jitter = linear.peak_response(sensor_errors(plant, hardware), swings)
+        noise = sensor_errors(plant, hardware)
+        friction = np.ones(moving_model(plant).friction.shape[1])
+        wander, jitter = linear.peak_response(noise, np.append(swings, 0 * friction))
         wander = wander[: len(plant.x)]
+        # The runs show what friction does. A proof may have to take it as any push of its size.
+        pushed = linear.peak_response(0 * noise, np.append(0 * swings, friction))[0] if len(friction) else 0 * wander
 
         duration = min(self.settling_time, _MOST_PERIODS * float(hardware.period))
         runs = run_deployed(loop, self.starts, duration, self.conditions, points=1, escape=1.0)
@@ -114,7 +120,7 @@ class Trial:
         errors = abs(z - np.where(has_goal, unit.points(runs.goals), z[:, -1])[:, None]).max(0)
         is_accurate = (errors[-1] + wander <= self.accuracy)[self.is_required].all() or duration < self.settling_time
 
-        slack = _PROOF_SLACK * wander
+        slack = _PROOF_SLACK * (wander + pushed[: len(plant.x)])
         domain = np.maximum((z.max((0, 1)) + slack) / unit.high, (z.min((0, 1)) - slack) / unit.low)
         accuracy = (errors[runs.times >= _EARLY * duration].max(0) + slack) / self.accuracy
         # An aim of our own may be out of reach, and must not then outweigh the limits and the margins.
