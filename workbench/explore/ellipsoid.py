@@ -50,8 +50,7 @@ class Ellipsoids:
         time = self._loop.closed.time
 
         def solved(alpha: float) -> tuple[np.ndarray, float, float]:
-            slower = linear.a / np.sqrt(1 - alpha) if time.dt else linear.a + alpha / 2 * np.eye(len(drive))
-            y = time.lyapunov(slower.T, drive / alpha)
+            y = time.lyapunov(self._slowed(linear.a, alpha).T, drive / alpha)
             efforts = np.sqrt(abs((k @ y * k).sum(1)))
             a = float(min(*self._walls / np.sqrt(abs(y.diagonal())), *self._rooms / (1 + efforts)))
             return a * a * (y + y.T) / 2, a, alpha
@@ -59,9 +58,15 @@ class Ellipsoids:
         return max(map(solved, self._most_alpha() * np.array(_ALPHAS)), key=lambda found: found[1])
 
     def _most_alpha(self) -> float:
-        if not self._loop.plant.dt:
-            return 2 * self._loop.decay
-        return float(1 - abs(np.linalg.eigvals([linear.a for linear in self._loop.linearisations])).max() ** 2)
+        """The share by which a quadratic form decays along the slowest mode."""
+        time = self._loop.closed.time
+        growth = time.growth(np.linalg.eigvals([linear.a for linear in self._loop.linearisations])).max()
+        return time.decay_share(2 * growth)
+
+    def _slowed(self, a: np.ndarray, alpha: float) -> np.ndarray:
+        """With the decay alpha taken out: A + alpha / 2, or A / sqrt(1 - alpha). It makes both inequalities alike."""
+        time = self._loop.closed.time
+        return time.shifted(a, -float(time.growth(np.asarray(time.still(1.0) - alpha))) / 2)
 
     def padded(self, padding: float) -> np.ndarray:
         """The best for the declared parameter values. More padding makes it rounder, which suits nonlinear terms."""
@@ -101,9 +106,9 @@ class Ellipsoids:
         held = _START_ROOM * inverse @ start
         constraints = [y >> np.outer(held, held), extents(np.diag(1 / self._walls)) <= 1]
         for linear in (loop.linearisations[case] for case in cases):
-            a = inverse @ linear.a @ frame / alpha
+            slowed = inverse @ self._slowed(linear.a, alpha) @ frame
             drive = inverse @ self._drive(linear.b, padding) @ inverse.T * (size / alpha) ** 2
-            drift = alpha / (1 - alpha) * a @ y @ a.T - y / alpha if loop.plant.dt else a @ y + y @ a.T + y
+            drift = loop.closed.time.form_change(slowed.T, y) / alpha
             constraints.append(drift + square * (drive + drive.T) / 2 << 0)
         if (limited := np.isfinite(self._rooms)).any():
             share = size / self._rooms[limited]  # (1 - a / room)^2 is convex in a^2, so its tangent is a safe bound

@@ -30,7 +30,6 @@ _UNCANCELLED = 0.1
 _UNSEEN = 4.0  # the square of a whitened misfit for which the learner would hardly ever take a column
 _FAINTER = 0.6  # times the noise, for the columns of a design: it must allow for those that are only sometimes taken
 _SCREENING_DRAWS = 4  # of the noise: the choices mostly agree, and each costs a search
-_DRAWS = 64  # they give a root mean square to 9%
 _RIDGE = 1e-14  # of a column's size: a singular regressor then gives a huge error, and no exception
 
 
@@ -43,6 +42,7 @@ class GainModel:
         gain_readout: from the weights' errors to the gain's, over the gain's norm.
         cost_readout: from the same to a vector whose square is the excess cost.
         curvature: the further columns that the learner may take.
+        draws, seed: of the noise, for a prediction. 64 give a root mean square to 9%.
     """
 
     regressor: Regressor
@@ -53,6 +53,8 @@ class GainModel:
     p: np.ndarray
     sensors: Sensors
     curvature: Curvature
+    draws: int = 64
+    seed: int = 0
 
     def screen(self, grid: GridModel, path: Path) -> Prediction:
         """It ranks signals, and is often too low.
@@ -66,7 +68,7 @@ class GainModel:
         log = _Equations(self, grid, path)
         if not self.sensors.is_declared:  # the noise itself is then a guess
             return log.mean_error(_SCREENING_DRAWS)
-        errors = np.array([log.fit(choice).error(self.readout, target) for choice, target in log.choices(_DRAWS)])
+        errors = np.array([log.fit(choice).error(self.readout, target) for choice, target in log.choices(self.draws)])
         return _prediction(_by_half(errors.var(0), errors.mean(0) ** 2)) if len(errors) else log.mean_error(0)
 
     @property
@@ -172,7 +174,7 @@ class _Equations:
         curvature = self.model.curvature
         candidates = curvature.candidates(self.triangles, *self._points)
         selection = Selection(self.whitener, self.triangles @ self._columns, candidates, curvature.prices)
-        rng = np.random.default_rng(0)
+        rng = np.random.default_rng(self.model.seed)
         for _ in range(draws):
             target = self.defect + loudness * self.noise.drawn(rng)
             yield selection.choose(self.triangles @ target), target

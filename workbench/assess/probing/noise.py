@@ -11,6 +11,7 @@ from workbench.assess.probing.experiment import Experiment
 from workbench.claims import Claim
 from workbench.errors import InputError
 from workbench.experiment import Signal
+from workbench.explore.gain_error import GainModel
 from workbench.explore.grid import GridModel, Path
 from workbench.explore.noise import Prediction
 from workbench.explore.parameters import PRIOR, parameter_sizes
@@ -26,6 +27,7 @@ GOOD_GAIN = 0.01  # the error for which the length of a recording is worked out
 _LOGS = 24  # they give a root mean square to about a seventh
 _SLOW_LOGS = 8  # where a log is long, or each must be learned from twice
 _LONG_LOG = 200_000  # values
+_FRESH_DRAWS = 200  # a design was picked for doing well on its own draws, and a rare bad choice of columns counts
 _REPEATS = (4, 16, 64)  # of a log, for which the bias is predicted again, as a longer one shows more of the curvature
 _MOST_SAMPLES = 1_000_000  # of a simulated log, which takes seconds to learn from by then
 _MOST_STEPS = 20_000  # of the grid that a prediction is made on
@@ -127,9 +129,9 @@ def predict(experiment: Experiment, signal: Signal) -> NoiseEffect | None:
     """None where there is no gain at rest to learn."""
     grid, path = _fine_path(experiment, signal)
     model = experiment.errors
-    if model is None or path.escaped:
+    if not isinstance(model, GainModel) or path.escaped:
         return None
-    found = model.predict(grid, path)
+    found = replace(model, draws=_FRESH_DRAWS, seed=model.seed + 1).predict(grid, path)
     repeated = {}
     for repeats in _REPEATS if found.bias > found.noise else ():
         as_telling = replace(model.sensors, sample_time=model.sensors.sample_time / repeats)

@@ -109,10 +109,7 @@ def _ideal_runs(experiment: Experiment, signal: Signal, starts: np.ndarray, doub
     """The runs, and what the policy and the signal ask for together, just before and just after each time."""
     plant = experiment.problem.plant
     policy = experiment.task.start.law
-    ranges = {**plant.parameter_ranges, **doubts}
-    low, high = range_table(ranges).T
-    ends = corners(low, high, _PARAMETER_CORNERS).tolist() if ranges else []
-    cases = [{p: float(plant.parameters[p]) for p in ranges}, *(dict(zip(ranges, values)) for values in ends)]
+    cases = [{p: float(value) for p, value in case.items()} for case in plant.range_corners(_PARAMETER_CORNERS, doubts)]
     times = _times(experiment, signal, len(cases) * starts.size)
     n = len(plant.x)
     runs = []
@@ -129,7 +126,7 @@ def _ideal_runs(experiment: Experiment, signal: Signal, starts: np.ndarray, doub
     inputs = efforts[:, :-1] + levels
     if not plant.dt:
         inputs = np.hstack([inputs, efforts[:, 1:] + levels])
-    parameters = {p: np.repeat([case[p] for case in cases], len(starts)) for p in ranges}
+    parameters = {p: np.repeat([case[p] for case in cases], len(starts)) for p in cases[0]}
     goals = np.broadcast_to(plant.unit.x_rest, (len(points), n))
     return Paths(experiment.deployed, times, plant.unit.states(points), goals, parameters), inputs
 
