@@ -102,12 +102,42 @@ def test_swings_a_pendulum_up_and_keeps_the_starts_of_lqr():
     assert learning.comparison.losses == 0
 
 
-def test_sharp_gates_follow_the_switches_of_a_weak_actuator():
-    problem = pendulum(3, 6.5)
-    box = tuple(problem.plant.unit.points(np.array([[3.1, -0.1], [3.2, 0.1]])))
+def training(problem, low, high, seed=0):
+    box = tuple(problem.plant.unit.points(np.array([low, high], float)))
     start = policy_law(problem.plant, lqr(problem).policy)
-    with np.errstate(all="ignore"):
-        rounds = Training(problem, Rig(problem), start, box, np.random.default_rng(1)).rounds([6, 9])
+    return Training(problem, Rig(problem), start, box, np.random.default_rng(seed))
+
+
+@np.errstate(all="ignore")
+def test_a_fit_that_loses_runs_is_repeated_from_scratch(monkeypatch):
+    monkeypatch.setattr("workbench.learn.trajectories.training.imitate", lambda network, *_: network)  # a stuck fit
+    trainer = training(scalar(x + u), [0.8], [0.9])
+    plant = trainer.simulation.problem.plant
+    wild = Network(plant, lqr(trainer.simulation.problem).k, np.ones(1), np.array([[-1e4, 1e3, 1e3, -1e3]]))
+    fits = list(trainer._fits(wild, 1, is_too_smooth=False))
+    costs = [trainer.simulation.run(fit.law(), np.array([[0.9]])).costs[0] for fit in (fits[0], fits[-1])]
+    assert costs == pytest.approx([np.inf, (1 + 2**0.5) * 0.81], rel=0.01)
+
+
+@np.errstate(all="ignore")
+def test_the_edge_penalty_grows_until_dear_inputs_keep_clear_of_the_edge():
+    plant = wb.Plant({x: y, y: u}, [u], domain={x: (-1, 1), y: (-1, 1)}, input_limits={u: (-1, 1)})
+    first, second = training(wb.Problem(plant, x**2 + y**2 + 100 * u**2), [0, 0.8], [0.5, 0.9]).rounds([6, 9])
+    assert first.grazes and not second.missed
+
+
+def test_training_starts_reach_the_corners_of_many_states():
+    states = sp.symbols("x:8")
+    plant = wb.Plant({each: u - each for each in states}, [u], domain=dict.fromkeys(states, (-1, 1)))
+    problem = wb.Problem(plant, sum(each**2 for each in states) + u**2)
+    simulation = Simulation(problem, Rig(problem), 0.3, 1, 4)
+    starts = domain_starts(simulation, policy_law(plant, lqr(problem).policy), 200, False, np.random.default_rng(0))
+    assert np.mean((starts.points**2).mean(1) > 0.9) > 0.05  # of uniform ones, one in a billion would
+
+
+@np.errstate(all="ignore")
+def test_sharp_gates_follow_the_switches_of_a_weak_actuator():
+    rounds = training(pendulum(3, 6.5), [3.1, -0.1], [3.2, 0.1], seed=1).rounds([6, 9])
     assert rounds[0].excess > 0.2
     assert best_round(rounds).excess < 0.05
 

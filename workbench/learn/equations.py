@@ -83,7 +83,10 @@ class Equations:
 
     def actor_columns(self, mu: np.ndarray) -> np.ndarray:
         """The integral of 2 psi (v - mu), given the policy's inputs at the samples."""
-        return self.windows.integral @ (self.psi * (2 * (self.windows.inputs - mu))[:, self.features.owner])
+        pushes = 2 * (self.windows.inputs - mu)
+        if pushes.shape[1] > 1:  # a single input serves all the columns, which saves a copy of each
+            pushes = pushes.take(self.features.owner, axis=1)
+        return self.windows.integral @ (self.psi * pushes)
 
     def cost(self, mu: np.ndarray) -> np.ndarray:
         """The integral of r(z, mu)."""

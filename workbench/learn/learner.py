@@ -20,7 +20,7 @@ from workbench.learn.trial import Trial, Update
 from workbench.model import Problem
 from workbench.model.names import listing
 from workbench.model.requirements import Requirements
-from workbench.model.time_base import Discrete, TimeBase, time_base
+from workbench.model.time_base import Discrete, TimeBase
 from workbench.symbolic.bases import MAX_DEGREE
 from workbench.symbolic.lqr import is_linear_quadratic
 
@@ -213,10 +213,8 @@ def learners_for(time: TimeBase) -> dict[str, type[Method]]:
     return {name: kind for (name, discrete), kind in Method.registry.items() if discrete == isinstance(time, Discrete)}
 
 
-def choose(learner: Method | type[Method] | str | None, time: TimeBase | bool) -> Method:
+def choose(learner: Method | type[Method] | str | None, time: TimeBase) -> Method:
     """A learner for this kind of plant, from a name, a class or an instance. None gives the default."""
-    if isinstance(time, bool):
-        time = time_base(1.0 if time else None)
     fitting = learners_for(time)
     discrete = isinstance(time, Discrete)
     if learner is None:

@@ -113,14 +113,14 @@ class _Sample:
         triangles = triangles[kept]
         middles = np.vstack([replace(segment, nodes=MIDPOINT).points() for segment in segments])
         factors = term_values([term[:-1] for term in self._input_terms], middles, middles[:, :0])
-        factors = factors * self._log.lengths[self._steps, None]
+        factors = np.ascontiguousarray(factors * self._log.lengths[self._steps, None])
         inputs = [term[-1] - middles.shape[1] for term in self._input_terms]
         return _Misfit(
             self._log,
             self._steps,
             self._balance.change[kept],
             self._balance.integrals[kept],
-            lambda acting: triangles @ (factors * acting[:, inputs]),
+            lambda acting: triangles @ (factors * acting.take(inputs, axis=1)),
             kept.sum() / _OVERLAP,
         )
 

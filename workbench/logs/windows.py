@@ -42,6 +42,7 @@ class _Windows(NamedTuple):
     triangles: sparse.csr_array
     change: sparse.csr_array
     weights: np.ndarray
+    columns: dict[int, np.ndarray]  # of a quadrature's matrix, by the number of its nodes
 
 
 @dataclass(frozen=True, eq=False)
@@ -99,10 +100,9 @@ class Segment:
         lengths = self.log.lengths[:-1]
         nodes = self.nodes[:1] if self.log.discrete else self.nodes
         count = len(nodes)
-        weights = np.repeat(triangles.data * lengths[triangles.indices] / count, count)
-        columns = (triangles.indices[:, None] + len(lengths) * np.arange(count)).ravel()
+        weights = np.repeat(triangles.data * (lengths / count).take(triangles.indices), count)
         shape = (triangles.shape[0], count * len(lengths))
-        integral = sparse.csr_array((weights, columns, count * triangles.indptr), shape)
+        integral = sparse.csr_array((weights, self.windows.columns[count], count * triangles.indptr), shape)
         return Quadrature(self.points(), np.vstack([self.inputs(share) for share in nodes]), integral)
 
     def shifted(self, states: np.ndarray, inputs: np.ndarray | float = 0.0) -> Segment:
@@ -155,7 +155,11 @@ def _windows(usable: bytes, width: int) -> _Windows:
     shape = (triangles.shape[0], len(usable) + 1)
     starts, ends = (sparse.csr_array((triangles.data, triangles.indices + k, triangles.indptr), shape) for k in (0, 1))
     change = ends - starts
-    return _Windows(triangles, change, change.power(2).sum(1)[:, None] ** -0.5)
+    columns = {
+        len(nodes): np.column_stack([triangles.indices + k * len(usable) for k in range(len(nodes))]).ravel()
+        for nodes in (MIDPOINT, GAUSS)
+    }
+    return _Windows(triangles, change, change.power(2).sum(1)[:, None] ** -0.5, columns)
 
 
 def _triangles(usable: np.ndarray, width: int) -> sparse.csr_array:
@@ -193,11 +197,12 @@ def window_width(log: Log, windows: int) -> int:
     most = max(1, log.steps // windows)
     rows = np.arange(0, len(log.states), 1 + len(log.states) // _WIDTH_ROWS)
     states = log.states if len(log.measured) == log.states.shape[1] else log.states[:, log.measured]
-    spread = states[rows].var(0) + 1e-300
+    earlier = states[rows]
+    spread = earlier.var(0) + 1e-300
 
     def moved(lag: int) -> np.ndarray:
-        later = np.minimum(rows + lag, len(states) - 1)
-        return np.asarray(np.mean((states[later] - states[rows]) ** 2, axis=0) / spread)
+        moves = states.take(rows + lag, axis=0, mode="clip") - earlier
+        return np.asarray(np.einsum("rs,rs->s", moves, moves) / len(rows) / spread)
 
     noise = np.clip(2 * moved(1) - moved(2), 0, _MOST_NOISE)  # what does not grow with the lag
     lags = np.unique(np.geomspace(1, most, _WIDTHS).round().astype(int))

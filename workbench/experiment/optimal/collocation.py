@@ -84,12 +84,12 @@ class Collocation:
 
     @interruptible()
     def solve(self, start: np.ndarray, edges: np.ndarray, guess: Path, low: np.ndarray, high: np.ndarray) -> Solution:
-        """The local optimum near a guess, between bounds on the states that are shaped like `Solution.states`."""
+        """The local optimum near a guess, with the states between `low` and `high` at every node."""
         times = self.node_times(edges)
 
         def unknowns(states: np.ndarray, inputs: np.ndarray) -> np.ndarray:
-            scaled = np.broadcast_to(inputs / self._input_size, (*times.shape, len(self._input_size)))
-            return np.concatenate([states, scaled], axis=2).ravel()
+            parts = states, inputs / self._input_size
+            return np.dstack([np.broadcast_to(part, (*times.shape, part.shape[-1])) for part in parts]).ravel()
 
         solver = self._solver(len(times))
         found = solver(

@@ -98,9 +98,9 @@ class Planner:
         for time_constants, blocks in _HORIZONS:
             edges = self._even_mesh(time_constants * self.slowest, blocks)
             guesses = (self._random_path(start, edges[-1], rng) for _ in range(_GUESSES))
-            rough = [self._solve(start, edges, guess, must_arrive=True) for guess in islice(guesses, _SCOUTS)]
+            rough = [self._solve(start, edges, guess) for guess in islice(guesses, _SCOUTS)]
             if any(map(self.arrives, rough)):
-                rough += [self._solve(start, edges, guess, must_arrive=True) for guess in guesses]
+                rough += [self._solve(start, edges, guess) for guess in guesses]
             tried += len(rough)
             finalists = [self.improve(start, self.path(plan)) for plan in self._distinct(rough)[:_FINALISTS]]
             plans = self._distinct(plans + finalists)
@@ -135,19 +135,12 @@ class Planner:
         states = np.vstack([plan.start, plan.states.reshape(len(times), -1), tail.states[1:]])
         return Path(plan.cost, np.concatenate([[0], times, times[-1] + tail.times[1:]]), states, inputs)
 
-    def _solve(self, start: np.ndarray, edges: np.ndarray, guess: Path, must_arrive: bool = False) -> Solution:
-        """`must_arrive` rules out the local optimum of a weak actuator, which is to hang still until the horizon."""
-        low = self._room * self._unit.low
-        high = self._room * self._unit.high
+    def _solve(self, start: np.ndarray, edges: np.ndarray, guess: Path) -> Solution:
+        unit = self._unit
         # A start between the room and the domain's edge could not be brought back by the first node.
-        bounds = np.array(
-            [np.minimum(low, start.clip(self._unit.low)), np.maximum(high, start.clip(None, self._unit.high))]
-        )
-        bounds = np.tile(bounds[:, None, None], (1, len(edges) - 1, len(self.collocation.nodes), 1))
-        if must_arrive:
-            nearly_rest = _ARRIVED * abs(start).max()
-            bounds[:, -1, -1] = [[-nearly_rest], [nearly_rest]]
-        return self.collocation.solve(start, edges, replace(guess, cost=max(guess.cost, _TINY)), *bounds)
+        low = np.minimum(self._room * unit.low, start.clip(unit.low))
+        high = np.maximum(self._room * unit.high, start.clip(None, unit.high))
+        return self.collocation.solve(start, edges, replace(guess, cost=max(guess.cost, _TINY)), low, high)
 
     def _distinct(self, plans: list[Solution]) -> list[Solution]:
         """One plan for each local optimum that reaches rest, the cheapest first."""

@@ -24,12 +24,11 @@ from workbench.learn.trajectories.starts import ROOM, Starts
 
 LOST = 10.0  # the most that a run is charged, as a multiple of its usual cost; beyond it no gradient is of use
 
-_REGRET = 10  # the required starts outweigh the rest, whose losses would otherwise be traded for any small gain
-_STEPS = 30
+_STEPS = 30  # in one round, by when a wider network gains more than further steps do
 _PROGRESS = 2e-4  # a fiftieth of the goal of 1%, in ten steps
 _WEIGHT_PENALTY = 1e-6  # keeps gains mild where no run cares
 _ROWS_PER_WEIGHT = 4  # of random rows; with fewer, the estimated matrix is nearly singular
-_FEWEST_PROBES = 2
+_FEWEST_PROBES = 2  # for each run, so that none is left to the luck of one
 _OFF_LIMIT = 0.999  # slopes are taken this share of the way to an input's limit, where a barrier's are finite
 
 
@@ -60,13 +59,11 @@ class Descent:
         runs = self._simulation.run(network.law(), starts.points, starts.variants)
         costs = runs.costs + (self._penalties * self._trespass(runs.states) ** 2).sum(2) @ self._simulation.quadrature
         ratios = costs / starts.usual_costs
-        logarithms = np.log(np.minimum(ratios, LOST))
-        regrets = (starts.confined & ~starts.required) * np.maximum(logarithms, 0)
-        mean = float(np.exp(starts.weights @ (logarithms + _REGRET * regrets**2)))
+        mean = float(np.exp(starts.weights @ np.log(np.minimum(ratios, LOST))))
 
         def derivatives() -> tuple[np.ndarray, np.ndarray]:
             counted = ratios < LOST
-            shares = np.where(counted, mean * starts.weights * (1 + 2 * _REGRET * regrets) / costs, 0)
+            shares = np.where(counted, mean * starts.weights / costs, 0)
             gradients, *probes = self._weight_slopes(network, runs, counted)
             rows = np.vstack([np.sqrt(shares / len(probes))[:, None] * probe for probe in probes])
             return rows.T @ rows, shares @ gradients / 2

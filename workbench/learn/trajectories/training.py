@@ -16,11 +16,12 @@ from workbench.learn.trajectories.descent import LOST, Descent
 from workbench.learn.trajectories.imitation import imitate
 from workbench.learn.trajectories.network import Network
 from workbench.learn.trajectories.rollout import Rollouts, Simulation
-from workbench.learn.trajectories.starts import ROAM, Starts, domain_starts, padded, required_starts
+from workbench.learn.trajectories.starts import Starts, domain_starts, padded, required_starts
 from workbench.model import Problem
 from workbench.symbolic.lqr import lqr
 
 _GOAL = 0.004  # the excess over the anchors that ends training; starts between them may do twice as badly
+_NO_EXCESS = _GOAL / 10  # below which two rounds cannot be told apart
 _STUCK_AT_FIRST = 1.0  # an excess of LQR's that descent alone is unlikely to remove
 _STUCK = 0.05  # and one that descent has left
 _WORTH_A_ROUND = 0.8  # a wider network must leave at most this share of the excess
@@ -67,7 +68,7 @@ class Round:
         if self.missed != other.missed:
             return self.missed < other.missed
         if max(self.excess, other.excess) > _GOAL:
-            ratio = max(self.excess, 0) / max(other.excess, _GOAL / 10)
+            ratio = max(self.excess, 0) / max(other.excess, _NO_EXCESS)
             if not _WORTH_A_ROUND <= ratio <= 1 / _WORTH_A_ROUND:
                 return ratio < 1
         return self.lost < other.lost
@@ -130,12 +131,6 @@ class Training:
     def trajectories(self) -> int:
         """How many optimal trajectories it has learned from."""
         return len(self._tube or self._anchors)
-
-    def visited(self, network: Network) -> UnitBox:
-        """The box around the checking runs that come to rest, under the network or the starting policy."""
-        both = [self.simulation.run(law, self._checking.points) for law in (network.law(), self._start)]
-        states = np.concatenate([runs.states[np.isfinite(runs.costs) & (runs.reach <= ROAM)] for runs in both])
-        return states.min((0, 1)), states.max((0, 1))
 
     def rounds(self, widths: list[int]) -> list[Round]:
         """One for each width, each from the best so far, until the goal is met or a wider network no longer pays."""
