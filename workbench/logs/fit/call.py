@@ -60,9 +60,11 @@ def fit_log(plant: Plant, log: Log, parameters: tuple[sp.Symbol, ...]) -> Parame
         search = _best_start(search, horizon)
         linearised = search.linearised(tuning)
         tested = replace(search)
-        tested.refit(tuning, linearised)
+        kept, _ = tested.refit(tuning, linearised)
         tests = [simulate(tested, chosen, horizon) for chosen in (tuning, _most_excited(log, unseen, _TESTED_ROWS))]
         values, bars = linearised.bars(search.candidates)
+        if (kept == search.candidates)[: len(parameters)].all():
+            search = tested  # which is nearer to the answer, being rid of the loads that the log does not show
         most_rows = _MOST_SLOPES // (search.substeps * len(log.measured) * (model.size + 1))
         chosen = _most_excited(log, everything, most_rows)
         free, covariance = search.refit(chosen, search.linearised(chosen))

@@ -14,11 +14,13 @@ from workbench.logs.fit.steps import Steps
 from workbench.logs.fit.unknowns import Unknowns
 
 HUBER = 3.0  # standard deviations, beyond which an error counts only linearly
-_BLOCKS = 32
+_CONFIDENCE = 0.95
+_BLOCKS = 32  # enough to give the scatter to an eighth, and few enough to outlast most correlations
 _ABSORBED = 2.0  # with it, the bars cover the truth under dry friction, which a damping term mimics this well
 _MEMORIES = (1, 4, 16)  # rows over which the past is averaged, as a model's error shows in the filter with some lag
 _TESTED_ROWS = 8000  # in which that error is looked for
-_ROWS_PER_FEATURE = 5
+_ROWS_PER_FEATURE = 5  # with fewer, chance alone would explain much of the errors
+_SAME_FEATURE = 1e-12  # of the largest mean square: a combination of features that is smaller is rounding
 _CHANCE = 4.0  # standard deviations of what the past explains by chance
 _MISTUNED = 1.3  # and times as much, since the filter's gains are only near the best
 _ROUNDING = 1e-5  # of an unknown's size: the least bar, for the error of integrating between rows
@@ -42,8 +44,12 @@ class Linearised:
         rows = np.flatnonzero(steps.seen)
         features = _past(steps, filtered, values[unknowns.delay_index], rows)
         tested = rows[:: 1 + len(rows) // _TESTED_ROWS]
-        frame = scipy.linalg.orth(features[:, : len(tested) // _ROWS_PER_FEATURE], 1e-9)
-        self._predictable = (frame.T @ table[tested].reshape(len(tested), -1)).reshape(-1, table.shape[-1])
+        features = features[:, : len(tested) // _ROWS_PER_FEATURE]
+        squares, axes = np.linalg.eigh(features.T @ features)
+        distinct = squares > _SAME_FEATURE * squares[-1]
+        whitening = (axes[:, distinct] / np.sqrt(squares[distinct])).T
+        along = whitening @ (features.T @ table[tested].reshape(len(tested), -1))
+        self._predictable = along.reshape(-1, table.shape[-1])
         self._tested_share = len(tested) / len(rows)
 
     def solve(self, free: np.ndarray, absorbed: float = _ABSORBED) -> tuple[np.ndarray, np.ndarray]:
@@ -67,7 +73,7 @@ class Linearised:
         scatter = blockwise * _widening(blockwise, variance * inverse)
         covariance = np.zeros((len(free), len(free)))
         covariance[np.ix_(index, index)] = (
-            scipy.special.stdtrit(_BLOCKS - 1, 0.975) ** 2 * scatter
+            scipy.special.stdtrit(_BLOCKS - 1, (1 + _CONFIDENCE) / 2) ** 2 * scatter
             + absorbed**2 * self._systematic(move, variance) * inverse
             + np.diag((_ROUNDING * unknowns.sizes[index]) ** 2)
         )

@@ -72,14 +72,15 @@ class Filter:
         count = len(self._measured)
         return Filtered(*np.split(outputs, [count, 2 * count, (2 + self._n) * count], axis=-1))
 
-    def sensitivities(self, steps: Steps, values: np.ndarray, filtered: Filtered) -> np.ndarray:
+    def sensitivities(self, steps: Steps, values: np.ndarray, filtered: Filtered, timed: bool = True) -> np.ndarray:
         """Under the gains of `filtered`, each prediction error in standard deviations, after its slopes in the values.
 
-        The shape is (lanes * steps, sensors, values + 1).
+        The shape is (lanes * steps, sensors, values + 1). Unless `timed`, the slope in the delay is left at zero.
         """
         delay = values[self.delay_index]
         weights = steps.seen[..., None] / np.sqrt(filtered.variances)
-        rows = np.concatenate([steps.table(delay), steps.input_slopes(delay), weights, filtered.gains], axis=-1)
+        input_slopes = steps.input_slopes(delay) if timed else np.zeros((*steps.seen.shape, 2 * self._m))
+        rows = np.concatenate([steps.table(delay), input_slopes, weights, filtered.gains], axis=-1)
         outputs = self._predictor(rows, np.append(values, self._law.weights))
         outputs = outputs.reshape(-1, len(self._measured), self.size + 1)
         return outputs if np.isfinite(outputs.sum()) else np.nan_to_num(outputs, nan=0, posinf=0, neginf=0)

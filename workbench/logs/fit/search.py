@@ -15,6 +15,7 @@ from workbench.logs.log import Log
 
 _ROUNDS = 12  # an exact log takes the most, as its variances fall by many decades
 _SETTLED = 0.02  # a round that lowers the cost by a smaller share would hardly change the gains
+_LEAST_FALL = 0.1  # of the squared errors, which a third of a standard error makes
 _EVALUATIONS = 12  # in one round
 _EVERY_DELAY = 16  # candidates that are evenly spaced. Longer ones are `_DELAY_RATIO` apart
 _DELAY_RATIO = 1.2
@@ -107,10 +108,8 @@ class Search:
         free = linearised.determined(self.candidates)
         values, covariance = linearised.solve(free)
         values = np.clip(values, self.unknowns.low, self.unknowns.high)
-        if (
-            self._moved(values) < _NEAR
-            and abs(values[self.unknowns.delay_index] - self.delay) < _NEAR_DELAY * self.log.period
-        ):
+        retimed = abs(values[self.unknowns.delay_index] - self.delay)
+        if self._moved(values) < _NEAR and retimed < _NEAR_DELAY * self.log.period:
             self.values = values
             return free, covariance
         self.values = np.where(free, self.values, self.unknowns.declared)
@@ -170,7 +169,7 @@ class Search:
             bounds=[1 + (end - self.values)[free] / sizes for end in (unknowns.low, unknowns.high)],
             loss="huber",
             f_scale=HUBER,
-            ftol=0.1 / steps.seen.sum(),
+            ftol=_LEAST_FALL / steps.seen.sum(),
             max_nfev=_EVALUATIONS,
         )
         self.values = self.values.copy()
@@ -180,7 +179,8 @@ class Search:
 
     def _least_errors(self, steps: Steps, values: np.ndarray, filtered: Filtered, free: np.ndarray) -> float:
         """The sum of the squared errors that would be left after one Gauss-Newton step."""
-        table = self.model.sensitivities(steps, values, filtered).reshape(-1, len(values) + 1)
+        timed = bool(free[self.unknowns.delay_index])
+        table = self.model.sensitivities(steps, values, filtered, timed).reshape(-1, len(values) + 1)
         columns = np.append(np.flatnonzero(free), -1)
         sums = (table.T @ table)[np.ix_(columns, columns)]
         curvature = sums[:-1, :-1] + np.diag(self.unknowns.prior[free] ** -2.0)

@@ -14,9 +14,10 @@ _LEAST_DISTURBANCE = 1e-16  # of the same, in one step
 _LARGEST_CHANGE = 100  # factor in one iteration
 _ITERATIONS = 6  # they go on after the model has been improved, which matters more
 _FAINTEST = 0.3  # standard errors: a variance with less effect is not lowered, or it could never show again
-_NUDGE = 1e-3
+_NUDGE = 1e-3  # of a variance, for forward differences
+_DAMPING = 1e-6  # keeps the information invertible where two variances have the same effect, or one has none
 _SETTLED = 1.0  # a smaller fall of the deviance is a fraction of a standard error
-_HALVINGS = 4
+_HALVINGS = 4  # of a step that does not pay
 
 
 def first_guess(log: Log) -> Variances:
@@ -72,7 +73,7 @@ def _newton_factors(gradient: np.ndarray, information: np.ndarray, lowest: np.nd
     """1 + s for the s that minimises gradient . s + s' information s / 2, within the bounds on one iteration."""
     if not np.isfinite(information + gradient).all():
         return np.ones(len(gradient))
-    damped = information + np.diag(1e-6 * information.diagonal() + 1e-12)
+    damped = information + np.diag(_DAMPING * (information.diagonal() + _DAMPING))
     root = np.linalg.cholesky(damped).T
-    target = -np.linalg.solve(root.T, gradient)
-    return np.asarray(1 + scipy.optimize.lsq_linear(root, target, (lowest - 1, _LARGEST_CHANGE - 1), "bvls").x)
+    target = -np.linalg.solve(root.T, gradient) - root @ (lowest - 1)
+    return np.asarray(np.minimum(lowest + scipy.optimize.nnls(root, target)[0], _LARGEST_CHANGE))
