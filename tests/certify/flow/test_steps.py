@@ -14,9 +14,10 @@ from scipy.integrate import solve_ivp
 
 from workbench.certify.flow.basis import basis_of
 from workbench.certify.flow.bundles import Bundles
+from workbench.certify.flow.elementary import NAMED, TAILS
 from workbench.certify.flow.expansion import Expansion
 from workbench.certify.flow.exponential import Exponential
-from workbench.certify.flow.functions import NAMED, TAILS, Clip, Parabola, Root, power
+from workbench.certify.flow.functions import Clip, Parabola, Root, power
 from workbench.certify.flow.graph import Graph
 from workbench.certify.flow.reader import Reader
 from workbench.certify.flow.sets import Errors, Sets

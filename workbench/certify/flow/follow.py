@@ -105,8 +105,8 @@ class Follower:
         if not stepper.cycle[-1].stage.is_flow:
             interval = stepper.system.period * max(math.ceil(interval / stepper.system.period - 1e-9), 1)
         shares = stepper.basis.shares
-        is_cut = proved is not None and proved.is_proved
-        partition = proved.partition if proved and is_cut else [Seed(0, np.zeros(shares), np.ones(shares), 0)]
+        whole = Seed(0, np.zeros(shares), np.ones(shares), 0)
+        partition = proved.partition if proved and proved.is_proved else [whole]
         self.outcomes = [
             Outcome(History(len(stepper.system.watched), interval), np.zeros(shares), len(partition), len(partition))
             for _ in boxes

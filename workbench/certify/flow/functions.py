@@ -221,7 +221,7 @@ class Impulse(Step):
         return Parabola(centre, flat, flat, flat)
 
     def misfit(self, parabola: Parabola, radius: ca.SX) -> Pair:
-        size = _only_if(ca.fabs(parabola.centre) > radius, 0)
+        size = only_if(ca.fabs(parabola.centre) > radius, 0)
         return -size, size
 
 
@@ -233,12 +233,12 @@ class _PowerBounds:
 
     def __call__(self, low: ca.SX, high: ca.SX) -> Pair:
         p = self.exponent
-        ends = (_nearest(low, high), ca.fmax(-low, high))
+        ends = (nearest_zero(low, high), ca.fmax(-low, high))
         first, third = (
             abs(factor) * ends[p > order] ** (p - order) if factor else ca.SX(0)
             for order, factor in ((1, p), (3, p * (p - 1) * (p - 2)))
         )
-        return first, (third if p.is_integer() else _only_if(low > 0, third))
+        return first, (third if p.is_integer() else only_if(low > 0, third))
 
 
 @dataclass(frozen=True)
@@ -260,73 +260,11 @@ def exponent_of(function: Function) -> float | None:
     return formula.exponent if isinstance(formula, _Power) else None
 
 
-def _only_if(condition: ca.SX, bound: ca.SX | float) -> ca.SX:
+def only_if(condition: ca.SX, bound: ca.SX | float) -> ca.SX:
+    """A bound that is infinite where its condition fails."""
     return ca.if_else(condition, bound, math.inf)
 
 
-def _nearest(low: ca.SX, high: ca.SX) -> ca.SX:
+def nearest_zero(low: ca.SX, high: ca.SX) -> ca.SX:
     """The least |x| on a range."""
     return ca.fmax(ca.fmax(low, -high), 0)
-
-
-def _tan_bounds(low: ca.SX, high: ca.SX) -> Pair:
-    """A range shorter than pi holds a pole only if the cosine changes sign between its ends."""
-    square = ca.fmax(ca.tan(low) ** 2, ca.tan(high) ** 2)
-    has_no_pole = ca.logic_and(high - low < 3, ca.cos(low) * ca.cos(high) > 0)
-    return 1 + square, _only_if(has_no_pole, 2 * (1 + square) * (1 + 3 * square))
-
-
-def _tanh_bounds(low: ca.SX, high: ca.SX) -> Pair:
-    """tanh''' = 2 sech^2 (3 tanh^2 - 1), and sech^2 x <= 4 exp(-2 |x|)."""
-    return ca.SX(1), ca.fmin(2, 16 * ca.exp(-2 * _nearest(low, high)))
-
-
-def _atan_bounds(low: ca.SX, high: ca.SX) -> Pair:
-    return ca.SX(1), 2 / (1 + _nearest(low, high) ** 2) ** 1.5
-
-
-def _erf_bounds(low: ca.SX, high: ca.SX) -> Pair:
-    """2 / sqrt(pi) and 4 / sqrt(pi), both at zero."""
-    return ca.SX(1.13), ca.SX(2.26)
-
-
-def _erf_slope(x: ca.SX) -> ca.SX:
-    return 2 / math.sqrt(math.pi) * ca.exp(-(x**2))
-
-
-def _sinc(x: ca.SX) -> ca.SX:
-    return ca.if_else(x == 0, 1, ca.sin(x) / x)
-
-
-def _tail(name: str, function: Callable[[ca.SX], ca.SX], series: dict[int, Fraction]) -> Tail:
-    """No derivative of sin or cos exceeds 1, so the k-th of a tail from x^n on is at most |x|^(n-k) / (n-k)!."""
-    order = max(series) + 2
-
-    def value(x: ca.SX) -> ca.SX:
-        return function(x) - sum(float(c) * x**power for power, c in series.items())
-
-    def derivatives(low: ca.SX, high: ca.SX) -> Pair:
-        first, third = (ca.fmax(-low, high) ** (order - k) / math.factorial(order - k) for k in (1, 3))
-        return first, third
-
-    return Tail(name, value, derivatives, tuple(series.items()))
-
-
-TAILS = {
-    "sin": _tail("sin", ca.sin, {1: Fraction(1), 3: Fraction(-1, 6)}),
-    "cos": _tail("cos", ca.cos, {0: Fraction(1), 2: Fraction(-1, 2), 4: Fraction(1, 24)}),
-}
-NAMED = {
-    function.name: function
-    for function in (
-        Smooth("sin", ca.sin, lambda low, high: (1, 1)),
-        Smooth("cos", ca.cos, lambda low, high: (1, 1)),
-        Smooth("tan", ca.tan, _tan_bounds),
-        Smooth("exp", ca.exp, lambda low, high: (ca.exp(high), ca.exp(high))),
-        Smooth("log", ca.log, lambda low, high: (1 / ca.fabs(low), _only_if(low > 0, 2 / low**3))),
-        Sigmoid("tanh", ca.tanh, _tanh_bounds, lambda x: 1 - ca.tanh(x) ** 2, lambda s: ca.acosh(1 / ca.sqrt(s))),
-        Sigmoid("atan", ca.atan, _atan_bounds, lambda x: 1 / (1 + x**2), lambda s: ca.sqrt(1 / s - 1)),
-        Sigmoid("erf", ca.erf, _erf_bounds, _erf_slope, lambda s: ca.sqrt(ca.log(_erf_slope(0.0) / s))),
-        Smooth("sinc", _sinc, lambda low, high: (1 / 2, 1 / 4)),  # |sinc^(j)| <= 1 / (j + 1)
-    )
-}

@@ -13,8 +13,9 @@ from typing import NamedTuple
 import numpy as np
 import sympy as sp
 
+from workbench.certify.flow.elementary import NAMED, TAILS
 from workbench.certify.flow.forms import ONE, ZERO, Form
-from workbench.certify.flow.functions import NAMED, TAILS, Clip, Function, Impulse, Root, Step, Tail, exponent_of, power
+from workbench.certify.flow.functions import Clip, Function, Impulse, Root, Step, Tail, exponent_of, power
 from workbench.certify.flow.polynomials import Polynomial, Terms
 
 PRODUCT = "product"

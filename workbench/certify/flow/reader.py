@@ -10,8 +10,9 @@ from functools import reduce
 import sympy as sp
 
 from workbench.certify.enclose.reader import IDENTITIES
+from workbench.certify.flow.elementary import NAMED, TAILS
 from workbench.certify.flow.forms import ONE, ZERO, Form, nearest_float
-from workbench.certify.flow.functions import NAMED, TAILS, Step
+from workbench.certify.flow.functions import Step
 from workbench.certify.flow.graph import Graph
 
 # A sum this long was fitted, not derived. Its terms in x and in x cos(x) may cancel, so functions join the polynomial.
