@@ -12,8 +12,10 @@ from examples import ROOT, model, u, x, y
 import workbench as wb
 from workbench.assess.iterates import Iterate, Iterates, follow_iterates
 from workbench.cli import run
+from workbench.experiment.deployed import run_deployed
 from workbench.learn import learn
 from workbench.learn.learner import choose
+from workbench.model import ClosedLoop
 from workbench.model.time_base import Discrete
 
 k = sp.Symbol("k")
@@ -57,6 +59,13 @@ def test_a_sampled_plants_region_stops_short_of_its_other_rest_point():
     plant = wb.sample(wb.Plant({x: -x + x**3 + u}, [u], domain={x: (-1.1, 1.1)}), 0.5)
     region = wb.certify_controller(plant, {u: 0}).region
     assert region.contains(np.array([[0.5], [1.0]])).tolist() == [True, False]
+
+
+def test_runs_that_end_on_a_pole_beyond_the_domain_do_not_make_a_plant_too_rough():
+    plant = wb.sample(wb.Plant({x: -x - x**2 / (1 + x) + u}, [u], domain={x: (-0.75, 1)}), 0.05)
+    starts = np.linspace(-0.75, 0, 400)
+    run = run_deployed(ClosedLoop.declared(plant, {u: 0}), starts[:, None], 20, points=1, escape=6)
+    assert abs(run.states[starts > -0.49, -1]).max() < 1e-5  # the other rest point is at -0.5
 
 
 def test_sampling_is_refused_where_it_cannot_work():

@@ -25,7 +25,7 @@ class Progress(NamedTuple):
         ended: 1 once the run has escaped or has no value.
         escaped: 1 if it has escaped.
         reached: the number of segments at whose start it had not ended.
-        error: the largest squared error of a step that ended in the domain.
+        error: the largest squared error of a step within the domain. Beyond it the model may well have a pole.
     """
 
     ended: ca.SX
@@ -158,7 +158,8 @@ class Period:
             point = moved[:-1]
             error = ca.fmax(error, moved[-1])
         point = ca.if_else(progress.ended, z, point)
-        counts = ca.logic_and(ca.sumsqr(point) >= 0, ca.logic_and(1 - progress.ended, self._reach(point) <= 1))
+        is_inside = ca.fmax(self._reach(z), self._reach(point)) <= 1
+        counts = ca.logic_and(ca.sumsqr(point) >= 0, ca.logic_and(1 - progress.ended, is_inside))
         return point, progress._replace(error=ca.if_else(counts, error, progress.error))
 
 
