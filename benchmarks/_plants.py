@@ -89,5 +89,31 @@ def flexible_joint():
     return wb.Problem(plant, 10 * link**2 + link_rate**2 + motor**2 + motor_rate**2 / 10 + torque**2)
 
 
+def bioreactor():
+    """Biomass and substrate in a chemostat with Monod's growth, steered by the dilution and the feed. In hours."""
+    biomass, substrate, dilution, feed = sp.symbols("biomass substrate dilution feed")
+    growth = 0.6 * substrate / (1 + substrate)
+    rates = {biomass: (growth - dilution) * biomass, substrate: dilution * (feed - substrate) - 2 * growth * biomass}
+    plant = wb.Plant(
+        rates,
+        [dilution, feed],
+        domain={biomass: (1.5, 2.5), substrate: (0.4, 1.6)},
+        equilibrium={biomass: 2, substrate: 1, dilution: 0.3, feed: 5},
+        input_limits={dilution: (0, 0.6), feed: (2, 8)},
+    )
+    return wb.Problem(
+        plant, (biomass - 2) ** 2 + (substrate - 1) ** 2 + 10 * (dilution - 0.3) ** 2 + (feed - 5) ** 2 / 10
+    )
+
+
+def ship():
+    """Norrbin's model of a course-unstable ship's heading, with a rudder that lags its command. Time is in seconds."""
+    heading, turn, rudder, command = sp.symbols("heading turn rudder command")
+    rates = {heading: turn, turn: (0.1 * rudder + 0.2 * turn - 300 * turn**3) / 10, rudder: (command - rudder) / 3}
+    domain = {heading: (-0.5, 0.5), turn: (-0.05, 0.05), rudder: (-0.6, 0.6)}
+    plant = wb.Plant(rates, [command], domain=domain, input_limits={command: (-0.6, 0.6)})
+    return wb.Problem(plant, heading**2 + 50 * turn**2 + command**2)
+
+
 # Nothing in the design or the learner may be chosen by its results on these.
-NOT_TUNED_ON = (cascaded_tanks, generator, synchronous_motor, fishery, flexible_joint)
+NOT_TUNED_ON = (ship, bioreactor, generator, fishery, synchronous_motor)

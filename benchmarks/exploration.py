@@ -30,6 +30,8 @@ TUNED_ON = (
     "stirred_tank",
     "two_link_arm",
     "planar_quadrotor",
+    "cascaded_tanks",
+    "flexible_joint",
 )
 FITTED = {"pendulum": ["m", "l"], "cart_pole": ["M", "m", "l"], "stirred_tank": ["activation", "cooling"]}
 NOISE = 0.001  # of each state's half-width

@@ -43,8 +43,13 @@ def measure_rest_gain(problem: Problem, prepared: PreparedLog, seed: int) -> Res
     """None if the log does not determine it this way. Of the problem, only the cost and the time base are used."""
     linear = prepared.linearisation()
     p, k = optimum(problem, linear)
-    equations = _Equations(problem, prepared, p)
-    choice = equations.choose(k)
+    # An offset that the curvature could feign would move the point at which the slopes are taken.
+    feigned = np.split(prepared.offsets - prepared.clear_offsets, [len(p)])
+    prepared = replace(prepared, segments=[segment.shifted(*feigned) for segment in prepared.segments])
+    # The curvature's columns are only as exact as p, and the polynomial model's p is often off by percents.
+    _, better = _Equations(problem, prepared, p).choose(k)
+    equations = _Equations(problem, prepared, better)
+    choice, _ = equations.choose(k)
     segments = prepared.segments
     whiteners = [noise.forgetting(choice.memory) for noise in step_noises(segments, prepared.model, p)]
     noisier = {
@@ -78,7 +83,8 @@ class _Equations:
         self._pairs = np.triu_indices(self._states + self._inputs)
         self._input_pairs = np.triu_indices(self._inputs if prepared.log.discrete else 0)
 
-    def choose(self, k: np.ndarray) -> Choice:
+    def choose(self, k: np.ndarray) -> tuple[Choice, np.ndarray]:
+        """The columns and the memory, and the matrix of this policy's value that they give."""
         prepared = self._prepared
         sample = most_excited(prepared.sample, _SELECTION_WINDOWS * prepared.width)
         noises = step_noises(sample, prepared.model, self._p)
@@ -89,7 +95,14 @@ class _Equations:
         def whitener(memory: float) -> Whitener:
             return Whitener.joined([noise.forgetting(memory) for noise in noises])
 
-        return Selection(whitener, table[:, :-1], candidates, self._curvature.prices).choose(table[:, -1])
+        choice = Selection(whitener, table[:, :-1], candidates, self._curvature.prices).choose(table[:, -1])
+        chosen = candidates[:, list(choice.columns)]
+        whitened = whitener(choice.memory)(np.hstack([table[:, :-1], chosen, table[:, -1:]]))
+        sizes = np.linalg.norm(whitened[:, :-1], axis=0) + np.finfo(float).tiny
+        weights = np.linalg.lstsq(whitened[:, :-1] / sizes, whitened[:, -1])[0] / sizes
+        upper = np.zeros_like(self._p)
+        upper[self._value_pairs] = weights[: len(self._value_pairs[0])]
+        return choice, (upper + upper.T) / 2
 
     def moments(self, segment: Segment, columns: tuple[int, ...] = ()) -> np.ndarray:
         states, inputs, integral = segment.quadrature()
