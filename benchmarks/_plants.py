@@ -93,17 +93,15 @@ def bioreactor():
     """Biomass and substrate in a chemostat with Monod's growth, steered by the dilution and the feed. In hours."""
     biomass, substrate, dilution, feed = sp.symbols("biomass substrate dilution feed")
     growth = 0.6 * substrate / (1 + substrate)
-    rates = {biomass: (growth - dilution) * biomass, substrate: dilution * (feed - substrate) - 2 * growth * biomass}
+    rates = {biomass: (growth - dilution) * biomass, substrate: feed - dilution * substrate - 2 * growth * biomass}
     plant = wb.Plant(
         rates,
         [dilution, feed],
         domain={biomass: (1.5, 2.5), substrate: (0.4, 1.6)},
-        equilibrium={biomass: 2, substrate: 1, dilution: 0.3, feed: 5},
-        input_limits={dilution: (0, 0.6), feed: (2, 8)},
+        equilibrium={biomass: 2, substrate: 1, dilution: 0.3, feed: 1.5},
+        input_limits={dilution: (0, 0.6), feed: (0, 3)},
     )
-    return wb.Problem(
-        plant, (biomass - 2) ** 2 + (substrate - 1) ** 2 + 10 * (dilution - 0.3) ** 2 + (feed - 5) ** 2 / 10
-    )
+    return wb.Problem(plant, (biomass - 2) ** 2 + (substrate - 1) ** 2 + 10 * (dilution - 0.3) ** 2 + (feed - 1.5) ** 2)
 
 
 def ship():

@@ -37,13 +37,13 @@ class _Schedule:
     descend: Callable[[Constraints, Terms, np.ndarray, float, int], tuple[float, np.ndarray]]
     settings: tuple[float, ...]
     remixes: int = 0
-    evaluations: int = 50  # of the aim in each, at most. Three times as many would make a signal 2% richer
+    evaluations: int = 50  # of the aim in each, at most. Twice as many gain a few percent
 
 
 # Strides in peaks, which must be long enough to flip a level. The last must also flip those that the error wants.
 _BANG_BANG = _Schedule(projected, (1.0, 3.0), remixes=4)
 # Soft limits first, so that the search can cross them to a better pattern. The last leaves about 1% to be cut off.
-_FOR_RICHNESS = _Schedule(penalised, (5.0, 25.0, 150.0, 1500.0))
+_FOR_RICHNESS = _Schedule(penalised, (5.0, 25.0, 150.0, 1500.0), evaluations=80)
 # Far beyond the limits a plant curves in other ways, so this stays nearer. Cancelling a bias takes more steps.
 _FOR_THE_ERROR = _Schedule(penalised, (25.0, 150.0, 500.0, 1500.0), evaluations=100)
 # Where the noise is a guess, it is enough to be rid of the bias.
