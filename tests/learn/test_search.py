@@ -1,5 +1,6 @@
 """The loop, the search over degree and the required starts. Each heuristic has a case here that fails without it."""
 
+from dataclasses import replace
 from functools import cache
 
 import numpy as np
@@ -56,6 +57,20 @@ def test_the_search_waits_out_degrees_that_fit_poorly_and_save_nothing():
 
 def test_the_search_ends_at_once_when_a_fair_fit_saves_nothing():
     assert degrees(learn(scalar(x * sp.Abs(x) / 50 + u), wb.OffPolicy())) == [2, 4, 6]
+
+
+def test_the_search_ends_when_a_degree_fails_after_a_good_fit():
+    class Limited(wb.OffPolicy):
+        def step(self, trial, policy):
+            update = super().step(trial, policy)
+            return replace(update, final=trial.features.bases.degree < 8)
+
+    assert degrees(learn(scalar(sp.sin(x) + u), Limited())) == [2, 4, 6, 8]
+
+
+def test_a_fit_that_only_confirms_lqr_is_not_run_again():
+    learning = learn(scalar(sp.sin(x) + u), wb.OffPolicy(degree=2))
+    assert learning.chosen.policy is learning.task.start and learning.chosen.score.ratio == 1
 
 
 def test_the_search_follows_a_sharpening_fit_to_the_exact_solution():

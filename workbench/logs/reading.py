@@ -34,7 +34,8 @@ def read_log(plant: Plant, data: Any, columns: Mapping[Any, Any] | None = None, 
     states = names[: len(plant.x)]
     bounds = np.array(plant.domain + plant.input_limits, float)
     rests = np.append(plant.unit.x_rest, plant.unit.u_rest)
-    ranges = {name: Range(*ends, rest) for name, ends, rest in zip(names, bounds, rests) if np.isfinite(ends).all()}
+    rows = zip(names, bounds, rests)
+    ranges = {name: Range(low, high, rest) for name, (low, high), rest in rows if np.isfinite(high - low)}
     runs: list[Log] = []
     for k, source in enumerate(sources):
         label = f"data[{k}]" if several else "data"

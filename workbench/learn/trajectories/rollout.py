@@ -53,7 +53,9 @@ class Simulation:
             times.append(times[-1] + min(early, late))
         self.times = rig.on_grid(np.array(times))
         self.span = duration / plant.time.tick
-        self.opening, self.closing = (plant.time.total(*ends, np.diff(self.times)) for ends in np.eye(2))
+        steps = np.diff(self.times)
+        self.opening = plant.time.total(np.ones(1), np.zeros(1), steps)
+        self.closing = plant.time.total(np.zeros(1), np.ones(1), steps)
         self.quadrature = np.append(self.opening, self.opening[-1]) + np.append(0, self.closing)
         ranged = list(plant.parameter_ranges)
         self.motion = motion_law(plant, ranged, [plant.unit.to_unit(problem.cost)])
