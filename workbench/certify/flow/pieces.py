@@ -19,6 +19,7 @@ _SHORTEST_STEP = 1e-9
 # A piece with errors of this share of the domain whose steps are this short is blowing up, ever more slowly to follow.
 _RUNAWAY_ERROR = 0.05
 _CRAWLING_STEP = 1e-4
+_IMPATIENT_CUTS = 8  # from so many on it is followed to the end, so that no box is given up on this guess
 _STEP_CHANGE = (0.25, 2.0)  # the most that a step shrinks and grows by
 _TOO_COARSE = 4.0  # a step that costs this many times the accuracy that is wanted is taken again
 # A step may add errors of this share of a set's size in each time constant, or of those that it would add anyway.
@@ -222,8 +223,9 @@ def take(stepper: Stepper, ready: Ready, pieces: Pieces, tried: Attempt, shorten
         moved = (step.sets.terms[:, :moving] - pieces.terms[index, :moving]) @ stepper.basis.mean
         pieces.velocity[index[step.valid]] = (moved / seconds[:, None])[step.valid]
         stuck = pieces.step[index] < _SHORTEST_STEP * stepper.lap
-        if (is_crawling := pieces.step[index] < _CRAWLING_STEP * stepper.lap).any():
-            errors = pieces.sets(stepper.basis, index).errors.extents()
+        is_crawling = (pieces.step[index] < _CRAWLING_STEP * stepper.lap) & (pieces.cuts[index] < _IMPATIENT_CUTS)
+        if is_crawling.any():
+            errors = pieces.sets(stepper.basis, index).errors.extents()[:, :moving]
             stuck |= is_crawling & (errors.max(1) > _RUNAWAY_ERROR)
     else:
         stuck = ~taken
