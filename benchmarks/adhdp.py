@@ -30,7 +30,7 @@ class Differenced(wb.ADHDP):
         def residuals(point):
             return np.concatenate([*(term(point)[0] for term in objective.terms), objective.penalty**0.5 * point])
 
-        found = least_squares(residuals, weights, ftol=3e-4, max_nfev=steps)
+        found = least_squares(residuals, weights, ftol=1e-4, max_nfev=steps)
         return Trained(found.x, float(np.linalg.norm(found.fun[: -len(weights)])))
 
 
