@@ -158,7 +158,7 @@ class _Search:
         path: list[int] = []
         scores = [self._deviance(residual @ residual)]
         most = min(self._freedom // _WINDOWS_A_COLUMN, len(squares))
-        while len(path) < min(most, np.argmin(scores) + _PATIENCE):
+        while len(path) < min(most, int(np.argmin(scores)) + _PATIENCE):
             gains = products**2 / np.where(squares > _INDEPENDENT, squares, np.inf)
             best = int(np.argmin(self._deviance(residual @ residual - gains) + self._prices))
             if not gains[best] > 0:
@@ -173,7 +173,7 @@ class _Search:
             squares = squares - overlaps**2
             path.append(best)
             scores.append(self._deviance(residual @ residual) + self._prices[path].sum())
-        return float(min(scores) + self._volume), tuple(path[: np.argmin(scores)])
+        return float(min(scores) + self._volume), tuple(path[: int(np.argmin(scores))])
 
     def _deviance(self, square: np.ndarray) -> np.ndarray:
         return np.asarray(self._freedom * np.log(np.maximum(square, np.finfo(float).tiny)))
