@@ -43,7 +43,7 @@ class _Schedule:
 # Strides in peaks, which must be long enough to flip a level. The last must also flip those that the error wants.
 _BANG_BANG = _Schedule(projected, (1.0, 3.0), remixes=4)
 # Soft limits first, to cross them to a better pattern. The last is hard, as one spike scales the whole signal down.
-_FOR_RICHNESS = _Schedule(penalised, (25.0, 150.0, 1500.0, 15000.0), evaluations=60)
+_FOR_RICHNESS = _Schedule(penalised, (10.0, 100.0, 1000.0, 10000.0), evaluations=100)
 # Far beyond the limits a plant curves in other ways, so this stays nearer. Cancelling a bias takes more steps.
 _FOR_THE_ERROR = _Schedule(penalised, (25.0, 150.0, 500.0, 1500.0), evaluations=100)
 # Where the noise is a guess, it is enough to be rid of the bias.
