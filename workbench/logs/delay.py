@@ -91,7 +91,7 @@ class _Misfit:
 class _Sample:
     """The part of a log on which the delay is measured, and the terms of a polynomial model that it can carry."""
 
-    def __init__(self, log: Log, width: int) -> None:
+    def __init__(self, log: Log, width: int, input_degree: int = 2) -> None:
         self._log = log
         self._segments = segments = most_excited(cut(log, width), _SAMPLE_STEPS)
         self._steps = np.concatenate([each.start + np.arange(len(each.log.times) - 1) for each in segments])
@@ -100,7 +100,7 @@ class _Sample:
         terms = next((terms for terms in richer if len(terms) <= most), affine_terms(segments[0], 1))
         n = log.states.shape[1]
         self._state_terms = [term for term in terms if not term or term[-1] < n]
-        self._input_terms = [term for term in terms if term and term[-1] >= n and len(term) <= 3]
+        self._input_terms = [term for term in terms if term and term[-1] >= n and len(term) <= input_degree]
         self._balance = Balance.of(segments, partial(term_values, self._state_terms))
         self._ages = log.ages[self._steps]
 
@@ -156,6 +156,9 @@ def measure_delay(log: Log, width: int, whole: bool) -> Delay:
     near = misfit.first_best(candidates)
     shortest = 0 if log.discrete else -period
     delay = _refined(sample, period, max(near - spacing, shortest), near + spacing)
+    if 0 < delay.value < period:
+        # A term such as z^2 v can feign part of a step. It is not always taken, as it also blurs an input's lead.
+        delay = _refined(_Sample(log, width, input_degree=3), period, 0, near + spacing)
     if delay.value > 0 and misfit.shares(delay.value).max() > _CLOSE:
         predictions = sample.prediction_misfit()
         steps = delay.value / period
