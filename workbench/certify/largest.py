@@ -242,7 +242,8 @@ class _Search:
             turn = budget.part(_GROWING * budget.left)
             shape = grow(shape.in_basis(Basis(self.size, degree, even)), field, starts, turn)
             gain = merit(shape, starts) - before
-            if degree > 2 and gain < _WORTHWHILE:
+            is_stalled = degree == 4 and gain < _GAIN and self._may_stall()
+            if degree > 2 and gain < _WORTHWHILE and not is_stalled:
                 self.cut_short |= turn.spent
                 return
             entry = self._offer_shape(shape, _PROVING * budget.left)
@@ -251,10 +252,17 @@ class _Search:
                 return
             shape = shape.at_level(min(entry.region.upper, 1.0))
             work = budget.charged - began
-            if self._longest and degree > 2 and gain < _GAIN:
+            if self._longest and degree > 2 and gain < _GAIN and not is_stalled:
                 return
             if self._longest and (degree > 2 or self.size <= _CHEAP_STATES):
                 budget.seconds = max(budget.seconds, min(budget.charged + _NEXT_DEGREE * work, self._longest))
+
+    def _may_stall(self) -> bool:
+        """Whether a sextic is worth trying after a quartic that gained nothing.
+
+        A narrow valley of the loop, as under a network, can hold both an ellipsoid and a quartic to a small region.
+        """
+        return self.size <= _CHEAP_STATES and not self.suffices(self.best().worth, is_easy=True)
 
     def _offer_shape(self, shape: Shape, seconds: float) -> _Entry:
         return self.offer(self.unit.from_unit(shape.expression(self.unit.z)), seconds)
