@@ -113,5 +113,36 @@ def ship():
     return wb.Problem(plant, heading**2 + 50 * turn**2 + command**2)
 
 
+def room():
+    """Air and wall temperatures above the outside's, with a valve that lets in water 50 K above it. In hours."""
+    air, wall, valve = sp.symbols("air wall valve")
+    rates = {air: 6 * valve * (50 - air) - 14 * (air - wall) - air, wall: 0.6 * (air - wall) - 0.2 * wall}
+    plant = wb.Plant(
+        rates,
+        [valve],
+        domain={air: (15, 25), wall: (12, 18)},
+        equilibrium={air: 20, wall: 15, valve: 0.5},
+        input_limits={valve: (0, 1)},
+    )
+    return wb.Problem(plant, (air - 20) ** 2 + (wall - 15) ** 2 + 50 * (valve - 0.5) ** 2)
+
+
+def lane_keeping():
+    """A kinematic bicycle at 10 m/s, with a wheelbase of 2.5 m, steered by the rate of its wheels' angle."""
+    offset, heading, wheels, rate = sp.symbols("offset heading wheels rate")
+    rates = {offset: 10 * sp.sin(heading), heading: 4 * sp.tan(wheels), wheels: rate}
+    domain = {offset: (-1.5, 1.5), heading: (-0.4, 0.4), wheels: (-0.3, 0.3)}
+    plant = wb.Plant(rates, [rate], domain=domain, input_limits={rate: (-1, 1)})
+    return wb.Problem(plant, offset**2 + 4 * heading**2 + wheels**2 + 4 * rate**2)
+
+
+def compressor():
+    """Moore and Greitzer's model of surge, with the flow and the pressure measured from the characteristic's peak."""
+    flow, pressure, throttle = sp.symbols("flow pressure throttle")
+    rates = {flow: -pressure - 1.5 * flow**2 - 0.5 * flow**3, pressure: flow - throttle}
+    plant = wb.Plant(rates, [throttle], domain=dict.fromkeys(rates, (-0.5, 0.5)), input_limits={throttle: (-1, 1)})
+    return wb.Problem(plant, flow**2 + pressure**2 + throttle**2)
+
+
 # Nothing in the design or the learner may be chosen by its results on these.
-NOT_TUNED_ON = (ship, bioreactor, generator, fishery, synchronous_motor)
+NOT_TUNED_ON = (ship, bioreactor, room, lane_keeping, compressor)

@@ -32,6 +32,9 @@ TUNED_ON = (
     "planar_quadrotor",
     "cascaded_tanks",
     "flexible_joint",
+    "generator",
+    "fishery",
+    "synchronous_motor",
 )
 FITTED = {"pendulum": ["m", "l"], "cart_pole": ["M", "m", "l"], "stirred_tank": ["activation", "cooling"]}
 NOISE = 0.001  # of each state's half-width

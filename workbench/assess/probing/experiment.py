@@ -22,7 +22,7 @@ from workbench.explore.regressor import Regressor
 from workbench.export.deploy import check_deployable, deploy
 from workbench.learn import LSPI
 from workbench.learn.functions import Features
-from workbench.learn.learner import Iterative, choose
+from workbench.learn.learner import Iterative, choose, learners_for
 from workbench.learn.logged.call import chooses_basis
 from workbench.learn.probing import Columns
 from workbench.learn.recorders import WINDOWS_PER_WEIGHT
@@ -163,6 +163,11 @@ def plan_experiment(problem: Problem, choice: Any, options: Options) -> Experime
     loop = ProbedLoop(ClosedLoop(plant, task.start.express()))
     decay = _decay(loop)
     if not fitted:
+        if not plant.is_affine:
+            raise InputError(
+                "The dynamics are not affine in the inputs, f(x) + g(x) u, so no learner can use a log of them as it "
+                "is. Design the signal for a fit of the parameters instead, with --fit or fit=True."
+            )
         learner.check_suits(problem)
     features = task.features(learner.degree or task.degrees[0])
     check_size(features.size, _MOST_WEIGHTS, "weights to probe for", "Lower the degree, or give shorter bases.")
@@ -203,11 +208,8 @@ def _fitted(plant: Plant, fit: Any, hardware: CheckedHardware | None) -> tuple[s
 def _probing_learner(choice: Any, plant: Plant, degree: int | None) -> Iterative:
     learner = choose(choice, plant.time)
     if not (isinstance(learner, Iterative) and learner.probes):
-        others = [
-            name
-            for (name, is_discrete), kind in Iterative.registry.items()
-            if is_discrete == bool(plant.dt) and issubclass(kind, Iterative) and kind.probes
-        ]
+        kinds = learners_for(plant.time).items()
+        others = [name for name, kind in kinds if issubclass(kind, Iterative) and kind.probes]
         raise InputError(
             f"{learner.label} applies no probing signal, so there is none to check or design. "
             f"Choose one of: {', '.join(others)}."
