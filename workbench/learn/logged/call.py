@@ -74,7 +74,8 @@ def learn_from_data(problem: Problem, data: Any, learner: Method, seed: int) -> 
 def measured_gain(problem: Problem, log: Log, seed: int) -> np.ndarray | None:
     """The K that `learn_from_data` gives if it `is_measured`, at a fraction of the cost. None if there is none."""
     try:
-        found = measure_rest_gain(problem, prepare(problem.plant, log), seed)
+        prepared = prepare(problem.plant, log)
+        found = _rest_gain(problem, prepared, ModelGains.of(problem, prepared, seed), seed)
     except (UnusableLog, InputError):
         return None
     return found.k / problem.plant.unit.scale if found else None
