@@ -247,15 +247,14 @@ def test_eight_states_with_sines_get_a_wide_region():
 
 def test_a_quartic_that_stalls_under_a_network_does_not_end_the_search():
     x1, x2, u = sp.symbols("x1 x2 u")
-    units = [  # the weight, the gated line and the gate's argument
-        (-5.02, -1.70 * x1 - 1.33 * x2, 2.73 * x1 + 0.03 * x2 - 0.27),
-        (2.44, -1.51 * x1 + 0.31 * x2, 0.69 * x1 + 1.54 * x2 + 1.95),
-        (2.75, -1.23 * x1 + 0.33 * x2, 1.44 * x1 + 1.06 * x2 + 0.88),
-        (-2.93, -0.72 * x1 - 1.39 * x2, 1.51 * x1 - 0.55 * x2 + 1.05),
-        (2.59, 0.99 * x1 - 0.73 * x2, 0.72 * x1 - 1.02 * x2 + 0.52),
-        (-4.63, 1.85 * x1 + 1.03 * x2, 2.67 * x1 + 0.28 * x2 + 0.24),
-    ]
-    policy = 2.45 * x1 - 5.17 * x2 + sum(weight * line * sp.tanh(gate) for weight, line, gate in units)
+    policy = sp.sympify(
+        "2.45*x1 - 5.17*x2 - 5.02*(-1.70*x1 - 1.33*x2)*tanh(2.73*x1 + 0.03*x2 - 0.27)"
+        "+ 2.44*(-1.51*x1 + 0.31*x2)*tanh(0.69*x1 + 1.54*x2 + 1.95)"
+        "+ 2.75*(-1.23*x1 + 0.33*x2)*tanh(1.44*x1 + 1.06*x2 + 0.88)"
+        "- 2.93*(-0.72*x1 - 1.39*x2)*tanh(1.51*x1 - 0.55*x2 + 1.05)"
+        "+ 2.59*(0.99*x1 - 0.73*x2)*tanh(0.72*x1 - 1.02*x2 + 0.52)"
+        "- 4.63*(1.85*x1 + 1.03*x2)*tanh(2.67*x1 + 0.28*x2 + 0.24)"
+    )
     rates = {x1: x1 + x2 - x1 * (x1**2 + x2**2), x2: x2 - x1 - x2 * (x1**2 + x2**2) + u}
     plant = wb.Plant(rates, [u], domain=dict.fromkeys(rates, (-1.2, 1.2)), input_limits={u: (-1, 1)})
     assert prove_region(ClosedLoop.declared(plant, {u: policy})).volume > 2  # the quartic has 0.87
