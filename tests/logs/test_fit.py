@@ -253,3 +253,24 @@ def test_refusals():
     with pytest.raises(wb.InputError, match="nothing to fit"):
         wb.verify(wb.UnmodelledProblem(domain={x: (-1, 1), v: (-2, 2)}, inputs=[u]), data=log, fit=True)
     assert wb.verify(SHEET, data=log.assign(u=0.0), fit=True).log.blame == "excitation"
+
+
+def test_a_hidden_level_that_the_model_drains_below_zero_is_found_again():
+    """Within the pump's dead zone the model has it suck, so that the upper level's root has no value."""
+    upper, lower, pump, gain = sp.symbols("upper lower pump gain")
+    rates = {upper: gain * (pump - 1.5) - sp.sqrt(upper) / 2, lower: (sp.sqrt(upper) - sp.sqrt(lower)) / 2}
+    rest = {upper: 16, lower: 16, pump: 1.5 + 2 / gain}
+    domain = dict.fromkeys(rates, (2, 30))
+    plant = wb.Plant(rates, [pump], domain=domain, parameters={gain: 0.2}, equilibrium=rest)
+    rng = np.random.default_rng(0)
+    inputs = np.repeat(rng.uniform(7, 16, 60), 20)
+    inputs[np.arange(1200) % 100 >= 66] = 0
+    levels = [np.array([16.0, 16.0])]
+    for asked in np.repeat(inputs, 50):
+        first, second = np.sqrt(np.maximum(levels[-1], 0)) / 2
+        levels.append(levels[-1] + 0.01 * np.array([0.24 * max(asked - 1.5, 0) - first, first - second]))
+    readings = np.array(levels)[:-1:50, 1] + 0.01 * rng.standard_normal(len(inputs))
+    data = {"t": np.arange(len(inputs)) / 2, "lower": readings, "pump": inputs}
+    fit = fit_log(plant, read_log(plant, data, every_state=False), tuple(plant.parameters))
+    assert fit.explains
+    assert fit.parameters[0].fitted == pytest.approx(0.24, rel=0.02)

@@ -60,6 +60,7 @@ class Filter:
         self._discrete = plant.continuous is None
         self.pace = plant.time.tick / source.time.tick  # the equations' time in a unit of the log's
         self._law = law
+        self._domain = plant.unit.low, plant.unit.high
         self.delay_index = len(parameters)
         self.size = len(parameters) + 1 + self._m + self._n
         self._kalman = Recurrence(self._kalman_step())
@@ -101,6 +102,11 @@ class Filter:
         fresh = ca.SX.zeros(self._n)
         fresh[self._measured] = readings
         return ca.if_else(restart, fresh, state)
+
+    def _in_domain(self, state: ca.SX) -> ca.SX:
+        """Where to go on from a state at which the model has no value. No reading would bring a hidden one back."""
+        low, high = self._domain
+        return ca.fmax(low, ca.fmin(high, state))
 
     def _advance(self, state: ca.SX, inputs: ca.SX, length: ca.SX, values: ca.SX, slots: ca.SX) -> list[ca.SX]:
         """The next state, its slopes in the state, and those in the values and then the inputs.
@@ -164,7 +170,7 @@ class Filter:
             [carry[0], carry[1].nz[:]],
             row,
             shared,
-            [ca.if_else(finite, following, state), lower.nz[:]],
+            [ca.if_else(finite, following, self._in_domain(state)), lower.nz[:]],
             [*errors, *variances, *gains, predicted],
         )
 
@@ -188,7 +194,9 @@ class Filter:
         following, transition, forcing = self._advance(state, inputs, length, values, slots)
         slopes = transition @ slopes + forcing[:, : self.size]
         slopes[:, self.delay_index] += forcing[:, self.size :] @ input_slopes
-        return _step(carry, [*row, *given], shared, [following, slopes], outputs)
+        finite = ca.sumsqr(following) + ca.sumsqr(slopes) < np.inf
+        following = ca.if_else(finite, following, self._in_domain(state))
+        return _step(carry, [*row, *given], shared, [following, ca.if_else(finite, slopes, 0)], outputs)
 
 
 def _step(*parts: Sequence[ca.SX]) -> ca.Function:
