@@ -4,6 +4,7 @@ import numpy as np
 import sympy as sp
 
 import workbench as wb
+from workbench.certify import prove_region
 from workbench.certify.budget import Budget, Work
 from workbench.certify.candidate import Candidate, checked_candidate
 from workbench.certify.dynamics import Dynamics
@@ -33,3 +34,12 @@ def test_ridges_are_left_alone_while_they_settle_nothing(monkeypatch):
     monkeypatch.setattr(Candidate, "ridge_below", counted)
     region = wb.certify_region(VAN_DER_POL, 3 * x**2 / 2 - x * y + y**2 - x**4 / 20 + x**6 / 100, method="intervals")
     assert region.level > 0.99 * region.upper and len(boxes) == 1
+
+
+def test_in_many_states_no_work_goes_to_a_learned_function_that_an_ellipsoid_beats():
+    states = sp.symbols("x:6")
+    plant = wb.Plant({s: -s - s**3 for s in states}, domain=dict.fromkeys(states, (-1, 1)))
+    learned = sum(s**2 for s in states) + states[0] ** 4 / 2
+    region = prove_region(ClosedLoop(plant), candidates=[plant.adopt(learned, "V")])
+    assert sp.Poly(region.lyapunov).total_degree() == 2
+    assert region.volume > 0.98 * np.pi**3 / 6  # the unit ball's

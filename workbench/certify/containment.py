@@ -54,7 +54,8 @@ class LevelSets:
             return -highest - _TOLERANCE * abs(highest) - _TINY if highest > -np.inf else np.inf
 
         on_box = -Frontier(np.ones(len(half)), half[:, 0] + _TINY, candidate.height, budget).refine(judge, goal)
-        on_path = candidate.ridge_above(np.clip(0.0, low, high)[:, 0])
+        nearest = np.clip(0.0, low, high)[:, 0]
+        on_path = candidate.ridge_above(nearest) if nearest.any() else on_box  # a box around rest needs no path
         return np.inf if self._may_jump else float(max(on_box, on_path)), candidate.state(farthest)
 
     def hold(self, states: np.ndarray, level: float) -> np.ndarray:

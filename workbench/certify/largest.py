@@ -72,7 +72,9 @@ def largest_region(
     """
     search = _Search(prover, starts, budget, longest)
     waiting = sorted(map(search.preview, candidates), key=lambda entry: entry.worth, reverse=True)
-    if waiting and search.suffices(waiting[0].worth, waiting[0].is_easy):
+    # Beyond a few states, an ellipsoid of the search's own is proved far sooner than a learned polynomial.
+    is_cheap = search.size <= FEW_STATES
+    if waiting and is_cheap and search.suffices(waiting[0].worth, waiting[0].is_easy):
         search.offer(waiting.pop(0).function, _PROVING * budget.left)
     if not search.is_done():
         search.propose()
