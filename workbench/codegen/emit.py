@@ -23,18 +23,21 @@ _FORMS = {
     ca.OP_SQ: "{0}*{0}",
     ca.OP_TWICE: "{0}+{0}",
     ca.OP_INV: "1.0/{0}",
-    ca.OP_LT: "TRUTH({0}<{1})",
-    ca.OP_LE: "TRUTH({0}<={1})",
-    ca.OP_EQ: "TRUTH({0}=={1})",
-    ca.OP_NE: "TRUTH({0}!={1})",
-    ca.OP_NOT: "TRUTH({0}==0.0)",
-    ca.OP_AND: "TRUTH(({0}!=0.0)&({1}!=0.0))",
-    ca.OP_OR: "TRUTH(({0}!=0.0)|({1}!=0.0))",
-    ca.OP_IF_ELSE_ZERO: "(V)((M)({0}!=0.0)&(M){1})",
+    ca.OP_IF_ELSE_ZERO: "(V)({mask[0]}&(M){1})",
     ca.OP_FABS: "(V)((M){0}&0x7fffffffffffffffLL)",
     ca.OP_SIGN: "PICK({0}=={0},TRUTH({0}>0.0)-TRUTH({0}<0.0),{0})",
     ca.OP_FMIN: "PICK(({1}<{0})|({0}!={0}),{1},{0})",
     ca.OP_FMAX: "PICK(({1}>{0})|({0}!={0}),{1},{0})",
+}
+# These give a mask, which later tests and choices use as it is. The compiler drops the 0 or 1 if nothing needs that.
+_TESTS = {
+    ca.OP_LT: "{0}<{1}",
+    ca.OP_LE: "{0}<={1}",
+    ca.OP_EQ: "{0}=={1}",
+    ca.OP_NE: "{0}!={1}",
+    ca.OP_NOT: "~{mask[0]}",
+    ca.OP_AND: "{mask[0]}&{mask[1]}",
+    ca.OP_OR: "{mask[0]}|{mask[1]}",
 }
 # C library functions, by the glibc version that first had a vector form.
 _LIBRARY = {
@@ -94,6 +97,7 @@ class Source:
         shared = [name == SHARED for name in function.name_in()]
         nodes = function.instructions_sx()
         slots: dict[int, str] = {}  # CasADi's work slot -> the C expression that is in it now
+        masks: dict[str, str] = {}  # a test's result -> its mask
         lines = []
         for k, (code, reads, writes) in enumerate(instructions(function)):
             if code == ca.OP_INPUT:
@@ -111,8 +115,14 @@ class Source:
                 slots |= {slot: f"r{k}[{j}]" for j, slot in enumerate(writes)}
             else:
                 operands = [slots[slot] for slot in reads]
-                form = _FORMS.get(code) or f"{self._library(_CALLS[code], len(reads))}({','.join(['{}'] * len(reads))})"
-                lines.append(f"V a{k}={form.format(*operands)};")
+                mask = [masks.get(operand, f"(M)({operand}!=0.0)") for operand in operands]
+                if code in _TESTS:
+                    lines.append(f"M m{k}=(M)({_TESTS[code].format(*operands, mask=mask)}); V a{k}=TRUTH(m{k});")
+                    masks[f"a{k}"] = f"m{k}"
+                elif code in _FORMS:
+                    lines.append(f"V a{k}={_FORMS[code].format(*operands, mask=mask)};")
+                else:
+                    lines.append(f"V a{k}={self._library(_CALLS[code], len(reads))}({','.join(operands)});")
                 slots[writes[0]] = f"a{k}"
         return "\n".join(["{", *lines, "}"])
 

@@ -1,16 +1,18 @@
 """Run a loop as it is deployed: measure, step the firmware, and hold each output once its delay has passed."""
 
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, lru_cache
 
 import numpy as np
+import sympy as sp
 
+from workbench.codegen import schemes, short_step
 from workbench.codegen.firmware import runtime_of
 from workbench.errors import InputError
 from workbench.experiment.deployed_conditions import Conditions, Constant, Schedule, hardware_of, waves_and_rows
-from workbench.experiment.deployed_period import Progress, Shape, period_of
+from workbench.experiment.deployed_period import Progress, Shape, held_motion, period_of
 from workbench.experiment.simulation import MAX_VALUES
-from workbench.model import ClosedLoop
+from workbench.model import ClosedLoop, Plant
 from workbench.model.hardware import CheckedHardware
 from workbench.model.limits import check_size
 
@@ -20,6 +22,7 @@ _STEP_ERROR = 1e-8  # of the domain, in one step
 _ROUGH_STEP_ERROR = 1e-4  # where the rates jump, so that halving the step only halves the error
 _MOST_SUBSTEPS = 256  # each is a call in the graph of a period, which takes seconds to compile by then
 _STEP_TIMES_RATE = 1.0  # the order-8 scheme has an error of about 1e-8 of a mode with this product
+_SHORT_STEP = 0.25  # and so has the short series with this one
 
 
 @dataclass(frozen=True, eq=False)
@@ -83,10 +86,15 @@ def run_deployed(
     simulation = _Simulation(loop, starts, duration, conditions or Conditions(), points, escape, kept)
     moving = loop.plant.continuous
     fastest = abs(np.linalg.eigvals(moving.unit.linearisation.a)).max() if moving else 0.0
-    substeps = 2 ** int(np.ceil(np.log2(max(fastest * simulation.durations.max() / _STEP_TIMES_RATE, 1))))
+    step_times_rate = fastest * simulation.durations.max()
     allowed = _STEP_ERROR
+    if moving and step_times_rate <= _SHORT_STEP and _has_short_step(moving, simulation.free):
+        outcome = simulation.run(short_step.short_step, 1, allowed)
+        if isinstance(outcome, DeployedRuns):
+            return outcome
+    substeps = 2 ** int(np.ceil(np.log2(max(step_times_rate / _STEP_TIMES_RATE, 1))))
     while substeps <= _MOST_SUBSTEPS:
-        outcome = simulation.run(substeps, allowed)
+        outcome = simulation.run(schemes.explicit if moving else schemes.iterate, substeps, allowed)
         if isinstance(outcome, DeployedRuns):
             return outcome
         # A smooth plant would gain a factor of 256 from each doubling, so after one only a kink is still inaccurate.
@@ -96,6 +104,11 @@ def run_deployed(
         f"The plant is too stiff or too rough to integrate over a period of {simulation.durations.sum():g} s. Replace "
         "its fastest states by their steady values, or smooth any jump."
     )
+
+
+@lru_cache(maxsize=16)
+def _has_short_step(plant: Plant, free: tuple[sp.Symbol, ...]) -> bool:
+    return short_step.is_suitable(held_motion(plant, free)[0])
 
 
 def _segments(hardware: CheckedHardware, count: int) -> tuple[np.ndarray, np.ndarray]:
@@ -154,14 +167,14 @@ class _Simulation:
         )
         self.waves, self.rows = waves_and_rows(schedules, self.periods + 1)
 
-    def run(self, substeps: int, allowed: float) -> DeployedRuns | float:
+    def run(self, scheme: schemes.Scheme, substeps: int, allowed: float) -> DeployedRuns | float:
         """The runs, or else an integration error above the `allowed` one."""
         runtime = self.runtime
         step = runtime.step
         runs = len(self.starts)
         ages = self.ages
         period = period_of(
-            Shape(self.plant, self.free, runtime.measured, step.form, step.function, len(ages), substeps)
+            Shape(self.plant, self.free, runtime.measured, step.form, step.function, len(ages), substeps, scheme)
         )
         limits = [self.escape, allowed**2]
         shared = np.concatenate([period.constants, step.weights, limits, self.durations, ages == 0, ages == ages[0]])
@@ -193,5 +206,5 @@ class _Simulation:
         escaped = (outcome.escaped > 0) & np.isnan(states[:, -1, 0])
         whole, part = np.divmod(np.clip(outcome.reached - 1, 0, self.periods * segments).astype(int), segments)
         stops = whole * period + offsets[part]
-        statuses = statuses[:, :-1, 0].astype(int)
+        statuses = statuses[:, :-1, 0].astype(np.int8)
         return DeployedRuns(self.loop, self.conditions, times, states, inputs, statuses, goals, escaped, stops)

@@ -1,6 +1,6 @@
 """One period of a deployed loop as a graph: the firmware's step, and then the plant's motion under its held inputs."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property, lru_cache, reduce
 from typing import NamedTuple
 
@@ -15,7 +15,7 @@ from workbench.model import Plant
 
 _WORTH_COMPILING = 2e8  # operations: interpreting that many takes about as long as compiling
 _CALL = 2e4  # operations that the interpreter could do in the time that it takes to call it
-_STAGES = 12  # evaluations of the rates in one explicit step
+_STAGES = {schemes.explicit: 12}  # calls of the rates in one step. The other schemes hold the rates themselves
 
 
 class Progress(NamedTuple):
@@ -38,7 +38,7 @@ class Progress(NamedTuple):
 class Shape:
     """All that the graph depends on. Firmware that differs only in its weights has the same `form`.
 
-    `free` has the parameters that differ from run to run, and a period has `segments`, each of `substeps`.
+    `free` has the parameters that differ from run to run. A period has `segments`, each of `substeps` of the `scheme`.
     """
 
     plant: Plant
@@ -48,6 +48,18 @@ class Shape:
     firmware: ca.Function = field(compare=False)
     segments: int
     substeps: int
+    scheme: schemes.Scheme
+
+
+@lru_cache(maxsize=16)
+def held_motion(plant: Plant, free: tuple[sp.Symbol, ...]) -> tuple[schemes.System, np.ndarray]:
+    """z' = f(z, held), where the inputs and then the `free` parameters are held, and its shared values."""
+    unit = plant.unit
+    z = ca.SX.sym("z", len(unit.z))
+    held = ca.SX.sym("held", len(unit.v) + len(free))
+    graph = Graph(dict(zip([*unit.z, *unit.v, *free], z.elements() + held.elements())))
+    rates = graph.column(unit.rates)
+    return schemes.System(ca.SX.sym("t"), z, held, graph.slots, rates, z.numel()), graph.values(plant.parameters)
 
 
 class Period:
@@ -63,29 +75,24 @@ class Period:
 
     def __init__(self, shape: Shape) -> None:
         self._shape = shape
-        unit = shape.plant.unit
-        self._z = ca.SX.sym("z", len(unit.z))
-        held = ca.SX.sym("held", len(unit.v) + len(shape.free))
-        graph = Graph(dict(zip([*unit.z, *unit.v, *shape.free], self._z.elements() + held.elements())))
-        rates = graph.column(unit.rates)
-        self.constants = graph.values(shape.plant.parameters)
+        motion, self.constants = held_motion(shape.plant, shape.free)
+        self._z = motion.x
         self._weights = shape.firmware.sx_in(1)
         self._escape = ca.SX.sym("escape")
         self._allowed = ca.SX.sym("allowed")
         self._timing = ca.SX.sym("timing", shape.segments, 3)
-        shared = ca.vertcat(graph.slots, self._weights, self._escape, self._allowed, ca.vec(self._timing))
-        self._system = schemes.System(ca.SX.sym("t"), self._z, held, shared, rates, len(unit.z))
+        shared = ca.vertcat(motion.shared, self._weights, self._escape, self._allowed, ca.vec(self._timing))
+        self._system = replace(motion, shared=shared)
 
         length = ca.SX.sym("length")
-        scheme, stages = (schemes.explicit, _STAGES) if shape.plant.continuous else (schemes.iterate, 1)
-        trial = scheme(self._system, length)
+        trial = shape.scheme(self._system, length)
         moved = ca.densify(ca.substitute(ca.vertcat(trial.state, trial.error), self._system.t, 0))
-        arguments = {"z": self._z, "length": length, "held": held, SHARED: shared}
-        options = {"never_inline": True}
+        arguments = {"z": self._z, "length": length, "held": motion.held, SHARED: shared}
+        options = {"never_inline": True, "cse": True}
         self._advance = ca.Function("advance", [*arguments.values()], [moved], [*arguments], ["out"], options)
 
         self._function = self._build()
-        each_step = stages * ca.n_nodes(rates) + self._advance.n_instructions()
+        each_step = _STAGES.get(shape.scheme, 0) * ca.n_nodes(motion.rate) + self._advance.n_instructions()
         self._operations = self._function.n_instructions() + shape.segments * shape.substeps * each_step
         self._work = 0.0
 

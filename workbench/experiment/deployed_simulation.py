@@ -9,11 +9,11 @@ import casadi as ca
 import numpy as np
 import sympy as sp
 
-from workbench.codegen import Graph, Integrator
+from workbench.codegen import Integrator
 from workbench.codegen.firmware import runtime_of
-from workbench.codegen.schemes import System
 from workbench.experiment.deployed import SAME_TIME, DeployedRuns, run_deployed
 from workbench.experiment.deployed_conditions import Conditions, Constant, Overridden, hardware_of
+from workbench.experiment.deployed_period import held_motion
 from workbench.experiment.rig import TOLERANCE
 from workbench.experiment.signal import Signal
 from workbench.experiment.simulation import MAX_VALUES, Run, read_once
@@ -112,9 +112,6 @@ def _advanced(
 @lru_cache(maxsize=4)
 def _stretched_motion(plant: Plant, disturbances: tuple[sp.Symbol, ...]) -> tuple[Integrator, np.ndarray]:
     """z' = duration f(z, v, disturbances), so that runs of different durations all end at time 1."""
-    unit = plant.unit
-    z = ca.SX.sym("z", len(unit.z))
-    held = ca.SX.sym("held", len(unit.v) + len(disturbances) + 1)
-    graph = Graph(dict(zip([*unit.z, *unit.v, *disturbances], ca.vertsplit(ca.vertcat(z, held)))))
-    rates = held[-1] * graph.column(unit.rates)
-    return Integrator(System(ca.SX.sym("t"), z, held, graph.slots, rates, z.numel())), graph.values(plant.parameters)
+    motion, weights = held_motion(plant, disturbances)
+    duration = ca.SX.sym("duration")
+    return Integrator(replace(motion, held=ca.vertcat(motion.held, duration), rate=duration * motion.rate)), weights
