@@ -35,6 +35,7 @@ TUNED_ON = (
     "generator",
     "fishery",
     "synchronous_motor",
+    "room",
 )
 FITTED = {"pendulum": ["m", "l"], "cart_pole": ["M", "m", "l"], "stirred_tank": ["activation", "cooling"]}
 NOISE = 0.001  # of each state's half-width

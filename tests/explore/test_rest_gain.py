@@ -45,8 +45,8 @@ def curved(dt=None):
     return experiment, signal, clean_log(experiment, signal), gain
 
 
-def noisy(log, seed):
-    return replace(log, states=log.states + NOISE * np.random.default_rng(seed).standard_normal(log.states.shape))
+def noisy(log, seed, noise=NOISE):
+    return replace(log, states=log.states + noise * np.random.default_rng(seed).standard_normal(log.states.shape))
 
 
 def error(found, gain):
@@ -69,6 +69,23 @@ def test_the_learned_policy_has_the_measured_gain():
     slopes = -learned.learning.policy(1e-6 * np.eye(2)).T / 1e-6 / experiment.problem.plant.unit.scale
     assert learned.is_measured and error(slopes, measured_gain(experiment.problem, noisy(log, 0), 0)) < 1e-4
     assert (abs(learned.K - gain) <= learned.K_error).all()
+
+
+@pytest.mark.parametrize(("hold", "least_measured"), [(0.5, 4), (2.5, 3)])
+def test_a_two_level_signal_does_not_mislead_the_choice_of_columns(hold, least_measured):
+    """A heated room, whose air all but follows the valve, so that many columns look alike."""
+    rates = {x: 6 * u * (30 - x) - 18 * x + 14 * y, y: 0.6 * x - 0.8 * y}
+    plant = wb.Plant(rates, [u], domain={x: (-5, 5), y: (-3, 3)}, input_limits={u: (-0.5, 0.5)})
+    problem = wb.Problem(plant, x**2 + y**2 + 50 * u**2)
+    experiment = plan_experiment(problem, None, Options(duration=50, sample_time=0.002))
+    levels = np.random.default_rng(0).choice([-1, 1], round(50 / hold)) / 2
+    log = clean_log(experiment, wb.Signal.held(hold * np.arange(len(levels)), levels))
+    a, b = np.array([[-18, 14], [0.6, -0.8]]), np.array([[180.0], [0]])
+    gain = b.T @ scipy.linalg.solve_continuous_are(a, b, np.eye(2), 50) / 50
+    noise = np.array([0.015, 0.009]) / plant.unit.scale
+    found = [measured_gain(problem, noisy(log, seed, noise), 0) for seed in range(4)]
+    errors = [error(each, gain) for each in found if each is not None]
+    assert len(errors) >= least_measured and max(errors) < 0.002
 
 
 @settings(max_examples=15, deadline=None, derandomize=True)

@@ -12,7 +12,7 @@ import numpy as np
 from workbench.learn.logged.estimator import compensated, hint_rows, noisier_segments, solve_noisy, step_noises
 from workbench.learn.regression import LearningError
 from workbench.logs.curvature import Choice, Curvature, Selection
-from workbench.logs.polynomial import PolynomialModel
+from workbench.logs.polynomial import SIGNIFICANT, PolynomialModel
 from workbench.logs.prepared import PreparedLog
 from workbench.logs.whitening import Whitener
 from workbench.logs.windows import MIDPOINT, Segment, most_excited
@@ -20,7 +20,8 @@ from workbench.model import Problem
 from workbench.model.riccati import solve_riccati
 from workbench.model.unit import Linearisation
 
-_NEWTON_STEPS = 3  # each squares the gain's relative error, and the model's gain is within a few percent
+_MODEL_ERROR = 0.05  # the share by which the gain of a polynomial model that fits its log is off at most, as a rule
+_NEWTON_STEPS = 3  # each squares that error
 _SELECTION_WINDOWS = 3000  # of a long log, on which the columns are chosen
 _NUDGE = 1e-6  # of the largest entry of its row, by which an entry of a matrix is moved for a slope
 
@@ -42,7 +43,8 @@ def optimum(problem: Problem, linear: Linearisation) -> tuple[np.ndarray, np.nda
 def measure_rest_gain(problem: Problem, prepared: PreparedLog, seed: int) -> RestGain | None:
     """None if the log does not determine it this way. Of the problem, only the cost and the time base are used."""
     linear = prepared.linearisation()
-    p, k = optimum(problem, linear)
+    p, modelled = optimum(problem, linear)
+    k = modelled
     # An offset that the curvature could feign would move the point at which the slopes are taken.
     feigned = np.split(prepared.offsets - prepared.clear_offsets, [len(p)])
     prepared = replace(prepared, segments=[segment.shifted(*feigned) for segment in prepared.segments])
@@ -63,7 +65,18 @@ def measure_rest_gain(problem: Problem, prepared: PreparedLog, seed: int) -> Res
             k = gain.k
     except (LearningError, np.linalg.LinAlgError):
         return None
-    return gain if problem.plant.time.is_stable(linear.a - linear.b @ k) else None
+    is_stable = problem.plant.time.is_stable(linear.a - linear.b @ k)
+    return gain if is_stable and not _is_contradicted(gain, modelled, prepared.model) else None
+
+
+def _is_contradicted(gain: RestGain, modelled: np.ndarray, model: PolynomialModel) -> bool:
+    """Whether a model that leaves only the sensors' noise has a clearly different gain.
+
+    Under a slow two-level signal, one equation can take a column for another that looks like it. The model has an
+    equation for each state, and is not misled.
+    """
+    allowed = max(_MODEL_ERROR * np.linalg.norm(modelled), SIGNIFICANT * np.linalg.norm(gain.error))
+    return bool(np.linalg.norm(gain.k - modelled) > allowed and not model.noise.disturbance.any())
 
 
 class _Equations:
@@ -88,9 +101,7 @@ class _Equations:
         prepared = self._prepared
         sample = most_excited(prepared.sample, _SELECTION_WINDOWS * prepared.width)
         noises = step_noises(sample, prepared.model, self._p)
-        table = self._table(k, np.vstack([self.moments(segment) for segment in sample]))
-        rough = (replace(segment, nodes=MIDPOINT).quadrature() for segment in sample)
-        candidates = np.vstack([self._curvature.candidates(integral, z, v) for z, v, integral in rough])
+        table, candidates = self._corrections(k, sample)
 
         def whitener(memory: float) -> Whitener:
             return Whitener.joined([noise.forgetting(memory) for noise in noises])
@@ -102,7 +113,30 @@ class _Equations:
         weights = np.linalg.lstsq(whitened[:, :-1] / sizes, whitened[:, -1])[0] / sizes
         upper = np.zeros_like(self._p)
         upper[self._value_pairs] = weights[: len(self._value_pairs[0])]
-        return choice, (upper + upper.T) / 2
+        return choice, self._p + (upper + upper.T) / 2
+
+    def _corrections(self, k: np.ndarray, sample: list[Segment]) -> tuple[np.ndarray, np.ndarray]:
+        """The table with corrections to p as its first unknowns, and the candidates.
+
+        The noise grows with V, so columns that let a fit shrink V would seem to explain it. The corrections' columns
+        are therefore the changes that the model predicts, and not those that were measured.
+        """
+        table = self._table(k, np.vstack([self.moments(segment) for segment in sample]))
+        rough = [replace(segment, nodes=MIDPOINT).quadrature() for segment in sample]
+        candidates = np.vstack([self._curvature.candidates(integral, z, v) for z, v, integral in rough])
+        first, second = self._value_pairs
+        count = len(first)
+        repeats = np.where(first == second, 1, 2)  # of an entry of p in z' p z
+        table[:, -1] -= table[:, :count] @ (repeats * self._p[first, second])
+        table[:, :count] = np.vstack([integral @ self._predicted_changes(z, v) for z, v, integral in rough])
+        return table, candidates
+
+    def _predicted_changes(self, states: np.ndarray, inputs: np.ndarray) -> np.ndarray:
+        """Of z z' under the polynomial model: its rate, or its change in one step."""
+        moves = self._prepared.model.rates(states, inputs)
+        halfway = states + moves / 2 * self._prepared.log.discrete
+        first, second = self._value_pairs
+        return np.asarray(halfway[:, first] * moves[:, second] + moves[:, first] * halfway[:, second])
 
     def moments(self, segment: Segment, columns: tuple[int, ...] = ()) -> np.ndarray:
         states, inputs, integral = segment.quadrature()
