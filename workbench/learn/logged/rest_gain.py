@@ -12,7 +12,7 @@ import numpy as np
 from workbench.learn.logged.estimator import compensated, hint_rows, noisier_segments, solve_noisy, step_noises
 from workbench.learn.regression import LearningError
 from workbench.logs.curvature import Choice, Curvature, Selection
-from workbench.logs.polynomial import SIGNIFICANT, PolynomialModel
+from workbench.logs.polynomial import PolynomialModel
 from workbench.logs.prepared import PreparedLog
 from workbench.logs.whitening import Whitener
 from workbench.logs.windows import MIDPOINT, Segment, most_excited
@@ -66,17 +66,17 @@ def measure_rest_gain(problem: Problem, prepared: PreparedLog, seed: int) -> Res
     except (LearningError, np.linalg.LinAlgError):
         return None
     is_stable = problem.plant.time.is_stable(linear.a - linear.b @ k)
-    return gain if is_stable and not _is_contradicted(gain, modelled, prepared.model) else None
+    return gain if is_stable and not _is_contradicted(k, modelled, prepared.model) else None
 
 
-def _is_contradicted(gain: RestGain, modelled: np.ndarray, model: PolynomialModel) -> bool:
+def _is_contradicted(k: np.ndarray, modelled: np.ndarray, model: PolynomialModel) -> bool:
     """Whether a model that leaves only the sensors' noise has a clearly different gain.
 
     Under a slow two-level signal, one equation can take a column for another that looks like it. The model has an
     equation for each state, and is not misled.
     """
-    allowed = max(_MODEL_ERROR * np.linalg.norm(modelled), SIGNIFICANT * np.linalg.norm(gain.error))
-    return bool(np.linalg.norm(gain.k - modelled) > allowed and not model.noise.disturbance.any())
+    is_far = np.linalg.norm(k - modelled) > _MODEL_ERROR * np.linalg.norm(modelled)
+    return bool(is_far and not model.noise.disturbance.any())
 
 
 class _Equations:
