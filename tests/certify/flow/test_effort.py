@@ -114,7 +114,27 @@ def test_a_band_that_swings_is_anchored_at_little_cost():
     assert 0.2 <= wb.certify_settling(plant, starts={x: (-0.5, 0.5)}, time_budget=Work(0.3)).band[x] < 0.24
 
 
-def test_an_anchor_is_given_some_laps_to_be_returned_to():
+@pytest.fixture(scope="module")
+def on_an_encoder():
     plant = wb.Plant({x: y, y: sp.sin(x) + u}, [u], domain={x: (-2, 2), y: (-2, 2)}, input_limits={u: (-4, 4)})
-    loop = deploy(ClosedLoop.declared(plant, {u: -5 * x - 3 * y}), None, wb.Hardware(0.1, 0.1, sensors={x: 0.002}))
-    assert prove_settling(loop, wb.Requirements(starts={x: (-0.2, 0.2)}), time_budget=Work(0.4)).proved
+    return deploy(ClosedLoop.declared(plant, {u: -5 * x - 3 * y}), None, wb.Hardware(0.1, 0.1, sensors={x: 0.002}))
+
+
+def test_an_anchor_is_given_some_laps_to_be_returned_to(on_an_encoder):
+    assert prove_settling(on_an_encoder, wb.Requirements(starts={x: (-0.2, 0.2)}), time_budget=Work(0.4)).proved
+
+
+def test_a_set_that_has_stopped_just_short_of_the_accuracy_says_so(on_an_encoder):
+    required = wb.Requirements(starts={x: (-0.2, 0.2)}, accuracy={x: 0.0058})
+    settling = prove_settling(on_an_encoder, required, time_budget=Work(1))
+    assert not settling.proved and "the band" in settling.reason
+
+
+def test_an_anchor_has_room_for_a_set_that_is_still_growing():
+    """With no widening, it takes half as much work again."""
+    rates = {x: 1.1 * u - 0.9 * (x + y) + x * y / 4 + p, y: u / 10 - x / 5 + x * y / 4}
+    load = {"parameters": {p: 0}, "parameter_ranges": {p: (-0.01, 0.01)}}
+    plant = wb.Plant(rates, [u], domain={x: (-1, 1), y: (-1, 1)}, **load)
+    declared = ClosedLoop.declared(plant, {u: 3.98 * y - 1.08 * x})
+    loop = deploy(declared, None, wb.Hardware(0.1, 0.1, sensors={x: 0.001}))
+    assert prove_settling(loop, wb.Requirements(starts={x: (-0.05, 0.05)}), time_budget=Work(2.6)).proved

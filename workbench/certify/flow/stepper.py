@@ -15,9 +15,6 @@ from workbench.certify.flow.system import Stage, System
 from workbench.model.time_base import time_base
 from workbench.numerics.boxes import corners
 
-# The metric is a Lyapunov function that falls at this share of the slowest mode's rate. Nearer to 1 it weighs errors
-# by how long they last, and its level sets get thinner.
-_DECAY_SHARE = 0.85
 _LAP = 1.5  # time constants between two looks at whether a set has returned into itself
 # Of a set's zonotope. With half as many, a 12-state proof takes twice the pieces, and twice as many save none.
 _COLUMNS_A_STATE = 16
@@ -61,10 +58,9 @@ class Stepper:
                 self.matrices = moving
                 cycles = moving_cycles
 
-        decay = self._decay(cycles)
-        self.rate = max(decay, 1 / duration)
+        self.rate = max(self._decay(cycles), 1 / duration)
         self.lap = _LAP / self.rate
-        self.metric = self._lyapunov(cycles[0], _DECAY_SHARE * decay)
+        self.metric = self._lyapunov(cycles[0])
         inverse = np.linalg.inv(self.metric)
         self.ball = (inverse + inverse.T) / 2
         metrics = [self.metric]
@@ -114,12 +110,12 @@ class Stepper:
         decay = rates[rates >= _SLOWEST * rates[0]].min() if self.is_stable else np.median(abs(growth[0])) or 1.0
         return self._time.capped(decay)
 
-    def _lyapunov(self, matrix: np.ndarray, shift: float) -> np.ndarray:
-        """P whose form falls at least at twice the shift, with a mean eigenvalue of 1, or else the identity."""
+    def _lyapunov(self, matrix: np.ndarray) -> np.ndarray:
+        """P of the Lyapunov equation with Q = I, scaled to a mean eigenvalue of 1, or else the identity."""
         identity = np.eye(len(matrix))
         if not self.is_stable:
             return identity
-        metric = self._time.lyapunov(self._time.shifted(matrix, shift), identity)
+        metric = self._time.lyapunov(matrix, identity)
         metric = (metric + metric.T) / (2 * np.trace(metric)) * len(metric)
         return metric if np.isfinite(metric).all() and np.linalg.eigvalsh(metric)[0] > 0 else identity
 
