@@ -103,6 +103,17 @@ def test_the_search_widens_the_sides_that_cause_no_errors_and_begins_no_rung_tha
     assert shares[z] > 0.95 > shares[x] and sum(work) < 0.5
 
 
+def test_a_brief_search_does_not_labour_for_a_box_that_the_region_would_replace(work, monkeypatch):
+    """Across this friction, following even an eighth of the widest box takes seconds."""
+    monkeypatch.setattr("workbench.certify.flow.widest._FIRST_RUNGS", (12,))
+    monkeypatch.setattr("workbench.certify.flow.widest._BRIEF_SECONDS", 0.05)
+    plant = wb.Plant({x: y, y: -5 * x - y - sp.tanh(50 * y) / 2}, domain={x: (-1, 1), y: (-3, 3)})
+    region = wb.certify_region(plant, 5 * x**2 + y**2 + x * y / 100)
+    work.clear()
+    settling = prove_settling(ClosedLoop(plant), region=region, is_brief=True, time_budget=Work(4))
+    assert settling.share > 0.8 and sum(work) < 1
+
+
 def test_reshaping_keeps_the_mean_and_starves_no_side():
     sides = _widened(np.full(4, 0.2), np.array([1, 1e-9, 1e-9, 1e-9]), 0.3)
     assert sides.prod() == pytest.approx(0.3**4) and sides[0] == pytest.approx(0.15)

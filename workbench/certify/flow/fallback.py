@@ -2,15 +2,22 @@
 
 from dataclasses import replace
 
-from workbench.certify.flow.boxes import ranges_of, rounded_up, width_share
+from workbench.certify.flow.boxes import ranges_of, rounded_up, scaled_domain, width_share
 from workbench.certify.flow.results import Settling
 from workbench.certify.flow.widest import USEFUL_SHARE
 from workbench.certify.inner_box import inner_box
 from workbench.certify.results import Region
 from workbench.certify.starts import prove_starts, read_box
+from workbench.model import ClosedLoop
 from workbench.model.requirements import Requirements
 
 _WORTH_A_TIME = 2.0  # a region's box must be this many times as wide to replace a useful one that has a settling time
+
+
+def has_wide_box(loop: ClosedLoop, requirements: Requirements, region: Region | None, works: float) -> bool:
+    """Whether the region's box would replace a followed one that is only just useful, beside `works` of the domain."""
+    unproved = Settling(loop, widest=ranges_of(loop.plant, scaled_domain(loop.plant, works)))
+    return (with_region(unproved, requirements, region).share or 0) > _WORTH_A_TIME * USEFUL_SHARE
 
 
 def with_region(settling: Settling, requirements: Requirements, region: Region | None) -> Settling:

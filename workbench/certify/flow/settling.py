@@ -1,12 +1,13 @@
 """Prove that a box of starts settles: the required one, or the widest that can be proved."""
 
 from dataclasses import replace
+from functools import cache, partial
 
 import numpy as np
 
 from workbench.certify.budget import Budget
 from workbench.certify.flow.boxes import in_unit, ranges_of, scaled_domain
-from workbench.certify.flow.fallback import with_region
+from workbench.certify.flow.fallback import has_wide_box, with_region
 from workbench.certify.flow.results import Settling
 from workbench.certify.flow.samples import SampleRuns, samples_of
 from workbench.certify.flow.stepper import Stepper
@@ -44,7 +45,7 @@ def prove_settling(
     box = requirements.box(loop.plant)
     budget = Budget.of(time_budget, SEARCH_SECONDS if box is None else _REQUIRED_SECONDS)
     with np.errstate(all="ignore"):
-        settling = _followed(loop, requirements, box, budget, is_brief, compiled)
+        settling = _followed(loop, requirements, box, region, budget, is_brief, compiled)
     return replace(with_region(settling, requirements, region), seconds=budget.elapsed)
 
 
@@ -52,6 +53,7 @@ def _followed(
     loop: ClosedLoop,
     requirements: Requirements,
     box: Box | None,
+    region: Region | None,
     budget: Budget,
     is_brief: bool,
     compiled: tuple[Rig, Law] | None,
@@ -73,7 +75,8 @@ def _followed(
     if box is not None:
         return _required(task, box, runs, budget)
     if works := runs.widest_share():
-        return widest_settling(task, works, budget, is_brief)
+        is_covered = cache(partial(has_wide_box, loop, requirements, region, works))
+        return widest_settling(task, works, budget, is_brief, is_covered)
     return Settling(loop, reason="Not even sample runs from near rest were seen to settle.")
 
 

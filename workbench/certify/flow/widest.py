@@ -1,5 +1,6 @@
 """Search for the widest box of starts that can be proved, inside the widest that works in simulation."""
 
+from collections.abc import Callable
 from dataclasses import replace
 
 import numpy as np
@@ -24,8 +25,13 @@ _NARROWEST = 0.5
 _NEXT_COST = 2.5  # times the last rung's: a rung that the budget cannot be expected to finish is not begun
 
 
-def widest_settling(task: SettlingTask, works: float, budget: Budget, is_brief: bool) -> Settling:
-    """Find a box that is cheap to prove, and widen it rung by rung. `works` is the widest's share of the domain."""
+def widest_settling(
+    task: SettlingTask, works: float, budget: Budget, is_brief: bool, is_covered: Callable[[], bool]
+) -> Settling:
+    """Find a box that is cheap to prove, and widen it rung by rung.
+
+    `works` is the widest's share of the domain. `is_covered` says whether another proof already gives a useful box.
+    """
     plant = task.loop.plant
     widest = scaled_domain(plant, works)
     boxes = [scaled_domain(plant, works * _RUNGS[rung]) for rung in _FIRST_RUNGS]
@@ -39,7 +45,8 @@ def widest_settling(task: SettlingTask, works: float, budget: Budget, is_brief: 
     cost = 0.0
     while rung and (not best.is_proved or _RUNGS[rung] < _WIDE_ENOUGH):
         is_useful = best.is_proved and _RUNGS[rung] > USEFUL_SHARE
-        seconds = min(budget.seconds, _BRIEF_SECONDS) if is_brief and is_useful else budget.seconds
+        is_optional = is_brief and (is_useful or is_covered())
+        seconds = min(budget.seconds, _BRIEF_SECONDS) if is_optional else budget.seconds
         rung -= 1
         # The nearer the box is to the widest, the less work another rung is worth.
         part = budget.part(seconds * (1 - _RUNGS[rung]))
