@@ -171,6 +171,14 @@ def test_the_estimator_is_no_faster_than_it_must_be():
     assert 0.06 < loop.firmware.design["estimator_time"] < 0.3
 
 
+def test_firmware_on_a_stable_plant_still_answers_a_load_that_was_not_declared():
+    """With exact states, this policy leaves a quarter of a steady push. A filter that trusts its model leaves all."""
+    plant = wb.Plant({x: v, v: -4 * x - 4 * v + u}, [u], domain=BOX)
+    loop = wb.Controller(plant, {u: -12 * x - 2 * v}, hardware=wb.Hardware(0.02, 0.02, sensors={x: 0.001})).loop
+    left = LinearLoop.of(loop, loop.hardware).sensitivity(np.zeros(1)).real.item()
+    assert 1 / 4 <= left < 0.75
+
+
 def test_an_integrator_with_no_load_to_remove_still_settles_in_time():
     wanted = wb.Requirements(accuracy={x: 0.05}, settling_time=2)
     hardware = wb.Hardware(0.02, sensors={x: 0.001}, setpoints={x: (-0.5, 0.5)})

@@ -61,6 +61,15 @@ def test_signals_need_hardware():
         wb.simulate(INTEGRATOR, initial_states=[0], times=[0, 1], setpoints={x: 0.5})
 
 
+@pytest.mark.parametrize(("gain", "is_idle"), [(0.01, True), (1, False)])
+def test_wide_margins_from_a_lack_of_feedback_are_named_as_such(gain, is_idle):
+    plant = wb.Plant({x: u - x}, [u], domain={x: (-1, 1)})
+    loop = replace(ClosedLoop.declared(plant, {u: -gain * x}), hardware=CheckedHardware.ideal(plant, 0.1))
+    (claim,) = assess_margins(loop).claims()
+    assert claim.figures["loop_gain"] == pytest.approx(gain, rel=0.01)
+    assert ("hardly reacts" in worded(claim).statement) == is_idle
+
+
 def test_margins_of_a_held_integrator():
     """L = a / (z - 1) with a = 0.4: it takes a gain of 2 / a, and crosses over where 2 sin(w h / 2) = a."""
     loop = replace(ClosedLoop.declared(INTEGRATOR, {u: -4 * x}), hardware=CheckedHardware.ideal(INTEGRATOR, 0.1))

@@ -80,6 +80,7 @@ class Margins:
 
         figures = {name: worst(name, min) for name in ("most_gain", "phase", "delay")}
         figures |= {"least_gain": worst("least_gain", max), "inputs": len(self.inputs)}
+        figures["loop_gain"] = float(abs(self.response).max())
         claims = [Claim("hardware.margins", "tested", figures)]
         if self.longest_delay is not None:
             timing: dict[str, Any] = {

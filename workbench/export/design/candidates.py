@@ -28,6 +28,9 @@ _SMOOTHING_RATES = (1 / 32, 1 / 16, 1 / 8, 1 / 4, 1 / 2, 1, np.inf)
 # A faster estimator must gain this much score for each decade. It passes on more of whatever was not declared, and
 # the errors that it amplifies widen the sets of a proof.
 _PRICE_OF_SPEED = 0.06
+# On a stable plant, an estimator that ignores the sensors scores best, and does nothing against a load that was not
+# declared. So it should keep this share of the fastest one's feedback, and pays up to one whole limit for less.
+_LEAST_FEEDBACK = 0.5
 
 # What the design aims for where nothing is required.
 _USUAL_SETTLING = 10  # of the slowest time constant, and as much again for an integrator
@@ -112,7 +115,15 @@ class Candidates:
 
     def _priced(self, choice: Choice) -> float:
         has_filter = self._estimator_gains[choice.estimator] is not None
-        return self.score(choice).value + _PRICE_OF_SPEED * choice.estimator * has_filter
+        return self.score(choice).value + _PRICE_OF_SPEED * choice.estimator * has_filter + self._deafness(choice)
+
+    def _deafness(self, choice: Choice) -> float:
+        """From 0 with enough feedback, to 1 with none."""
+        feedback = self.score(choice).feedback
+        if feedback >= _LEAST_FEEDBACK:
+            return 0.0
+        enough = _LEAST_FEEDBACK * self.score(choice._replace(estimator=len(self._estimator_gains) - 1)).feedback
+        return 1 - feedback / enough if feedback < enough else 0.0
 
     def loop(self, choice: Choice, linear: bool = False) -> ClosedLoop:
         """The deployed loop. With `linear`, its firmware has only the policy's gain at rest."""

@@ -38,10 +38,14 @@ _ROUNDS = 3
 
 
 class Score(NamedTuple):
-    """The lower the `value`, the more room. A design `works` if no run or response is seen to miss a requirement."""
+    """The lower the `value`, the more room. A design `works` if no run or response is seen to miss a requirement.
+
+    `feedback` is the largest share of a push at an input that the firmware answers: the peak of |1 - S|, up to 1.
+    """
 
     value: float
     works: bool = False
+    feedback: float = 1.0
 
     @property
     def keeps_domain(self) -> bool:
@@ -126,12 +130,13 @@ class Trial:
         # An aim of our own may be out of reach, and must not then outweigh the limits and the margins.
         accuracy = np.where(self.is_required, accuracy, accuracy / np.hypot(1, accuracy))
         inputs = _PROOF_SLACK * jitter / np.minimum(-unit.input_low, unit.input_high)
-        peak = abs(np.diagonal(linear.sensitivity(linear.frequencies(_FREQUENCIES)), axis1=1, axis2=2)).max()
+        sensitivity = np.diagonal(linear.sensitivity(linear.frequencies(_FREQUENCIES)), axis1=1, axis2=2)
         # A mode that no run excites, such as an integrator with no load, must still die out for a proof to end.
         slowness = _TIME_CONSTANTS * linear.slowest_time / self.settling_time
-        shares = np.concatenate([domain, accuracy, inputs, [peak / _SENSITIVITY_PEAK, slowness]])
+        shares = np.concatenate([domain, accuracy, inputs, [abs(sensitivity).max() / _SENSITIVITY_PEAK, slowness]])
         assert loop.firmware
-        return Score(min((shares**4).sum() + _MEMORY_PRICE * len(loop.firmware.memory), _FAILED), bool(is_accurate))
+        value = min((shares**4).sum() + _MEMORY_PRICE * len(loop.firmware.memory), _FAILED)
+        return Score(value, bool(is_accurate), min(abs(1 - sensitivity).max(), 1))
 
 
 def best_choice(

@@ -4,6 +4,8 @@ from workbench.claims import Claim
 from workbench.report.page import number, percentage, rounded
 from workbench.report.wording import Wording, words
 
+_IDLE_LOOP_GAIN = 0.05  # below this peak, wide margins show a lack of feedback, and would be read as robustness
+
 
 @words("sample_period")
 def sample_period(claim: Claim) -> Wording:
@@ -59,8 +61,9 @@ def margins(claim: Claim) -> Wording:
         phase, delay = (rounded(figures[name], up=False, digits=2) for name in ("phase", "delay"))
         lag = f"{phase} degrees of phase, or {delay} s more delay"
     where = "its actuator" if figures["inputs"] == 1 else "one actuator at a time"
+    idle = ", as it hardly reacts to its sensors" * (figures["loop_gain"] < _IDLE_LOOP_GAIN)
     return Wording(
-        f"Near rest, the deployed loop stays stable with {least} to {most} times its gain, or {lag}",
+        f"Near rest, the deployed loop stays stable with {least} to {most} times its gain, or {lag}{idle}",
         f"From its linearisation for the declared parameter values, cut at {where}. Each margin holds with the others "
         "unused.",
     )
