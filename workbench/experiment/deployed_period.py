@@ -15,7 +15,8 @@ from workbench.model import Plant
 
 _WORTH_COMPILING = 2e8  # operations: interpreting that many takes about as long as compiling
 _CALL = 2e4  # operations that the interpreter could do in the time that it takes to call it
-_STAGES = {schemes.explicit: 12}  # calls of the rates in one step. The other schemes hold the rates themselves
+# Calls of the rates in one step. The other schemes hold the rates themselves.
+_STAGES: dict[schemes.Scheme, int] = {schemes.explicit: 12}
 
 
 class Progress(NamedTuple):
