@@ -106,10 +106,10 @@ LOOPS = {
     "cosine gain": Loop(_cosine_gain(), 1, 1.0, tuned=True),
     "cart-pole": Loop(_cart_pole(), 1, 0.3, tuned=True),
     "ring of 6": Loop(_ring(6), 1, 1.0, tuned=True),
-    "pendulum": Loop([x[1], 19.62 * sin(x[0]) + 4 * u[0]], 1, 1.0),
+    "pendulum": Loop([x[1], 19.62 * sin(x[0]) + 4 * u[0]], 1, 1.0, tuned=True),
     "aircraft": Loop(_aircraft(), 1, 0.25),
     "planar rotor": Loop(_planar_rotor(), 2, 0.5),
     "ring of 4": Loop(_ring(4), 1, 1.0),
-    "4 pendulums": Loop(_pendulums(), 2, 0.8),
-    "quadrotor": Loop(_quadrotor(), 4, 0.3),
+    "4 pendulums": Loop(_pendulums(), 2, 0.8, tuned=True),
+    "quadrotor": Loop(_quadrotor(), 4, 0.3, tuned=True),
 }
