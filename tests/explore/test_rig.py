@@ -63,3 +63,19 @@ def test_a_pulse_far_narrower_than_the_scan_is_found():
     pulse = sp.Piecewise((1, (wb.t - sp.sqrt(2)) ** 2 < sp.Rational(1, 10**14)), (0, True))
     jumps = wb.Signal.read(scalar(u).plant, {u: pulse}).jumps(0, 10).reshape(-1, 2).mean(1)
     assert jumps - np.sqrt(2) == pytest.approx([-1e-7, 1e-7], rel=1e-3)
+
+
+def test_an_experiment_holds_the_set_point_at_rest_and_exports_firmware_for_all():
+    """A step to either end of the range would clip the input by itself."""
+    plant = wb.Plant({x: u - x}, [u], domain={x: (-1, 1)}, input_limits={u: (-0.6, 0.6)})
+    problem = wb.Problem(plant, 30 * x**2 + u**2)
+    hardware = wb.Hardware(0.05, setpoints={x: (-0.55, 0.55)})
+    result = wb.check_signal(problem, wb.Signal.binary_noise(0.1, 0.3, 6), duration=6, hardware=hardware)
+    assert result.verdict == "verified" and "at the set point x = 0" in str(result)
+    assert "0.55" in result.attachments()["controller.c"]
+
+
+def test_a_run_that_clips_with_no_signal_does_not_blame_the_signal():
+    plant = wb.Plant({x: u - x}, [u], domain={x: (-1, 1)}, input_limits={u: (-0.6, 0.6)})
+    result = wb.check_signal(wb.Problem(plant, 30 * x**2 + u**2), wb.Signal.square(0.01, 1), start=[-0.5])
+    assert result.verdict == "undecided" and "with no signal too" in result.claims[0].remedy

@@ -69,17 +69,27 @@ class Containment:
             "limited": bool(np.isfinite([plant.unit.input_low, plant.unit.input_high]).any()),
             "ranged": bool(plant.parameter_ranges),
             "hardware": bool(experiment.deployed.hardware),
+            "setpoints": by_name(experiment.setpoints, experiment.setpoints.values()),
             "reach": run.reach,
             "input_reach": run.input_reach,
         }
         if self._has_proof:
             claim = Claim("signal.safe", "proved", figures | self._tube_reach(), True)
             return claim.withheld(run.witness.record()) if run.witness else claim
+        figures["fails_unprobed"] = self._fails_unprobed(experiment, signal)
         if run.witness:
             return Claim("signal.safe", "refuted", figures | {"witness": run.witness.record()}, True)
         stopped = None if run.finished else float(run.times[-1])
         unproved = {"reason": self.reason, "stopped": stopped, "formula": not signal.is_held}
         return Claim("signal.safe", "undecided", figures | unproved, True)
+
+    def _fails_unprobed(self, experiment: Experiment, signal: Signal) -> bool:
+        """Whether a run with no signal also leaves the domain, or also clips an input, whichever this one did."""
+        run = self.excursion
+        if not (run.witness or (run.finished and run.input_reach >= 1)):
+            return False
+        unprobed = simulate(experiment, signal.scaled(0))
+        return bool(unprobed.witness) if run.witness else unprobed.input_reach >= 1
 
     def _tube_reach(self) -> dict[str, float]:
         if not self.tube:

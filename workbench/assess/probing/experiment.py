@@ -57,7 +57,7 @@ class Experiment:
 
     Attributes:
         loop: the ideal loop, on which signals are designed and their richness is judged.
-        deployed: the loop as it will run, with any hardware. Safety is about this one.
+        exported: the loop with any hardware and its firmware, which takes every declared set point.
         starts: exact, in the user's units.
         fitted: the parameters that the log is for. With none, it is for the learner.
         played: the seconds for which the signal runs, which may end in part of a window.
@@ -68,7 +68,7 @@ class Experiment:
     options: Options
     task: Task
     loop: ProbedLoop
-    deployed: ClosedLoop
+    exported: ClosedLoop
     features: Features
     regressor: Regressor
     sensors: Sensors
@@ -82,6 +82,23 @@ class Experiment:
     def duration(self) -> float:
         """In seconds."""
         return self.window * self.windows
+
+    @cached_property
+    def setpoints(self) -> dict[sp.Symbol, sp.Expr]:
+        """The nearest to rest. A step to any other would use up room that the signal needs, and may clip an input."""
+        plant = self.exported.plant
+        rest = dict(zip(plant.x, plant.typed_rest))
+        ranges = self.exported.hardware.setpoints if self.exported.hardware else {}
+        return {x: sp.Min(sp.Max(rest[x], low), high) for x, (low, high) in ranges.items()}
+
+    @cached_property
+    def deployed(self) -> ClosedLoop:
+        """The loop as it will run, at those set points. Safety is about this one."""
+        hardware = self.exported.hardware
+        if not (hardware and self.setpoints):
+            return self.exported
+        held = {x: (value, value) for x, value in self.setpoints.items()}
+        return replace(self.exported, hardware=replace(hardware, setpoints=held))
 
     @property
     def doubts(self) -> Doubts:
@@ -185,7 +202,7 @@ def plan_experiment(problem: Problem, choice: Any, options: Options) -> Experime
         loop=loop,
         starts=read_starts(plant, learner.initial_state if options.start is None else options.start),
         sensors=read_sensors(plant, options, hardware, window),
-        deployed=deploy(loop.closed, None, hardware, options.requirements) if hardware else loop.closed,
+        exported=deploy(loop.closed, None, hardware, options.requirements) if hardware else loop.closed,
         features=features,
         regressor=regressor,
         fitted=fitted,

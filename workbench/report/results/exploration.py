@@ -3,6 +3,7 @@
 from workbench.assess.probing.noise import GOOD_GAIN
 from workbench.export.controller import C_FILES, Controller
 from workbench.model.names import listing
+from workbench.model.text import assignment
 from workbench.report.page import Page, number
 from workbench.report.results import Report, reporting
 from workbench.report.wording.probing import recording_advice
@@ -21,8 +22,9 @@ class Exploration(Report, study.Exploration):
             "the output of the controller.c beside this report" if hardware else "running_policy of result.json"
         )
         lines = [f"Add the signal to {controller}, for {number(experiment.duration)} s."]
-        if hardware and hardware.setpoints:
-            lines.append("Pass controller_step any constant set point within the declared range.")
+        if experiment.setpoints:
+            held = assignment(experiment.setpoints, experiment.setpoints.values(), 15)
+            lines.append(f"Hold the set point at {held} throughout. The proof covers no other.")
         fit = " --fit" * bool(experiment.fitted)
         lines.append(f"Log the time, the sensors and that sum, and run workbench verify MODEL --data LOG.csv{fit}.")
         plant = experiment.problem.plant
@@ -46,7 +48,7 @@ class Exploration(Report, study.Exploration):
             files["signal.csv"] = self.design.signal.csv(experiment.problem.plant.u, experiment.duration)
         if experiment.deployed.hardware:
             remark = f"It runs the initial policy of {self.name}, for the experiment in the report beside it."
-            code = Controller.of(experiment.deployed, None, [remark]).to_c() if self.verdict == "verified" else {}
+            code = Controller.of(experiment.exported, None, [remark]).to_c() if self.verdict == "verified" else {}
             files |= {name: code.get(name) for name in C_FILES}
         return files
 

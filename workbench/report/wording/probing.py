@@ -77,12 +77,16 @@ def signal_safe(claim: Claim) -> Wording:
     statement = (
         "The signal keeps the state inside the domain" + ", and the inputs within their limits" * figures["limited"]
     )
+    if setpoints := figures["setpoints"]:
+        statement += f", at the set point {assignment(setpoints, setpoints.values(), 15)}"
     if claim.status == "proved":
         return Wording(statement, _safety_proof(figures))
     remedy = "Use a smaller signal, or leave it out to have one designed."
     if figures["amplitude"] and math.isfinite(figures["peak"]):
         factor = shown_amplitude(figures["amplitude"] / figures["peak"])
         remedy = f"Scale the signal by {factor} or less, and it is proved safe."
+    if figures["fails_unprobed"]:
+        remedy = "That happens with no signal too. Start nearer to rest, or narrow the ranges and the disturbances."
     if claim.status == "refuted":
         return Wording(statement, witness_sentence(figures["witness"]), remedy)
     if figures["stopped"] is not None:
