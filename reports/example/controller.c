@@ -44,16 +44,17 @@ static int controller_equations(const controller_state *state, const controller_
   const controller_real part_3 = (((-part_2) + 1.0) * (((-2.4403789685370754) * y[1]) - (9.910899020156137 * y[0])));
   const controller_real part_4 = controller_square(y[0]);
   const controller_real part_5 = controller_square(part_4);
-  const controller_real part_6 = ((((-9.91089901811) * y[0]) - (0.0796649309389 * (part_5 * y[0]))) - (2.44037896832 * y[1]));
-  const controller_real part_7 = (part_4 * y[0]);
-  const controller_real part_8 = controller_square(y[1]);
-  const controller_real part_9 = (part_8 * y[1]);
-  const controller_real part_10 = controller_square(part_8);
-  const controller_real part_11 = (((part_6 + (1.61632569694 * part_7)) + (0.00133621382513 * part_9)) + (2.38506979309e-06 * (part_10 * y[1])));
-  const controller_real part_12 = ((part_11 - (0.00142970589013 * (y[1] * part_5))) + (0.414101771872 * (y[1] * part_4)));
-  const controller_real part_13 = ((part_12 + (0.000102121785566 * (y[0] * part_10))) + (0.00125483976867 * (part_9 * part_4)));
-  const controller_real part_14 = ((part_13 + (0.00602742866532 * (part_8 * part_7))) + (0.0393593413889 * (y[0] * part_8)));
-  next[0] = (part_3 + (part_14 * part_2));
+  const controller_real part_6 = ((((-9.91089901811) * y[0]) - (0.0796649312128 * (part_5 * y[0]))) - (2.44037896832 * y[1]));
+  const controller_real part_7 = controller_square(y[1]);
+  const controller_real part_8 = controller_square(part_7);
+  const controller_real part_9 = (part_7 * y[1]);
+  const controller_real part_10 = ((part_6 + (2.38506980218e-06 * (part_8 * y[1]))) + (0.00133621382499 * part_9));
+  const controller_real part_11 = (part_4 * y[0]);
+  const controller_real part_12 = ((part_10 + (1.61632569711 * part_11)) - (0.00142970600124 * (y[1] * part_5)));
+  const controller_real part_13 = ((part_12 + (0.000102121785215 * (y[0] * part_8))) + (0.0393593413936 * (y[0] * part_7)));
+  const controller_real part_14 = ((part_13 + (0.00125483976662 * (part_9 * part_4))) + (0.414101771926 * (y[1] * part_4)));
+  const controller_real part_15 = (part_3 + ((part_14 + (0.00602742865083 * (part_7 * part_11))) * part_2));
+  next[0] = part_15;
   (void)state, (void)y, (void)wanted;
   for (i = 0; i < 1; i++) if (!controller_finite(next[i])) return 0;
   return 1;
@@ -134,7 +135,7 @@ static const casadi_int casadi_s1[3] = {1, 1, 1};
 
 /* controller_membership:(i0[2])->(o0) */
 static int casadi_f0(const casadi_real** arg, casadi_real** res, casadi_int* iw, casadi_real* w, int mem) {
-  casadi_real a00, a01, a02, a03, a04, a05, a06, a07, a08, a09, a10;
+  casadi_real a00, a01, a02, a03, a04, a05, a06, a07, a08, a09, a10, a11;
   a00=7.;
   a01=-1.;
   a02=arg[0]? arg[0][0] : 0;
@@ -157,27 +158,27 @@ static int casadi_f0(const casadi_real** arg, casadi_real** res, casadi_int* iw,
   a04=(a04/a03);
   a03=casadi_sq(a04);
   a03=(a08*a03);
+  a09=2.1652900000000000e-01;
+  a10=casadi_fabs(a02);
+  a11=casadi_fabs(a04);
+  a10=(a10*a11);
+  a10=(a09*a10);
+  a03=(a03+a10);
   a07=(a07+a03);
-  a03=2.1652900000000000e-01;
-  a09=casadi_fabs(a02);
-  a10=casadi_fabs(a04);
-  a09=(a09*a10);
-  a09=(a03*a09);
-  a07=(a07+a09);
   a05=(a05*a07);
   a07=9.9999999976479836e-01;
-  a09=(a05<=a07);
-  a01=(a01+a09);
-  a09=(a05<=a07);
-  a01=(a01+a09);
-  a09=casadi_sq(a02);
-  a06=(a06*a09);
-  a09=casadi_sq(a04);
-  a08=(a08*a09);
-  a06=(a06+a08);
+  a03=(a05<=a07);
+  a01=(a01+a03);
+  a03=(a05<=a07);
+  a01=(a01+a03);
+  a03=casadi_sq(a02);
+  a06=(a06*a03);
+  a03=casadi_sq(a04);
+  a08=(a08*a03);
   a02=(a02*a04);
-  a03=(a03*a02);
-  a06=(a06+a03);
+  a09=(a09*a02);
+  a08=(a08+a09);
+  a06=(a06+a08);
   a06=(a06+a05);
   a06=(a06<=a07);
   a01=(a01+a06);
@@ -267,7 +268,7 @@ void controller_input(const controller_real x[CONTROLLER_STATES], controller_rea
 }
 
 int controller_in_region(const controller_real x[CONTROLLER_STATES]) {
-  double inside, work[12];
+  double inside, work[13];
   const double *arguments[1] = {x};
   double *results[1] = {&inside};
   casadi_int indices[1];
