@@ -46,7 +46,7 @@ class Regressor:
 
 
 def _pulled_back(law: Law) -> Law:
-    (point, slots) = law.function.sx_in()
+    point, slots = law.function.sx_in()
     weights = ca.SX.sym("weights", law.size)
     gradient = ca.gradient(ca.dot(weights, law.function(point, slots)), point)
     return Law.build(ca.vertcat(point, weights), slots, gradient, law.weights)

@@ -17,9 +17,8 @@ from workbench.numerics.monomials import Monomials, monomials, multinomial
 
 FLOOR = 1e-100  # no bound is smaller unless it is exactly zero, so products of bounds cover every underflow
 _DENSE_VARIABLES = 2  # up to here a dense table of products is as quick, and saves loading scipy.sparse
-_CACHED_PRODUCTS = (
-    16_000  # at once. Larger temporary arrays are paged in afresh each time, which takes most of the time
-)
+# Products that are formed at once. Larger temporary arrays are paged in afresh each time, which takes most of the time.
+_CACHED_PRODUCTS = 16_000
 _FEWEST_LANES = 32  # with fewer, the calls cost more than that
 
 
