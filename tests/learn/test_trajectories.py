@@ -21,6 +21,7 @@ from workbench.learn.trajectories.rollout import Simulation
 from workbench.learn.trajectories.starts import domain_starts
 from workbench.learn.trajectories.training import Training, best_round
 from workbench.model import ClosedLoop
+from workbench.model.file import load
 from workbench.symbolic.lqr import lqr
 
 x, y, u, w, g = sp.symbols("x y u w g")
@@ -173,3 +174,10 @@ def test_an_impulse_at_a_state_limit_is_not_imitated():
 def test_refuses_a_width_past_the_limit():
     with pytest.raises(wb.InputError, match="units"):
         FromTrajectories(units=65)
+
+
+def test_the_hand_over_leaves_room_for_a_quadrotors_wide_recoveries(monkeypatch):
+    """Around the judged runs alone it loses ten starts, and the network is then trusted on 1% of the domain."""
+    monkeypatch.setattr("workbench.learn.handover._LEVELS", 0)
+    problem = load(Path(__file__).parents[2] / "benchmarks" / "_quadrotor.py").problem
+    assert learn(problem, wb.FromTrajectories()).comparison.lost <= 3

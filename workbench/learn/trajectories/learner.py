@@ -80,8 +80,9 @@ class FromTrajectories(Method):
         except LearningError as error:
             return Learning(learner=self, task=task, policy=task.start, failure=str(error), basis="no network")
         network = best_round(rounds).network
+        visited = training.visited(network)
         trained = task.rig.seconds
-        policy, comparison = safeguard(task, network.policy(), rng)
+        policy, comparison = safeguard(task, network.policy(), rng, visited)
         return Learning(
             learner=self,
             task=task,

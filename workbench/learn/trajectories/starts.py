@@ -14,7 +14,7 @@ from workbench.symbolic.lqr import lqr
 
 ROOM = 0.97  # runs aim to keep within this share of the way to the domain's edge, which leaves a proof some margin
 
-_ROAM = 3  # in domains; a quadrotor under LQR comes back from about so far, and the network must too
+ROAM = 3  # in domains; a quadrotor under LQR comes back from about so far, and the network must too
 _CONFINED_ROAM = 1.5  # runs that break a constraint by more would teach the opposite of keeping it
 _CORNER_EVERY = 8  # starts, as uniform ones in many states never come near a corner
 _OUTSIDE_WEIGHT = 0.2  # of a run that leaves the domain, where the model is not trusted
@@ -65,7 +65,7 @@ def domain_starts(simulation: Simulation, policy: Law, count: int, confine: bool
 
     def fails(rows: np.ndarray, tried: np.ndarray) -> np.ndarray:
         runs = simulation.run(policy, tried)
-        home = np.isfinite(runs.costs) & (runs.reach <= (_CONFINED_ROAM if confine else _ROAM))
+        home = np.isfinite(runs.costs) & (runs.reach <= (_CONFINED_ROAM if confine else ROAM))
         costs[rows[home]] = runs.costs[home]
         reach[rows[home]] = runs.reach[home]
         return np.asarray(~home)

@@ -16,7 +16,7 @@ from workbench.learn.trajectories.descent import LOST, Descent
 from workbench.learn.trajectories.imitation import imitate
 from workbench.learn.trajectories.network import Network
 from workbench.learn.trajectories.rollout import Rollouts, Simulation
-from workbench.learn.trajectories.starts import Starts, domain_starts, padded, required_starts
+from workbench.learn.trajectories.starts import ROAM, Starts, domain_starts, padded, required_starts
 from workbench.model import Problem
 from workbench.symbolic.lqr import lqr
 
@@ -148,6 +148,15 @@ class Training:
                 break
             self._training += latest.failures.weighing(_FAILURE_SHARE)
         return rounds
+
+    def visited(self, network: Network) -> UnitBox:
+        """The box around the checking runs that come to rest, under the network or the starting policy.
+
+        A hand-over inside it would cut into recoveries that only the network can finish.
+        """
+        both = [self.simulation.run(law, self._checking.points) for law in (network.law(), self._start)]
+        states = np.concatenate([runs.states[np.isfinite(runs.costs) & (runs.reach <= ROAM)] for runs in both])
+        return states.min((0, 1)), states.max((0, 1))
 
     def _trained(self, earlier: Round, width: int, is_first: bool) -> Round:
         """Descent is local, so a network that fails somewhere, or is far above the anchors, is fitted first."""
