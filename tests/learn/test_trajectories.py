@@ -1,3 +1,4 @@
+import pathlib
 import pickle
 
 import numpy as np
@@ -179,5 +180,5 @@ def test_refuses_a_width_past_the_limit():
 def test_the_hand_over_leaves_room_for_a_quadrotors_wide_recoveries(monkeypatch):
     """Around the judged runs alone it loses ten starts, and the network is then trusted on 1% of the domain."""
     monkeypatch.setattr("workbench.learn.handover._LEVELS", 0)
-    problem = load(Path(__file__).parents[2] / "benchmarks" / "_quadrotor.py").problem
+    problem = load(pathlib.Path(__file__).parents[2] / "benchmarks" / "_quadrotor.py").problem
     assert learn(problem, wb.FromTrajectories()).comparison.lost <= 3
